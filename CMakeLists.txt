@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilery VERSION 0.1.0 LANGUAGES CXX)
+
+option(TILERY_PYTHON "Build the Python module" ${SKBUILD})
+option(TILERY_TESTS "Build the C++ tests and examples" OFF)
+option(TILERY_OPENMP "Use OpenMP, if the compiler has it, for the default threads" ON)
+option(TILERY_WERROR "Treat warnings as errors" OFF)
+
+# The one list of operators. Each is a folder in src/ops and a file in src/bindings/python/ops.
+set(TILERY_OPERATORS attention lut_matmul sparse_conv3d dispatch_layout feeds_repeat)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# How all of tilery's own code is compiled. The compiler may not fuse a * b + c by itself, or a
+# result's bits would depend on which copy of an inlined loop computed it.
+add_library(tilery_settings INTERFACE)
+target_include_directories(tilery_settings INTERFACE include src)
+target_compile_options(tilery_settings INTERFACE
+  -Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${TILERY_WERROR}>:-Werror>)
+
+include(cmake/kernels.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS src/base/*.cpp src/target/*.cpp src/plan/*.cpp)
+add_library(tilery_objects OBJECT ${sources})
+target_link_libraries(tilery_objects PUBLIC tilery_settings)
+tilery_add_kernel(src/simd/ceilings.cpp avx512vnni avx512bf16)
+foreach(operator IN LISTS TILERY_OPERATORS)
+  file(GLOB sources CONFIGURE_DEPENDS src/ops/${operator}/*.cpp)
+  target_sources(tilery_objects PRIVATE ${sources})
+  include(src/ops/${operator}/cpu/kernels.cmake)
+endforeach()
+
+if(TILERY_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(tilery_objects PUBLIC OpenMP::OpenMP_CXX)
+  endif()
+endif()
+
+# The Python module and the tests use private code too, so they link the objects themselves.
+set(TILERY_PARTS tilery_objects ${TILERY_KERNEL_TARGETS})
+
+add_library(tilery SHARED)
+add_library(tilery::tilery ALIAS tilery)
+target_link_libraries(tilery PRIVATE ${TILERY_PARTS})
+target_compile_features(tilery INTERFACE cxx_std_20)
+target_include_directories(tilery INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(tilery-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(TARGETS tilery EXPORT tilery-config LIBRARY DESTINATION lib)
+install(DIRECTORY include/tilery DESTINATION include)
+install(EXPORT tilery-config NAMESPACE tilery:: DESTINATION lib/cmake/tilery)
+install(FILES ${PROJECT_BINARY_DIR}/tilery-config-version.cmake DESTINATION lib/cmake/tilery)
+
+if(TILERY_PYTHON)
+  add_subdirectory(src/bindings/python)
+endif()
+if(TILERY_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tilery/error.hpp"
+
+namespace tilery {
+
+// Lends threads to an operator. Implement it to run tilery on your own pool.
+class TILERY_API Executor {
+ public:
+  using Task = void (*)(void* state, int worker) noexcept;
+
+  virtual ~Executor() = default;
+
+  // The most workers worth starting at once.
+  virtual int concurrency() const = 0;
+
+  // Calls task(state, w) once for each w in [0, workers) and returns when all have returned.
+  // Workers never wait for each other, so any order will do, one after another too.
+  virtual void run(int workers, Task task, void* state) = 0;
+};
+
+// What `run` may use.
+struct Context {
+  std::span<std::byte> workspace{};  // At least plan.workspace_bytes(), at any alignment.
+  Executor* executor = nullptr;      // Null: OpenMP, with num_threads() threads.
+  void* stream = nullptr;            // The queue of a device target. CPU plans ignore it.
+};
+
+// The thread count of the default executor, and the core count of host_target().
+// It starts as OpenMP's own, which follows OMP_NUM_THREADS and the affinity mask.
+TILERY_API void set_num_threads(int64_t count);
+TILERY_API int num_threads();
+
+}  // namespace tilery

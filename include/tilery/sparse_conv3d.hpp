@@ -1,0 +1,95 @@
+// Neighbour maps and convolution on voxels. See docs/sparse_conv3d.md.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "tilery/context.hpp"
+#include "tilery/plan.hpp"
+#include "tilery/tensor.hpp"
+
+namespace tilery {
+
+using Size3 = std::array<int64_t, 3>;  // (D, H, W)
+
+struct SparseGeometry {
+  Size3 spatial_shape{};
+  Size3 kernel_size{};
+  Size3 stride{1, 1, 1};
+  Size3 padding{0, 0, 0};
+  Size3 dilation{1, 1, 1};
+  bool submanifold = false;  // Outputs are the inputs. The kernel is centred; padding is ignored.
+};
+
+namespace detail {
+struct MapData;
+}
+
+// Which input voxel feeds which output through which tap. Immutable and cheap to copy.
+class TILERY_API SparseMap {
+ public:
+  explicit SparseMap(std::shared_ptr<const detail::MapData> data);
+
+  // int32 [outputs, 4]: in the input's order if submanifold, else ascending. Owned by the map.
+  TensorView out_indices() const;
+  Size3 out_shape() const;
+  int64_t num_pairs() const;  // Live (input, tap) pairs, the centre's too.
+
+  const detail::MapData& data() const { return *data_; }  // For tilery's own use.
+
+ private:
+  std::shared_ptr<const detail::MapData> data_;
+};
+
+// indices: int32 [N, 4], rows of (batch, d, h, w), in any order, none twice.
+TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
+                                Executor* executor = nullptr);
+
+struct SparseConv3dProblem {
+  SparseMap map;
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  DType dtype = DType::float32;
+};
+
+// All tensors share one dtype: float32, float16 or bfloat16.
+struct SparseConv3dArgs {
+  TensorView features;  // [N, Cin]
+  TensorView weight;    // [Cout, kD, kH, kW, Cin]
+  SparseMap map;
+  MutableTensorView out;             // [outputs, Cout]
+  std::optional<TensorView> bias{};  // [Cout]
+};
+
+TILERY_API SparseConv3dProblem problem_of(const SparseConv3dArgs& args);
+TILERY_API Plan plan_sparse_conv3d(const SparseConv3dProblem& problem,
+                                   const Target& target = host_target());
+TILERY_API void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context);
+TILERY_API void sparse_conv3d(const SparseConv3dArgs& args);
+
+// The index stage alone, in the form that Ascend's SparseConv3d gives it: a slot for every voxel
+// and tap, whether live or not.
+struct SparseConv3dPairsProblem {
+  int64_t num_voxels = 0;
+  Size3 kernel_size{};
+};
+
+struct SparseConv3dPairsArgs {
+  TensorView indices;  // int32 [N, 4]
+  Size3 kernel_size{};
+  int64_t batch_size = 0;
+  Size3 out_spatial_shape{};
+  Size3 stride{1, 1, 1};
+  Size3 padding{0, 0, 0};
+  MutableTensorView indices_out;   // int32 [N * taps]: the output's flat index, or -1.
+  MutableTensorView indices_pair;  // int32 [N * taps, 4]: its coordinates, or four -1.
+};
+
+TILERY_API SparseConv3dPairsProblem problem_of(const SparseConv3dPairsArgs& args);
+TILERY_API Plan plan_sparse_conv3d_pairs(const SparseConv3dPairsProblem& problem,
+                                         const Target& target = host_target());
+TILERY_API void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& context);
+TILERY_API void sparse_conv3d_pairs(const SparseConv3dPairsArgs& args);
+
+}  // namespace tilery

@@ -1,0 +1,8 @@
+// The whole C++ interface.
+#pragma once
+
+#include "tilery/attention.hpp"
+#include "tilery/dispatch_layout.hpp"
+#include "tilery/feeds_repeat.hpp"
+#include "tilery/lut_matmul.hpp"
+#include "tilery/sparse_conv3d.hpp"

@@ -1,0 +1,44 @@
+"""Inference operators with tilings that can be planned, proved and run.
+
+Operators take NumPy arrays or PyTorch tensors without copying, and return the same kind.
+"""
+
+from tilery._core import Error, Finding, LutWeights, Plan, SparseMap
+from tilery._core import version as __version__
+from tilery._ops.attention import attention, plan_attention
+from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
+from tilery._ops.feeds_repeat import feeds_repeat, plan_feeds_repeat
+from tilery._ops.lut_matmul import lut_matmul, lut_pack, plan_lut_matmul
+from tilery._ops.sparse_conv3d import (
+    plan_sparse_conv3d,
+    plan_sparse_conv3d_pairs,
+    sparse_conv3d,
+    sparse_conv3d_pairs,
+    sparse_map,
+)
+from tilery._plans import check, set_num_threads
+
+__all__ = [
+    "Error",
+    "Finding",
+    "LutWeights",
+    "Plan",
+    "SparseMap",
+    "__version__",
+    "attention",
+    "check",
+    "dispatch_layout",
+    "feeds_repeat",
+    "lut_matmul",
+    "lut_pack",
+    "plan_attention",
+    "plan_dispatch_layout",
+    "plan_feeds_repeat",
+    "plan_lut_matmul",
+    "plan_sparse_conv3d",
+    "plan_sparse_conv3d_pairs",
+    "set_num_threads",
+    "sparse_conv3d",
+    "sparse_conv3d_pairs",
+    "sparse_map",
+]

@@ -1,0 +1,117 @@
+"""tilery bench: each workload planned, checked, compared with the reference, and timed."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+import tilery
+from tilery import _core
+from tilery._bench import attention, dispatch_layout, feeds_repeat, lut_matmul, sparse_conv3d
+from tilery._bench.measure import ROUNDS, Bench, Result
+from tilery._bench.report import check_plot_path, make_table, write_plot
+from tilery._bench.workload import Workload
+from tilery._cli import options
+from tilery._cli.output import new_table, print_json, show
+
+_GENERATED = {
+    "attention": attention.generated,
+    "lut_matmul": lut_matmul.generated,
+    "sparse_conv3d": sparse_conv3d.generated,
+    "dispatch_layout": dispatch_layout.generated,
+    "feeds_repeat": feeds_repeat.generated,
+}
+
+# Each flag's operator, and what its files hold.
+_FILE_FLAGS = {
+    "trace": ("attention", "request lengths: CSV with a column input_tokens"),
+    "weights": ("lut_matmul", "a model's weights: .safetensors"),
+    "cloud": ("sparse_conv3d", "points: KITTI-style .bin, or .npy"),
+    "routing": ("dispatch_layout", "expert ids: CSV with columns e0, e1, ..."),
+}
+
+
+def add_to(commands: options.Commands) -> None:
+    parser = commands.add_parser(
+        "bench",
+        help="time the operators against this machine's ceilings",
+        description="Times generated workloads or, if any files are given, those instead.",
+    )
+    parser.add_argument(
+        "op", nargs="?", choices=list(_GENERATED), metavar="OP", help=", ".join(_GENERATED)
+    )
+    for flag, (_, text) in _FILE_FLAGS.items():
+        parser.add_argument(
+            f"--{flag}", type=Path, action="append", default=[], metavar="FILE", help=text
+        )
+    add = parser.add_argument
+    add("--voxel-size", type=float, default=0.05, help="in a cloud's units (default: 0.05)")
+    add(
+        "--cloud-columns",
+        type=options.positive,
+        help="floats to a point (default: 4; 3 in .xyz.bin)",
+    )
+    add("--num-experts", type=options.positive, help="for --routing (default: enough for its ids)")
+    add("--num-ranks", type=options.positive, default=8, help="for --routing (default: 8)")
+    add("--peers", action="store_true", help="also time the peers that are installed")
+    add("--plot", type=Path, metavar="FILE", help="draw a chart: .png, .svg or .pdf")
+    options.add_threads(parser, default=1)
+    parser.set_defaults(command=_bench)
+
+
+def _workloads(args: argparse.Namespace) -> list[Workload]:
+    """Reads every file before anything is timed, so that a bad one is refused at once."""
+    for flag, (op, _) in _FILE_FLAGS.items():
+        if getattr(args, flag) and args.op not in (None, op):
+            raise tilery.Error(f"bench: --{flag} is for {op}, not {args.op}")
+    groups = [
+        *map(attention.from_trace, args.trace),
+        *map(lut_matmul.from_checkpoint, args.weights),
+        *(sparse_conv3d.from_cloud(p, args.cloud_columns, args.voxel_size) for p in args.cloud),
+        *(dispatch_layout.from_routing(p, args.num_experts, args.num_ranks) for p in args.routing),
+    ] or [generate() for op, generate in _GENERATED.items() if args.op in (None, op)]
+    return [workload for group in groups for workload in group]
+
+
+def _measure_all(workloads: list[Workload], *, with_peers: bool) -> list[Result]:
+    bench = Bench(with_peers=with_peers)
+    console = Console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
+    results = []
+    # Drawn between workloads only: a thread that redraws would disturb the timings.
+    with Progress(
+        *columns,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as progress:
+        task = progress.add_task("", total=len(workloads))
+        for done, workload in enumerate(workloads):
+            description = f"{workload.op} {workload.name}"
+            progress.update(task, completed=done, description=description, refresh=True)
+            results.append(bench.measure(workload))
+    return results
+
+
+def _bench(args: argparse.Namespace) -> int:
+    if args.plot:
+        check_plot_path(args.plot)
+    tilery.set_num_threads(args.threads)
+    isa = _core.active_isa()
+    results = _measure_all(_workloads(args), with_peers=args.peers)
+
+    title = f"{args.threads} thread{'s' * (args.threads > 1)}, {isa}, best of {ROUNDS} turns"
+    if args.json:
+        about = {"version": tilery.__version__, "threads": args.threads, "isa": isa}
+        print_json(about | {"results": [asdict(result) for result in results]})
+    else:
+        notes = [f"{r.op} {r.workload}: {finding}" for r in results for finding in r.findings]
+        if args.peers and not any(result.peers for result in results):
+            notes.append("No peer for these workloads is installed; `pip install torch` adds one.")
+        show(title, make_table(results, new_table()), *notes)
+    if args.plot:
+        write_plot(results, args.plot, title)
+    return 0 if all(result.ok for result in results) else 1

@@ -1,0 +1,144 @@
+"""Each operator as the command line sees it.
+
+A `run` function's parameters are filled from the input file's tensors of the same names, and the
+keyword-only ones from flags too. A `plan` function's keyword-only parameters are flags.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tilery
+from tilery._bench.sparse_conv3d import geometry_of, simulated_scan
+from tilery._files.clouds import occupied_voxels, read_points
+from tilery._files.tensors import Tensors
+from tilery._types import Target
+
+
+@dataclass(frozen=True)
+class Operator:
+    run: Callable[..., Tensors]
+    plan: Callable[..., tilery.Plan]
+
+
+def _attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    page_table: Any = None,
+    mask: Any = None,
+    *,
+    q_lens: Any = None,
+    kv_lens: Any = None,
+    kv_starts: Any = None,
+    causal: Any = False,
+    window: Any = None,
+    softcap: Any = None,
+    scale: Any = None,
+) -> Tensors:
+    """Writes out and lse."""
+    out, lse = tilery.attention(**locals(), return_lse=True)
+    return {"out": out, "lse": lse}
+
+
+def _lut_matmul(
+    x: Any,
+    codes: Any,
+    tables: Any,
+    bias: Any = None,
+    *,
+    group: Any,
+    bits: Any = None,
+    scale: Any = None,
+    offset: Any = None,
+    out_dtype: Any = "int32",
+) -> Tensors:
+    """Writes out. The default for bits follows from the tables' length."""
+    if bits is None:
+        bits = {2: 1, 4: 2}.get(tables.shape[-1] if tables.ndim else 0, 4)
+    weights = tilery.lut_pack(codes, tables, bits=bits, group=group)
+    out = tilery.lut_matmul(x, weights, bias=bias, scale=scale, offset=offset, out_dtype=out_dtype)
+    return {"out": out}
+
+
+def _sparse_conv3d(
+    features: Any,
+    weight: Any,
+    indices: Any,
+    bias: Any = None,
+    *,
+    spatial_shape: Any,
+    kernel_size: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    submanifold: Any = False,
+) -> Tensors:
+    """Writes out, out_indices and out_shape. The default kernel size is the weight's."""
+    if kernel_size is None:
+        kernel_size = weight.shape[1:4] if weight.ndim == 5 else 1
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation}
+    neighbours = tilery.sparse_map(
+        indices, spatial_shape, kernel_size, submanifold=submanifold, **geometry
+    )
+    return {
+        "out": tilery.sparse_conv3d(features, weight, neighbours, bias),
+        "out_indices": neighbours.out_indices,
+        "out_shape": np.array(neighbours.out_shape),
+    }
+
+
+def _sparse_conv3d_pairs(
+    indices: Any, *, kernel_size: Any, out_spatial_shape: Any, stride: Any = 1, padding: Any = 0
+) -> Tensors:
+    """Writes indices_out and indices_pair."""
+    keys, coordinates = tilery.sparse_conv3d_pairs(**locals())
+    return {"indices_out": keys, "indices_pair": coordinates}
+
+
+def _dispatch_layout(
+    topk_idx: Any, *, num_experts: Any, num_ranks: Any, ignore_invalid: Any = False
+) -> Tensors:
+    """Writes per_rank, per_expert and is_token_in_rank."""
+    per_rank, per_expert, flags = tilery.dispatch_layout(**locals())
+    return {"per_rank": per_rank, "per_expert": per_expert, "is_token_in_rank": flags}
+
+
+def _feeds_repeat(feeds: Any, repeats: Any, *, output_size: Any) -> Tensors:
+    """Writes out."""
+    return {"out": tilery.feeds_repeat(feeds, repeats, output_size)}
+
+
+def _plan_sparse_conv3d(
+    *,
+    in_channels: Any,
+    out_channels: Any,
+    dtype: Any = "float32",
+    cloud: Path | None = None,
+    voxel_size: Any = 0.05,
+    kernel_size: Any = 3,
+    stride: Any = 1,
+    padding: Any = 1,
+    submanifold: Any = False,
+    target: Target,
+) -> tilery.Plan:
+    """A plan that gives each core an equal share of a point cloud's live pairs."""
+    voxels = occupied_voxels(read_points(cloud), voxel_size) if cloud else simulated_scan()
+    given = {"kernel_size": kernel_size, "padding": padding, "submanifold": submanifold}
+    neighbours = tilery.sparse_map(**geometry_of(voxels, stride) | given)
+    return tilery.plan_sparse_conv3d(
+        neighbours, in_channels=in_channels, out_channels=out_channels, dtype=dtype, target=target
+    )
+
+
+OPERATORS = {
+    "attention": Operator(_attention, tilery.plan_attention),
+    "lut_matmul": Operator(_lut_matmul, tilery.plan_lut_matmul),
+    "sparse_conv3d": Operator(_sparse_conv3d, _plan_sparse_conv3d),
+    "sparse_conv3d_pairs": Operator(_sparse_conv3d_pairs, tilery.plan_sparse_conv3d_pairs),
+    "dispatch_layout": Operator(_dispatch_layout, tilery.plan_dispatch_layout),
+    "feeds_repeat": Operator(_feeds_repeat, tilery.plan_feeds_repeat),
+}

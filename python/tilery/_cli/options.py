@@ -1,0 +1,109 @@
+"""Flags that several commands share, and flags made from a function's signature."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from tilery._core import Error
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[Any]
+else:
+    Commands = Any
+
+_MAX_LIST = 1 << 20
+
+# What the flags made from signatures mean, where the name does not say it all.
+_HELP = {
+    "q_lens": "each request's queries, as in 512,1,1 or 512,15x1",
+    "kv_lens": "each request's keys",
+    "kv_starts": "each request's first visible key",
+    "causal": "alone for a bottom-right diagonal, or top_left",
+    "window": "LEFT,RIGHT keys beside the diagonal; -1 for no limit",
+    "group": "gN,gK: the weights that share a table",
+    "kernel_size": "one size, or D,H,W",
+    "spatial_shape": "the grid's D,H,W",
+    "out_spatial_shape": "the output grid's B,D,H,W",
+    "cloud": "a point cloud, .bin or .npy (default: a simulated scan)",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Every level of the command line takes --json, and reports a mistake in one line."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-[0-9.]")  # So that -1,0 is a value.
+        self.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message} (see `{self.prog} --help`)")
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def value(text: str) -> Any:
+    """A number, a truth value, a list such as 512,15x1 (512, then fifteen 1s), or else a word."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    items = [re.fullmatch(r"\s*(?:([0-9]+)x)?(-?[0-9]+)\s*", item) for item in text.split(",")]
+    runs = [(int(item[1] or 1), int(item[2])) for item in items if item]
+    if len(runs) < len(items):
+        try:
+            return float(text)
+        except ValueError:
+            return text
+    if sum(count for count, _ in runs) > _MAX_LIST:
+        raise argparse.ArgumentTypeError(f"a list may have at most {_MAX_LIST:,} entries")
+    numbers = [number for count, number in runs for _ in range(count)]
+    return numbers if "," in text or "x" in text else numbers[0]
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def keywords_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "target"}
+
+
+def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> None:
+    """A flag for each keyword-only parameter. Those not given are absent from the result."""
+    for name, parameter in keywords_of(function).items():
+        default = parameter.default
+        options: dict[str, Any] = {"type": Path if name == "cloud" else value}
+        if isinstance(default, bool):
+            options |= {"nargs": "?", "const": True}
+        notes = [_HELP.get(name, "")]
+        if default is not None:
+            notes.append("(required)" if default is parameter.empty else f"(default: {default})")
+        parser.add_argument(
+            flag_of(name), default=argparse.SUPPRESS, help=" ".join(notes), **options
+        )
+
+
+def given_flags(args: argparse.Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in keywords_of(function) if name in args}
+
+
+def missing_from(
+    arguments: dict[str, Any], function: Callable[..., Any]
+) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p for p in parameters if p.default is p.empty and p.name not in arguments]
+
+
+def add_threads(parser: argparse.ArgumentParser, default: int | None = None) -> None:
+    text = f"how many threads to use (default: {default or 'all'})"
+    parser.add_argument("--threads", type=positive, default=default, metavar="N", help=text)

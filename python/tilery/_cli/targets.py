@@ -1,0 +1,33 @@
+"""tilery targets: what can be planned for, and what this machine runs."""
+
+import argparse
+
+from tilery import _core
+from tilery._cli import options
+from tilery._cli.output import new_table, print_json, show
+
+_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
+
+
+def add_to(commands: options.Commands) -> None:
+    summary = "list the targets, and this machine's kernels"
+    commands.add_parser("targets", help=summary, description=summary).set_defaults(command=_list)
+
+
+def _list(args: argparse.Namespace) -> int:
+    host, *chips = _core.targets()
+    kernels = _core.supported_isas()
+    if args.json:
+        print_json({"targets": [host, *chips], "kernels": kernels, "active_kernel": host["isa"]})
+        return 0
+    table = new_table("target", ">cube cores", ">vector cores", *(f">{m} bytes" for m in _MEMORIES))
+    for chip in chips:
+        keys = ["name", "cube_cores", "vector_cores", *(f"{m}_bytes" for m in _MEMORIES)]
+        table.add_row(*(str(chip[key]) for key in keys))
+    show(
+        table,
+        f"\nhost: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "
+        f"L2 {host['l2_bytes'] >> 10} KiB, L3 {host['shared_cache_bytes'] >> 20} MiB",
+        f"kernels: {', '.join(kernels)} (using {host['isa']}; set TILERY_ISA to choose)",
+    )
+    return 0

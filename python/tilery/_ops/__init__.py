@@ -1,0 +1,1 @@
+"""Signatures for the operators. Each hands its arguments to C++, which checks them all."""

@@ -1,0 +1,34 @@
+from typing import Any, cast
+
+from tilery import _core
+from tilery._types import Array, IntegerRows, Target
+
+
+def dispatch_layout(
+    topk_idx: IntegerRows,
+    num_experts: int,
+    num_ranks: int,
+    *,
+    ignore_invalid: bool = False,
+    plan: _core.Plan | None = None,
+    out: tuple[Array, Array, Array] | None = None,
+) -> tuple[Any, Any, Any]:
+    """Where tokens go when the experts are dealt to ranks in equal, consecutive runs.
+
+    Args:
+        topk_idx: int32 or int64 [tokens, top_k]. -1 means no expert.
+        ignore_invalid: treat any other id out of range as -1, instead of raising.
+
+    Returns:
+        per_rank: int32 [num_ranks], the tokens that need each rank.
+        per_expert: int32 [num_experts], the entries that name each expert.
+        is_token_in_rank: bool [tokens, num_ranks].
+    """
+    return cast("tuple[Any, Any, Any]", _core.run("dispatch_layout", locals()))
+
+
+def plan_dispatch_layout(
+    *, num_tokens: int, num_topk: int, num_experts: int, num_ranks: int, target: Target = "host"
+) -> _core.Plan:
+    """A plan that gives each core an equal run of tokens."""
+    return _core.plan("dispatch_layout", locals())

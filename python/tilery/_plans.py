@@ -1,0 +1,18 @@
+"""The public calls that belong to no operator."""
+
+from typing import Any
+
+from tilery import _core
+
+
+def check(plan_or_dict: _core.Plan | dict[str, Any]) -> list[_core.Finding]:
+    """What is wrong with a plan, or with its JSON form. An empty list means that it is sound.
+
+    A dict that is not a plan at all, such as one with a key missing, raises `Error`.
+    """
+    return _core.check(plan_or_dict)
+
+
+def set_num_threads(n: int) -> None:
+    """Sets how many threads the operators use, and so how many cores the target "host" has."""
+    _core.set_num_threads({"n": n})

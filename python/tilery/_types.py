@@ -1,0 +1,27 @@
+"""Names for the annotations of the public calls."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+
+class Array(Protocol):
+    """A NumPy array, or a PyTorch tensor on the CPU."""
+
+    @property
+    def shape(self) -> Any: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+# Results are of the same kind as the first input.
+ArrayT = TypeVar("ArrayT", bound=Array)
+
+Integers: TypeAlias = Sequence[int] | Array
+IntegerRows: TypeAlias = Sequence[Sequence[int]] | Array
+Size3: TypeAlias = int | Sequence[int]
+
+# A name such as "float32", or NumPy's or PyTorch's dtype.
+DType: TypeAlias = object
+
+# "host", a name from the catalogue, or a dict of numbers: see docs/plans.md.
+Target: TypeAlias = str | dict[str, Any]

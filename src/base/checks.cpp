@@ -1,0 +1,114 @@
+#include "base/checks.hpp"
+
+#include <cstdlib>
+
+#include "base/elements.hpp"
+
+namespace tilery {
+namespace {
+
+// More than any machine addresses, and small enough that sums of a few offsets cannot wrap.
+constexpr int64_t kMaxSpanBytes = int64_t{1} << 56;
+
+// The addresses from a tensor's lowest byte to its highest.
+Range addresses(const TensorView& tensor) {
+  if (element_count(tensor.shape) == 0) return {};
+  const auto first = static_cast<int64_t>(reinterpret_cast<intptr_t>(tensor.data));
+  const int64_t bytes = size_of(tensor.dtype);
+  Range span{first, first + bytes};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * bytes;
+    (reach < 0 ? span.begin : span.end) += reach;
+  }
+  return span;
+}
+
+// True if each axis steps over everything that the axes with smaller strides can reach.
+bool elements_are_distinct(const TensorView& tensor) {
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t stride = std::abs(tensor.strides[axis]);
+    int64_t reach = 0;
+    for (int other = 0; other < tensor.rank(); ++other) {
+      const int64_t other_stride = std::abs(tensor.strides[other]);
+      if (other != axis && other_stride <= stride) {
+        reach += (tensor.shape[other] - 1) * other_stride;
+      }
+    }
+    if (tensor.shape[axis] > 1 && stride <= reach) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Checks::in_range(std::string_view name, int64_t value, int64_t low, int64_t high) const {
+  require(value >= low, name, " is ", value, ", but must be at least ", low);
+  require(value <= high, name, " is ", value, ", but must be at most ", high);
+}
+
+void Checks::dtype(std::string_view name, DType found, std::initializer_list<DType> allowed) const {
+  if (std::find(allowed.begin(), allowed.end(), found) != allowed.end()) return;
+  std::vector<std::string> names;
+  for (const DType dtype : allowed) names.emplace_back(name_of(dtype));
+  fail(name, " is ", found, ", but must be ", one_of(names));
+}
+
+void Checks::float_dtype(std::string_view name, DType found) const {
+  dtype(name, found, {DType::float32, DType::float16, DType::bfloat16});
+}
+
+void Checks::view(std::string_view name, const TensorView& tensor) const {
+  require(tensor.strides.size() == tensor.rank(), name, " has shape ", tensor.shape,
+          " but strides ", tensor.strides, "; it needs one stride per axis");
+  int64_t span = 1;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    require(tensor.shape[axis] >= 0, name, " has shape ", tensor.shape,
+            ", but sizes cannot be negative");
+    const int64_t stride = std::abs(greater(tensor.strides[axis], -kInt64Max));
+    span = saturating_add(span, saturating_product(greater(tensor.shape[axis] - 1, 0), stride));
+  }
+  if (element_count(tensor.shape) == 0) return;
+  const int64_t bytes = size_of(tensor.dtype);
+  require(greater(span, element_count(tensor.shape)) <= kMaxSpanBytes / bytes, name, " has shape ",
+          tensor.shape, " and strides ", tensor.strides, ", which reach past 2^56 bytes");
+  require(tensor.data != nullptr, name, " has shape ", tensor.shape, ", but its data is null");
+  require(reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0, name, " is ", tensor.dtype,
+          ", but its address is not a multiple of ", bytes, "; pass an aligned copy");
+}
+
+void Checks::rank(std::string_view name, const TensorView& tensor, int rank,
+                  std::string_view axes) const {
+  require(tensor.rank() == rank, name, " has shape ", tensor.shape, ", but must be ", axes);
+  view(name, tensor);
+}
+
+void Checks::exactly(std::string_view name, const TensorView& tensor, DType dtype,
+                     const Dims& shape) const {
+  this->dtype(name, tensor.dtype, {dtype});
+  require(tensor.shape == shape, name, " has shape ", tensor.shape, ", but must be ", shape);
+  view(name, tensor);
+}
+
+void Checks::dense(std::string_view name, const TensorView& tensor, int first_axis) const {
+  if (element_count(tensor.shape) == 0) return;
+  const Dims wanted = dense_strides(tensor.shape);
+  for (int axis = first_axis; axis < tensor.rank(); ++axis) {
+    require(tensor.shape[axis] == 1 || tensor.strides[axis] == wanted[axis], name, " has shape ",
+            tensor.shape, " and strides ", tensor.strides, ", but axis ", axis,
+            " must have stride ", wanted[axis], "; pass a contiguous array");
+  }
+}
+
+void Checks::writable(std::string_view name, const TensorView& output,
+                      std::initializer_list<std::optional<TensorView>> others) const {
+  const Range written = addresses(output);
+  if (written.empty()) return;
+  require(elements_are_distinct(output), name, " has shape ", output.shape, " and strides ",
+          output.strides, ", so some of its elements share memory");
+  for (const std::optional<TensorView>& other : others) {
+    require(!other || written.intersect(addresses(*other)).empty(), name,
+            " overlaps another argument in memory; give it a buffer of its own");
+  }
+}
+
+}  // namespace tilery

@@ -1,0 +1,61 @@
+// Single elements of tensors, for validation and for the references. Kernels use src/simd.
+#pragma once
+
+#include <optional>
+
+#include "base/math.hpp"
+#include "tilery/tensor.hpp"
+
+namespace tilery {
+
+struct Float16 {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+std::optional<DType> dtype_named(std::string_view name);
+
+// Saturates, so that an absurd shape fails a limit instead of wrapping.
+int64_t element_count(std::span<const int64_t> shape);
+
+// The position of an element, counted in elements from `data`.
+template <class Void, class... Indices>
+int64_t offset_of(const BasicTensorView<Void>& tensor, Indices... indices) {
+  int axis = 0;
+  int64_t offset = 0;
+  ((offset += static_cast<int64_t>(indices) * tensor.strides[axis++]), ...);
+  return offset;
+}
+
+// An element of an int32 or int64 tensor.
+template <class... Indices>
+int64_t integer_at(const TensorView& tensor, Indices... indices) {
+  const int64_t offset = offset_of(tensor, indices...);
+  return tensor.dtype == DType::int32 ? static_cast<const int32_t*>(tensor.data)[offset]
+                                      : static_cast<const int64_t*>(tensor.data)[offset];
+}
+
+double read_element(const TensorView& tensor, int64_t offset);
+
+// Floats round to nearest, ties to even. A value for an integer tensor must fit it.
+void write_element(const MutableTensorView& tensor, int64_t offset, double value);
+
+template <class... Indices>
+double element_at(const TensorView& tensor, Indices... indices) {
+  return read_element(tensor, offset_of(tensor, indices...));
+}
+
+// Calls visit(T{}) with the C++ type of a float32, float16 or bfloat16 tensor.
+template <class Visit>
+TILERY_INLINE void with_float_type(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case DType::float16: return visit(Float16{});
+    case DType::bfloat16: return visit(BFloat16{});
+    default: return visit(float{});
+  }
+}
+
+}  // namespace tilery

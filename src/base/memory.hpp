@@ -1,0 +1,46 @@
+// Uninitialised, cache-line-aligned storage.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+
+#include "base/math.hpp"
+
+namespace tilery {
+
+// Throws Error if the memory is not to be had. Release it with std::free.
+void* allocate_aligned(int64_t bytes);
+
+// A fresh large buffer costs more in page faults than in writing, unless its pages are huge.
+void advise_huge_pages(void* data, int64_t bytes);
+
+// Workspace for calls that are given none. It belongs to the calling thread and only grows.
+std::span<std::byte> thread_workspace(int64_t bytes);
+
+// Unlike std::vector, it leaves its elements unwritten, and so their pages untouched.
+template <class T>
+class Storage {
+ public:
+  Storage() = default;
+  explicit Storage(int64_t size)
+      : data_(static_cast<T*>(allocate_aligned(saturating_product(size, sizeof(T))))),
+        size_(size) {}
+
+  int64_t size() const { return size_; }
+  T* data() { return data_.get(); }
+  const T* data() const { return data_.get(); }
+  T& operator[](int64_t i) { return data()[i]; }
+  const T& operator[](int64_t i) const { return data()[i]; }
+
+ private:
+  struct Free {
+    void operator()(T* data) const { std::free(data); }
+  };
+  std::unique_ptr<T, Free> data_;
+  int64_t size_ = 0;
+};
+
+}  // namespace tilery

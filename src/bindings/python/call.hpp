@@ -1,0 +1,67 @@
+// The arguments of one operator call, with its arrays seen as tensor views and never copied.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include "bindings/python/fields.hpp"
+#include "plan/execution.hpp"
+
+namespace tilery::python {
+
+class Call : public Fields {
+ public:
+  using Fields::Fields;
+
+  TensorView tensor(const char* name) { return view(name, get(name), false); }
+  std::optional<TensorView> optional_tensor(const char* name);
+
+  // Also takes a nested list of integers, which it converts to `dtype`.
+  TensorView index_tensor(const char* name, DType dtype);
+
+  // Appends to the call's results the caller's own array, from `out=`, or else a new one of the
+  // same kind as `like`. `count` is how many results there are in all.
+  MutableTensorView output(nb::handle like, DType dtype, const Dims& shape, size_t count = 1);
+
+  nb::object results() const;  // One array, or a tuple of them.
+
+ private:
+  MutableTensorView view(std::string_view name, nb::handle array, bool writable);
+
+  std::vector<nb::ndarray<nb::ro>> borrowed_;  // Keeps the views' memory alive.
+  nb::list results_;
+};
+
+// A value that remembers which kind of array it was made from, to give back the same kind.
+template <class T>
+struct WithKind {
+  WithKind(T made, nb::handle array);
+
+  T value;
+  nb::object like;
+};
+
+nb::object empty_like(nb::handle like, DType dtype, const Dims& shape, std::string_view op);
+
+template <class T>
+WithKind<T>::WithKind(T made, nb::handle array)
+    : value(std::move(made)), like(empty_like(array, DType::uint8, {0}, "")) {}
+
+// Lets other Python threads go on meanwhile.
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release unlocked;
+  return work();
+}
+
+// Runs with the caller's `plan=`, or else with a new plan.
+template <class Args, class Planner>
+nb::object plan_and_run(const Call& call, const Args& args, const Planner& planner) {
+  const Plan* given = call.has("plan") ? &call.object<Plan>("plan", "a tilery.Plan") : nullptr;
+  without_gil([&] {
+    const Plan plan = given != nullptr ? *given : planner(problem_of(args), host_target());
+    run(plan, args, default_context(plan));
+  });
+  return call.results();
+}
+
+}  // namespace tilery::python

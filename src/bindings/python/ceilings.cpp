@@ -1,0 +1,57 @@
+// The benchmark's ceiling loops, on all the default threads at once. Python times them.
+#include "simd/ceilings.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <cstring>
+
+#include "bindings/python/operators.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery::python {
+namespace {
+
+class Ceilings {
+ public:
+  // Written once, or every page would be the same page of zeros.
+  explicit Ceilings(int64_t bytes) : memory_(bytes) { std::memset(memory_.data(), 0x5a, bytes); }
+
+  // Returns the operations done, or the bytes moved.
+  double run(std::string_view kind) {
+    constexpr int64_t kRounds = 2'000'000;  // Some milliseconds.
+    const Workers workers(nullptr, kMaxThreads);
+    const int64_t share = round_down(memory_.size() / workers.count(), 4096);
+    double done_by_each = 0;
+    with_kernels<CeilingKernels, Isa::avx512bf16, Isa::avx512vnni>([&](auto kernels) {
+      workers.run([&](int worker) {
+        std::byte* part = memory_.data() + worker * share;
+        auto done = static_cast<double>(share);
+        if (kind == "float32") {
+          done = kernels.float32(kRounds);
+        } else if (kind == "bfloat16") {
+          done = kernels.bfloat16(kRounds);
+        } else if (kind == "int8") {
+          done = kernels.int8(kRounds);
+        } else if (kind == "read") {
+          kernels.read(part, share);
+        } else {
+          require(kind == "write" || kind == "stream", "bench: there is no ceiling '", kind, "'");
+          kernels.write(part, share, kind == "stream");
+        }
+        if (worker == 0) done_by_each = done;
+      });
+    });
+    return done_by_each * workers.count();
+  }
+
+ private:
+  Storage<std::byte> memory_;
+};
+
+}  // namespace
+
+void bind_ceilings(nb::module_& module) {
+  nb::class_<Ceilings>(module, "Ceilings").def(nb::init<int64_t>()).def("run", &Ceilings::run);
+}
+
+}  // namespace tilery::python

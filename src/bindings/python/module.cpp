@@ -1,0 +1,63 @@
+// tilery._core. Calls arrive as an operator's name and a dict of arguments; python/tilery/_ops
+// gives them their signatures.
+#include <nanobind/stl/string_view.h>
+
+#include "bindings/python/operators.hpp"
+#include "operator_list.hpp"
+
+namespace tilery::python {
+namespace {
+
+std::vector<Operator>& operators() {
+  static std::vector<Operator> added;
+  return added;
+}
+
+}  // namespace
+
+void add_operator(const Operator& op) { operators().push_back(op); }
+
+const Operator& find_operator(std::string_view name) {
+  for (const Operator& op : operators()) {
+    if (op.name == name) return op;
+  }
+  std::vector<std::string> names{"custom"};
+  for (const Operator& op : operators()) names.emplace_back(op.name);
+  fail("plan: op is '", name, "', but must be ", one_of(names));
+}
+
+#define TILERY_DECLARE(op) void bind_##op(nb::module_& module);
+TILERY_EACH_OPERATOR(TILERY_DECLARE)
+
+}  // namespace tilery::python
+
+NB_MODULE(_core, module) {
+  using namespace tilery;
+  using namespace tilery::python;
+
+  nb::set_leak_warnings(false);  // They fire for any object that a daemon thread holds at exit.
+  const nb::exception<Error> error(module, "Error", PyExc_ValueError);
+  error.attr("__module__") = "tilery";
+  error.attr("__doc__") = "Every refusal. The text names the operator, the value and the rule.";
+  module.attr("version") = TILERY_VERSION;
+
+  bind_plans(module);
+  bind_targets(module);
+  bind_ceilings(module);
+#define TILERY_BIND(op) bind_##op(module);
+  TILERY_EACH_OPERATOR(TILERY_BIND)
+
+  module.def("run", [](std::string_view name, nb::handle arguments) {
+    Call call(Checks(name), arguments);
+    return find_operator(name).run(call);
+  });
+  module.def("reference", [](std::string_view name, nb::handle arguments, int64_t step) {
+    Call call(Checks(name), arguments);
+    call.checks().in_range("step", step, 1, kInt32Max);
+    return find_operator(name).reference(call, step);
+  });
+  module.def("plan", [](std::string_view name, nb::handle arguments) {
+    const Fields problem(Checks(name), arguments);
+    return find_operator(name).plan(problem, read_target(problem));
+  });
+}

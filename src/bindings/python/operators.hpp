@@ -1,0 +1,36 @@
+// What the Python module needs to know of an operator. Each file in ops/ supplies it.
+#pragma once
+
+#include "bindings/python/call.hpp"
+
+namespace tilery::python {
+
+struct Operator {
+  std::string_view name;
+  nb::object (*run)(Call& call);
+  // Takes the same arguments. Large results may be sampled: every `step`-th row is written.
+  nb::object (*reference)(Call& call, int64_t step);
+  Plan (*plan)(const Fields& problem, const Target& target);
+  // The "problem" of a plan's JSON form, and the work that such a problem asks for.
+  nb::dict (*describe)(const Plan& plan);
+  Space (*space)(const Fields& problem);
+};
+
+void add_operator(const Operator& op);
+const Operator& find_operator(std::string_view name);
+
+// The parts of the module that belong to no operator.
+void bind_plans(nb::module_& module);
+void bind_targets(nb::module_& module);
+void bind_ceilings(nb::module_& module);
+
+// A catalogue name, or a dict of numbers.
+Target read_target(const Fields& fields);
+nb::dict describe(const Target& target);
+
+// A plan's JSON form.
+Tiling read_tiling(nb::handle dict);
+nb::dict describe(const Tiling& tiling, const nb::dict& problem);
+nb::list describe(const std::vector<Finding>& findings);
+
+}  // namespace tilery::python

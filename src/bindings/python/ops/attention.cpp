@@ -1,0 +1,112 @@
+#include "bindings/python/operators.hpp"
+#include "ops/attention/plan.hpp"
+#include "ops/attention/reference.hpp"
+
+namespace tilery::python {
+namespace {
+
+using namespace ops::attention;
+
+Causal read_causal(const Fields& fields) {
+  const nb::handle value = fields.find("causal");
+  if (!value.is_valid() || !nb::isinstance<nb::str>(value)) {
+    return fields.flag("causal") ? Causal::bottom_right : Causal::none;
+  }
+  if (fields.text("causal") != "top_left")
+    fields.refuse("causal", value, "False, True or 'top_left'");
+  return Causal::top_left;
+}
+
+Window read_window(const Fields& fields) {
+  if (!fields.has("window")) return {};
+  const std::vector<int64_t> sides = fields.integers("window", 2, "(left, right)");
+  return {sides[0], sides[1]};
+}
+
+// Owns the lengths that its arguments point to.
+struct Arguments {
+  explicit Arguments(Call& call)
+      : q_lens(call.optional_integers("q_lens")),
+        kv_lens(call.optional_integers("kv_lens")),
+        kv_starts(call.optional_integers("kv_starts")),
+        args{.q = call.tensor("q"),
+             .k = call.tensor("k"),
+             .v = call.tensor("v"),
+             .out = {},
+             .q_lens = q_lens,
+             .kv_lens = kv_lens,
+             .causal = read_causal(call),
+             .window = read_window(call),
+             .kv_starts = kv_starts,
+             .mask = call.optional_tensor("mask"),
+             .softcap = call.number("softcap"),
+             .scale = call.number("scale")} {
+    if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
+    const Inputs inputs(args);
+    const size_t results = call.flag("return_lse") ? 2 : 1;
+    args.out = call.output(call.get("q"), args.q.dtype, inputs.out_shape(), results);
+    if (results == 2)
+      args.lse = call.output(call.get("q"), DType::float32, inputs.lse_shape(), results);
+  }
+
+  std::optional<std::vector<int64_t>> q_lens;
+  std::optional<std::vector<int64_t>> kv_lens;
+  std::optional<std::vector<int64_t>> kv_starts;
+  AttentionArgs args;
+};
+
+AttentionProblem read_problem(const Fields& fields) {
+  const int64_t head_dim = fields.integer("head_dim");
+  AttentionProblem problem{
+      .q_lens = fields.integers("q_lens"),
+      .kv_lens = fields.integers("kv_lens"),
+      .q_heads = fields.integer("q_heads"),
+      .kv_heads = fields.integer("kv_heads"),
+      .head_dim = head_dim,
+      .value_dim = fields.integer("value_dim", head_dim),
+      .dtype = fields.has("dtype") ? fields.dtype("dtype") : DType::bfloat16,
+      .causal = read_causal(fields),
+      .window = read_window(fields),
+      .kv_starts = fields.optional_integers("kv_starts").value_or(std::vector<int64_t>{})};
+  validate(problem);
+  return problem;
+}
+
+nb::dict describe_problem(const Plan& plan) {
+  const AttentionProblem& problem = state_of<AttentionPlan>(plan, kChecks).problem;
+  nb::dict dict;
+  dict["q_lens"] = to_python(problem.q_lens);
+  dict["kv_lens"] = to_python(problem.kv_lens);
+  dict["q_heads"] = problem.q_heads;
+  dict["kv_heads"] = problem.kv_heads;
+  dict["head_dim"] = problem.head_dim;
+  dict["value_dim"] = value_dim_of(problem);
+  dict["dtype"] = to_python(problem.dtype);
+  dict["causal"] = problem.causal == Causal::top_left ? nb::object(nb::str("top_left"))
+                                                      : nb::bool_(problem.causal != Causal::none);
+  if (problem.window.left >= 0 || problem.window.right >= 0) {
+    dict["window"] = to_python(Dims{problem.window.left, problem.window.right});
+  }
+  if (!problem.kv_starts.empty()) dict["kv_starts"] = to_python(problem.kv_starts);
+  return dict;
+}
+
+}  // namespace
+
+void bind_attention(nb::module_& /*module*/) {
+  add_operator({
+      .name = kChecks.op(),
+      .run = [](Call& call) { return plan_and_run(call, Arguments(call).args, plan_attention); },
+      .reference =
+          [](Call& call, int64_t step) {
+            reference(Arguments(call).args, step);
+            return call.results();
+          },
+      .plan = [](const Fields& problem,
+                 const Target& target) { return plan_attention(read_problem(problem), target); },
+      .describe = describe_problem,
+      .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+  });
+}
+
+}  // namespace tilery::python

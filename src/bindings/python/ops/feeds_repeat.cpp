@@ -1,0 +1,54 @@
+#include "bindings/python/operators.hpp"
+#include "ops/feeds_repeat/plan.hpp"
+#include "ops/feeds_repeat/reference.hpp"
+
+namespace tilery::python {
+namespace {
+
+using namespace ops::feeds_repeat;
+
+FeedsRepeatArgs read_arguments(Call& call) {
+  FeedsRepeatArgs args{.feeds = call.tensor("feeds"),
+                       .repeats = call.index_tensor("repeats", DType::int64),
+                       .output_size = call.integer("output_size"),
+                       .out = {}};
+  args.out = call.output(call.get("feeds"), problem_of(args).dtype, out_shape(args));
+  return args;
+}
+
+FeedsRepeatProblem read_problem(const Fields& fields) {
+  const FeedsRepeatProblem problem{fields.integer("rows"), fields.integer("row_elements"),
+                                   fields.integer("output_size"), fields.dtype("dtype")};
+  validate(problem);
+  return problem;
+}
+
+nb::dict describe_problem(const Plan& plan) {
+  const FeedsRepeatProblem& problem = state_of<FeedsRepeatPlan>(plan, kChecks).problem;
+  nb::dict dict;
+  dict["rows"] = problem.rows;
+  dict["row_elements"] = problem.row_elements;
+  dict["output_size"] = problem.output_size;
+  dict["dtype"] = to_python(problem.dtype);
+  return dict;
+}
+
+}  // namespace
+
+void bind_feeds_repeat(nb::module_& /*module*/) {
+  add_operator({
+      .name = kChecks.op(),
+      .run = [](Call& call) { return plan_and_run(call, read_arguments(call), plan_feeds_repeat); },
+      .reference =
+          [](Call& call, int64_t /*step*/) {
+            reference(read_arguments(call));
+            return call.results();
+          },
+      .plan = [](const Fields& problem,
+                 const Target& target) { return plan_feeds_repeat(read_problem(problem), target); },
+      .describe = describe_problem,
+      .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+  });
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,175 @@
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+
+#include "base/elements.hpp"
+#include "bindings/python/operators.hpp"
+#include "ops/sparse_conv3d/map.hpp"
+#include "ops/sparse_conv3d/plan.hpp"
+#include "ops/sparse_conv3d/reference.hpp"
+
+namespace tilery::python {
+namespace {
+
+using namespace ops::sparse_conv3d;
+using Map = WithKind<SparseMap>;
+
+SparseGeometry read_geometry(const Fields& fields) {
+  return {fields.size3("spatial_shape"), fields.size3("kernel_size"), fields.size3("stride"),
+          fields.size3("padding"),       fields.size3("dilation"),    fields.flag("submanifold")};
+}
+
+const SparseMap& read_map(const Fields& fields) {
+  return fields.object<Map>("sparse_map", "a SparseMap, from sparse_map").value;
+}
+
+Map build_map(nb::handle arguments) {
+  Call call(kMapChecks, arguments);
+  const TensorView indices = call.index_tensor("indices", DType::int32);
+  const SparseGeometry geometry = read_geometry(call);
+  return {without_gil([&] { return sparse_map(indices, geometry); }), call.get("indices")};
+}
+
+nb::object copy_out_indices(const Map& map) {
+  const nb::dict no_arguments;
+  Call call(kMapChecks, no_arguments);
+  const TensorView from = map.value.out_indices();
+  const MutableTensorView to = call.output(map.like, from.dtype, from.shape);
+  std::copy_n(static_cast<const int32_t*>(from.data), element_count(from.shape),
+              static_cast<int32_t*>(to.data));
+  return call.results();
+}
+
+// The output voxels and the number of pairs.
+nb::tuple build_reference_map(nb::handle arguments) {
+  Call call(kMapChecks, arguments);
+  const ReferenceMap map = reference_map(call.tensor("indices"), read_geometry(call));
+  const MutableTensorView out =
+      call.output(call.get("indices"), DType::int32, {std::ssize(map.outputs), 4});
+  int64_t pairs = 0;
+  for (size_t row = 0; row < map.outputs.size(); ++row) {
+    std::copy(map.outputs[row].begin(), map.outputs[row].end(),
+              static_cast<int32_t*>(out.data) + 4 * row);
+    pairs += std::ssize(map.pairs[row]);
+  }
+  return nb::make_tuple(call.results(), pairs);
+}
+
+SparseConv3dArgs read_conv_arguments(Call& call) {
+  SparseConv3dArgs args{.features = call.tensor("features"),
+                        .weight = call.tensor("weight"),
+                        .map = read_map(call),
+                        .out = {},
+                        .bias = call.optional_tensor("bias")};
+  args.out = call.output(call.get("features"), args.features.dtype,
+                         {args.map.data().outputs, problem_of(args).out_channels});
+  return args;
+}
+
+nb::dict describe_conv(const Plan& plan) {
+  const auto& state = state_of<ConvPlan>(plan, kChecks);
+  nb::dict dict;
+  dict["num_outputs"] = state.outputs;
+  dict["num_pairs"] = state.pairs;
+  dict["kernel_size"] = to_python(state.kernel);
+  dict["in_channels"] = state.in_channels;
+  dict["out_channels"] = state.out_channels;
+  dict["dtype"] = to_python(state.dtype);
+  return dict;
+}
+
+SparseConv3dPairsArgs read_pairs_arguments(Call& call) {
+  SparseConv3dPairsArgs args;
+  args.indices = call.index_tensor("indices", DType::int32);
+  args.kernel_size = call.size3("kernel_size");
+  args.stride = call.size3("stride");
+  args.padding = call.size3("padding");
+  const int64_t slots = problem_of(args).num_voxels * volume_of(args.kernel_size);
+
+  const std::vector<int64_t> shape = call.integers("out_spatial_shape");
+  if (shape.size() < 3 || shape.size() > 5) {
+    call.refuse("out_spatial_shape", call.get("out_spatial_shape"), "(B, D, H, W) or (D, H, W)");
+  }
+  std::copy_n(shape.begin() + (shape.size() == 3 ? 0 : 1), 3, args.out_spatial_shape.begin());
+  constexpr int64_t kAny = kInt32Max + 1;
+  args.batch_size =
+      shape.size() > 3
+          ? shape[0]
+          : check_voxels(kPairsChecks, args.indices, {kAny, kAny, kAny, kAny}).highest[0] + 1;
+  args.indices_out = call.output(call.get("indices"), DType::int32, {slots}, 2);
+  args.indices_pair = call.output(call.get("indices"), DType::int32, {slots, 4}, 2);
+  return args;
+}
+
+SparseConv3dPairsProblem read_pairs_problem(const Fields& fields) {
+  const SparseConv3dPairsProblem problem{fields.integer("num_voxels"), fields.size3("kernel_size")};
+  validate(problem);
+  return problem;
+}
+
+nb::dict describe_pairs(const Plan& plan) {
+  const SparseConv3dPairsProblem& problem = state_of<PairsPlan>(plan, kPairsChecks).problem;
+  nb::dict dict;
+  dict["num_voxels"] = problem.num_voxels;
+  dict["kernel_size"] = to_python(problem.kernel_size);
+  return dict;
+}
+
+}  // namespace
+
+void bind_sparse_conv3d(nb::module_& module) {
+  nb::class_<Map>(module, "SparseMap",
+                  "Which voxel feeds which through which tap, from sparse_map.")
+      .def_prop_ro("out_indices", copy_out_indices, "A new int32 [outputs, 4] of (batch, d, h, w).")
+      .def_prop_ro("out_shape",
+                   [](const Map& map) { return nb::tuple(to_python(map.value.out_shape())); })
+      .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
+      .def("__repr__", [](const Map& map) {
+        return concat("<tilery.SparseMap: ", map.value.data().inputs, " inputs, ",
+                      map.value.data().outputs, " outputs, ", map.value.num_pairs(), " pairs>");
+      });
+  module.def("sparse_map", build_map);
+  module.def("reference_map", build_reference_map);
+
+  add_operator({
+      .name = kChecks.op(),
+      .run =
+          [](Call& call) {
+            return plan_and_run(call, read_conv_arguments(call), plan_sparse_conv3d);
+          },
+      .reference =
+          [](Call& call, int64_t step) {
+            reference(read_conv_arguments(call),
+                      reference_map(call.tensor("indices"), read_geometry(call)), step);
+            return call.results();
+          },
+      .plan =
+          [](const Fields& problem, const Target& target) {
+            return plan_sparse_conv3d({read_map(problem), problem.integer("in_channels"),
+                                       problem.integer("out_channels"), problem.dtype("dtype")},
+                                      target);
+          },
+      .describe = describe_conv,
+      .space = [](const Fields& problem) { return conv_space(problem.integer("num_outputs")); },
+  });
+  add_operator({
+      .name = kPairsChecks.op(),
+      .run =
+          [](Call& call) {
+            return plan_and_run(call, read_pairs_arguments(call), plan_sparse_conv3d_pairs);
+          },
+      .reference =
+          [](Call& call, int64_t /*step*/) {
+            reference(read_pairs_arguments(call));
+            return call.results();
+          },
+      .plan =
+          [](const Fields& problem, const Target& target) {
+            return plan_sparse_conv3d_pairs(read_pairs_problem(problem), target);
+          },
+      .describe = describe_pairs,
+      .space = [](const Fields& problem) { return space_of(read_pairs_problem(problem)); },
+  });
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,189 @@
+// Plans to and from their JSON form, which docs/plans.md defines.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "bindings/python/operators.hpp"
+#include "plan/geometry.hpp"
+
+namespace tilery::python {
+namespace {
+
+constexpr int64_t kFormat = 1;
+constexpr Checks kChecks("check");
+
+Point read_point(const Fields& fields, const char* name, size_t rank) {
+  const std::vector<int64_t> values = fields.integers(name, rank, "one integer for each axis");
+  Point point{};
+  std::copy(values.begin(), values.end(), point.begin());
+  return point;
+}
+
+Space read_custom_space(const Fields& plan) {
+  const size_t rank = plan.integers("extent").size();
+  kChecks.in_range("the number of axes", static_cast<int64_t>(rank), 1, kMaxAxes);
+  const std::vector<std::string> names = plan.texts("axes");
+  if (plan.has("axes") && names.size() != rank) {
+    plan.refuse("axes", plan.get("axes"), "one name for each length in extent");
+  }
+  std::vector<Axis> axes;
+  for (size_t i = 0; i < rank; ++i) axes.push_back({names.empty() ? concat("axis", i) : names[i]});
+  for (const std::string& name : plan.texts("reduced")) {
+    const auto named = [&](const Axis& axis) { return axis.name == name; };
+    kChecks.require(std::count_if(axes.begin(), axes.end(), named) == 1, "reduced names '", name,
+                    "', but that must be the name of exactly one axis");
+    std::find_if(axes.begin(), axes.end(), named)->reduced = true;
+  }
+  return dense_space(std::move(axes), read_point(plan, "extent", rank));
+}
+
+// A built-in operator works out its space from the problem, so a plan cannot vouch for itself.
+Space read_space(const Fields& plan, const std::string& op) {
+  Space space =
+      op == "custom" ? read_custom_space(plan) : find_operator(op).space(plan.nested("problem"));
+  std::vector<std::string> names;
+  for (const Axis& axis : space.axes) names.push_back(axis.name);
+  if (plan.has("axes") && plan.texts("axes") != names) {
+    plan.refuse("axes", plan.get("axes"), concat("those of ", op));
+  }
+  if (plan.has("align") && nb::isinstance<nb::dict>(plan.get("align"))) {
+    const Fields align = plan.nested("align");
+    align.allow_only(names);
+    for (Axis& axis : space.axes) axis.align = align.integer(axis.name.c_str(), 1);
+  } else if (plan.has("align")) {
+    const Point align = read_point(plan, "align", names.size());
+    for (size_t i = 0; i < names.size(); ++i) space.axes[i].align = align[i];
+  }
+  return space;
+}
+
+std::vector<Tile> read_tiles(const Fields& plan, size_t rank) {
+  plan.get("tiles");
+  const nb::list list = plan.list("tiles");
+  kChecks.in_range("the number of tiles", static_cast<int64_t>(list.size()), 0, kMaxCheckedTiles);
+  std::vector<Tile> tiles;
+  tiles.reserve(list.size());
+  for (const nb::handle item : list) {
+    const Fields tile(kChecks, item, concat("tiles[", tiles.size(), "]"));
+    const Box box{read_point(tile, "begin", rank), read_point(tile, "end", rank)};
+    const std::optional<double> cost = tile.number("cost");
+    tiles.push_back(
+        {tile.integer("core"), box, cost ? *cost : volume(box, static_cast<int>(rank))});
+  }
+  return tiles;
+}
+
+nb::list describe(const Point& point, const Space& space) {
+  return to_python(std::span(point).first(space.axes.size()));
+}
+
+}  // namespace
+
+Tiling read_tiling(nb::handle dict) {
+  if (!nb::isinstance<nb::dict>(dict)) {
+    Fields(kChecks, nb::dict()).refuse("the plan", dict, "a tilery.Plan or a dict");
+  }
+  const Fields plan(kChecks, dict);
+  const int64_t format = plan.integer("format", kFormat);
+  kChecks.require(format == kFormat, "format is ", format, ", but this release reads format ",
+                  kFormat);
+  Tiling tiling{.op = plan.text("op"), .target = read_target(plan), .space = {}};
+  tiling.cores = plan.integer("cores", greater(tiling.target.cores, tiling.target.vector_cores));
+  tiling.space = read_space(plan, tiling.op);
+  tiling.merged = plan.flag("merged");
+  if (plan.has("block")) tiling.block = read_point(plan, "block", tiling.space.axes.size());
+  for (const nb::handle item : plan.list("buffers")) {
+    const Fields buffer(kChecks, item, concat("buffers[", tiling.buffers.size(), "]"));
+    tiling.buffers.push_back({buffer.text("memory"),
+                              buffer.has("name") ? buffer.text("name") : "buffer",
+                              buffer.integer("bytes"), buffer.integer("copies", 1)});
+  }
+  tiling.workspace_bytes = plan.integer("workspace_bytes", 0);
+  tiling.tiles = read_tiles(plan, tiling.space.axes.size());
+  return tiling;
+}
+
+nb::dict describe(const Tiling& tiling, const nb::dict& problem) {
+  nb::list axes;
+  nb::list reduced;
+  nb::list align;
+  for (const Axis& axis : tiling.space.axes) {
+    axes.append(axis.name);
+    align.append(axis.align);
+    if (axis.reduced) reduced.append(axis.name);
+  }
+  nb::list buffers;
+  for (const Buffer& buffer : tiling.buffers) {
+    nb::dict item;
+    item["memory"] = buffer.memory;
+    item["name"] = buffer.name;
+    item["bytes"] = buffer.bytes;
+    item["copies"] = buffer.copies;
+    buffers.append(item);
+  }
+  nb::list tiles;
+  for (const Tile& tile : tiling.tiles) {
+    nb::dict item;
+    item["core"] = tile.core;
+    item["begin"] = describe(tile.box.begin, tiling.space);
+    item["end"] = describe(tile.box.end, tiling.space);
+    item["cost"] = tile.cost;
+    tiles.append(item);
+  }
+  nb::dict dict;
+  dict["format"] = kFormat;
+  dict["op"] = tiling.op;
+  dict["target"] = describe(tiling.target);
+  dict["problem"] = problem;
+  dict["cores"] = tiling.cores;
+  dict["axes"] = axes;
+  if (tiling.op == "custom")
+    dict["extent"] = describe(tiling.space.regions.front().box.end, tiling.space);
+  dict["reduced"] = reduced;
+  dict["merged"] = tiling.merged;
+  dict["align"] = align;
+  dict["block"] = describe(tiling.block, tiling.space);
+  dict["buffers"] = buffers;
+  dict["workspace_bytes"] = tiling.workspace_bytes;
+  dict["tiles"] = tiles;
+  return dict;
+}
+
+nb::list describe(const std::vector<Finding>& findings) {
+  nb::list list;
+  for (const Finding& finding : findings) list.append(finding);
+  return list;
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<Plan>(module, "Plan", "How a problem is cut into tiles. Made by the plan_* calls.")
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def(
+          "to_dict",
+          [](const Plan& plan) {
+            return describe(plan.tiling(), find_operator(plan.tiling().op).describe(plan));
+          },
+          "The plan's JSON form.")
+      .def("__repr__", [](const Plan& plan) {
+        const Tiling& tiling = plan.tiling();
+        return concat("<tilery.Plan for ", tiling.op, " on ", tiling.target.name, ": ",
+                      tiling.tiles.size(), " tiles, ", tiling.cores, " cores>");
+      });
+
+  nb::class_<Finding>(module, "Finding", "One thing that is wrong with a plan.")
+      .def_prop_ro("kind", [](const Finding& finding) { return name_of(finding.kind); })
+      .def_ro("message", &Finding::message)
+      .def("__repr__", [](const Finding& finding) {
+        return concat(name_of(finding.kind), ": ", finding.message);
+      });
+
+  module.def(
+      "check",
+      [](nb::handle plan) {
+        const Tiling tiling =
+            nb::isinstance<Plan>(plan) ? nb::cast<const Plan&>(plan).tiling() : read_tiling(plan);
+        return describe(without_gil([&] { return check(tiling); }));
+      },
+      nb::arg("plan").none());
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,103 @@
+// Targets as dicts, and this machine's threads and instruction sets.
+#include <nanobind/stl/string_view.h>
+
+#include "bindings/python/operators.hpp"
+#include "target/catalogue.hpp"
+#include "target/isa.hpp"
+
+namespace tilery::python {
+namespace {
+
+constexpr std::array kMemoryNames{"ub", "l1", "l0a", "l0b", "l0c", "l2"};
+
+void read_memories(const Fields& fields, Target& target) {
+  for (const char* name : kMemoryNames) {
+    const std::string key = concat(name, "_bytes");
+    if (!fields.has(key.c_str())) continue;
+    std::erase_if(target.memories, [&](const Memory& memory) { return memory.name == name; });
+    target.memories.push_back({name, fields.integer(key.c_str())});
+  }
+}
+
+// Numbers that are left out are those of the catalogue's entry of that name, if it has one.
+Target read_target_numbers(const Fields& fields) {
+  const char* name_key = fields.has("name") ? "name" : "soc";
+  const char* cores_key = fields.has("cores") ? "cores" : "cube_cores";
+  const std::string name = fields.has(name_key) ? fields.text(name_key) : "custom";
+  const std::vector<std::string> names = target_names();
+  const bool own_numbers = fields.has(cores_key) || fields.has("vector_cores");
+  Target target{
+      .name = name, .kind = TargetKind::ascend, .system_workspace_bytes = kSystemWorkspaceBytes};
+  if (!own_numbers || std::find(names.begin(), names.end(), name) != names.end()) {
+    fields.checks().require(fields.has(name_key),
+                            "target needs a catalogue name, or cube_cores or vector_cores");
+    target = find_target(name);
+  } else {
+    target.cores = fields.integer("vector_cores", 0);
+    target.vector_cores = fields.integer(cores_key, 0);
+  }
+  if (fields.has("kind")) {
+    const std::string kind = fields.text("kind");
+    if (kind != "cpu" && kind != "ascend")
+      fields.refuse("kind", fields.get("kind"), "'cpu' or 'ascend'");
+    target.kind = kind == "cpu" ? TargetKind::cpu : TargetKind::ascend;
+  }
+  target.cores = fields.integer(cores_key, target.cores);
+  target.vector_cores = fields.integer(
+      "vector_cores", target.kind == TargetKind::cpu ? target.cores : target.vector_cores);
+  read_memories(fields, target);
+  target.shared_cache_bytes = fields.integer("shared_cache_bytes", target.shared_cache_bytes);
+  target.system_workspace_bytes =
+      fields.integer("system_workspace_bytes", target.system_workspace_bytes);
+  if (fields.has("isa")) target.isa = fields.text("isa");
+  validate(target, fields.checks());
+  return target;
+}
+
+}  // namespace
+
+Target read_target(const Fields& fields) {
+  const nb::handle target = fields.get("target");
+  if (nb::isinstance<nb::dict>(target)) return read_target_numbers(fields.nested("target"));
+  if (!nb::isinstance<nb::str>(target)) fields.refuse("target", target, "a name or a dict");
+  return find_target(fields.text("target"));
+}
+
+nb::dict describe(const Target& target) {
+  const bool cpu = target.kind == TargetKind::cpu;
+  nb::dict dict;
+  dict["name"] = to_python(target.name);
+  dict["kind"] = cpu ? "cpu" : "ascend";
+  dict[cpu ? "cores" : "cube_cores"] = target.cores;
+  if (!cpu) dict["vector_cores"] = target.vector_cores;
+  for (const Memory& memory : target.memories)
+    dict[to_python(memory.name + "_bytes")] = memory.bytes;
+  dict["shared_cache_bytes"] = target.shared_cache_bytes;
+  if (cpu) {
+    dict["isa"] = to_python(target.isa);
+  } else {
+    dict["system_workspace_bytes"] = target.system_workspace_bytes;
+  }
+  return dict;
+}
+
+void bind_targets(nb::module_& module) {
+  module.def("targets", [] {
+    nb::list targets;
+    for (const std::string& name : target_names()) targets.append(describe(find_target(name)));
+    return targets;
+  });
+  module.def("supported_isas", [] {
+    nb::list names;
+    for (const Isa isa : supported_isas()) names.append(name_of(isa));
+    return names;
+  });
+  module.def("active_isa", [] { return name_of(active_isa()); });
+  module.def("force_isa", &force_isa);
+  module.def("num_threads", &num_threads);
+  module.def("set_num_threads", [](nb::handle arguments) {
+    set_num_threads(Fields(Checks("set_num_threads"), arguments).integer("n"));
+  });
+}
+
+}  // namespace tilery::python

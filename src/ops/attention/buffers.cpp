@@ -1,0 +1,73 @@
+// Block sizes, from the target's memories.
+#include "ops/attention/plan.hpp"
+#include "plan/memory_use.hpp"
+#include "target/catalogue.hpp"
+
+namespace tilery::ops::attention {
+
+void lay_out_cpu_scratch(AttentionPlan& plan) {
+  const AttentionProblem& problem = plan.problem;
+  const Target& target = plan.tiling.target;
+  const int64_t group = problem.q_heads / problem.kv_heads;
+  const int64_t query_bytes = 4 * padded(problem.head_dim);
+  const int64_t state_bytes = 4 * row_stride(value_dim_of(problem));
+
+  int64_t prefill_rows = 0;
+  int64_t decode_slots = 0;
+  bool chunked = false;
+  for (size_t i = 0; i < plan.requests.size(); ++i) {
+    const RequestLayout& request = plan.requests[i];
+    if (request.decode_rows == 0) prefill_rows = greater(prefill_rows, problem.q_lens[i] * group);
+    decode_slots = greater(decode_slots, round_up(request.decode_rows, 4) * problem.kv_heads);
+    chunked |= problem.kv_lens[i] > request.chunk_keys;
+  }
+
+  ScratchLayout& layout = plan.scratch;
+  // A strip's weights are read once for every few value elements, so they must stay in L1.
+  layout.key_block = 128 * kStripRows * 4 <= target.bytes_of("l1") / 2 ? 128 : 64;
+  // Half of L2 holds a block's queries and sums. More rows would mean fewer passes over the keys.
+  const int64_t rows_in_l2 = target.bytes_of("l2") / 2 / (query_bytes + state_bytes);
+  layout.row_block = lesser(clamp(round_down(rows_in_l2, kStripRows), kStripRows, 64 * kStripRows),
+                            round_up(prefill_rows, kStripRows));
+  plan.tiling.block = {1, group, greater(layout.row_block / group, 1), layout.key_block};
+
+  const int64_t rows = greater(layout.row_block, decode_slots);
+  layout.queries = plan.add_scratch("queries", rows * query_bytes);
+  layout.sums = plan.add_scratch("sums", rows * state_bytes);
+  layout.statistics = plan.add_scratch(
+      "statistics", greater(layout.row_block * 4 * 4, decode_slots * 2 * kLineBytes));
+  if (prefill_rows > 0) {
+    layout.keys = plan.add_scratch("keys", layout.key_block * 4 * row_stride(problem.head_dim));
+    layout.values = plan.add_scratch("values", layout.key_block * state_bytes);
+    layout.scores = plan.add_scratch("scores", layout.key_block * kStripRows * 4);
+    layout.states = plan.add_scratch("states", kWidestLanes * state_bytes);
+  }
+  if (chunked) layout.folded = plan.add_scratch("folded states", greater(rows, 1) * state_bytes);
+}
+
+// A square block of scores passes from the cube core to its vector cores and back. L0 takes the
+// head's elements one block's width at a time, so only L1 and UB grow with the head size.
+void lay_out_ascend_buffers(const AttentionProblem& problem, Tiling& tiling) {
+  const int64_t element = size_of(problem.dtype);
+  const int64_t head_dim = round_up(problem.head_dim, kCubeSide);
+  const int64_t value_dim = round_up(value_dim_of(problem), kCubeSide);
+  const int64_t helpers = clamp(tiling.target.vector_cores / tiling.target.cores, 1, 2);
+  for (int64_t side = 128; side >= kCubeSide; side /= 2) {
+    const int64_t rows = side / helpers;
+    tiling.block = {1, 1, side, side};
+    tiling.buffers = {{"l1", "queries", side * head_dim * element, 1},
+                      {"l1", "keys", side * head_dim * element, 2},
+                      {"l1", "values", side * value_dim * element, 2},
+                      {"l1", "weights", side * side * element, 2},
+                      {"l0a", "left", side * side * element, 2},
+                      {"l0b", "right", side * side * element, 2},
+                      {"l0c", "product", side * side * 4, 2},
+                      {"ub", "scores", rows * side * 4, 2},
+                      {"ub", "weights", rows * side * element, 1},
+                      {"ub", "sums", rows * value_dim * 4, 1},
+                      {"ub", "statistics", rows * kUbAlignBytes, 3}};
+    if (fits(tiling.buffers, tiling.target)) return;
+  }
+}
+
+}  // namespace tilery::ops::attention

@@ -1,0 +1,113 @@
+// The contract between attention's planner, its driver and its CPU kernels.
+//
+// A row is one query of one head. Its *state* over some keys is
+//   values[j] = sum of 2^(score - peak) * V[key][j],   peak = the highest score,
+//   total = sum of 2^(score - peak),
+// with scores in units of log2. A request's keys are cut into chunks at fixed places. Each chunk's
+// state is computed from nothing and the states are folded in order, so the bits of a result do
+// not depend on which cores computed them.
+#pragma once
+
+#include <cstddef>
+
+#include "base/math.hpp"
+#include "target/isa.hpp"
+#include "tilery/tensor.hpp"
+
+namespace tilery::ops::attention {
+
+inline constexpr int64_t kWidestLanes = kLineBytes / 4;
+
+// Prefill puts rows along the lanes, three vectors at a time.
+inline constexpr int64_t kStripRows = 3 * kWidestLanes;
+
+// A request with no more rows than this for each KV head would leave those lanes idle. Decode
+// takes it instead, with the head's elements along the lanes.
+inline constexpr int64_t kMaxDecodeRows = 12;
+
+// Floats in a padded row of `size` elements.
+TILERY_INLINE constexpr int64_t padded(int64_t size) { return round_up(size, kWidestLanes); }
+
+// A row and one more line. In a state, that line holds the peak and the total. In a block of keys,
+// it stops rows of 2^n bytes from crowding into a few cache sets.
+TILERY_INLINE constexpr int64_t row_stride(int64_t size) { return padded(size) + kWidestLanes; }
+
+// Offsets into a core's scratch, and the blocks that it was sized for.
+struct ScratchLayout {
+  int64_t row_block = 0;  // Prefill's rows to one pass over the keys; a multiple of kStripRows.
+  int64_t key_block = 0;
+  int64_t queries = 0;
+  int64_t sums = 0;
+  int64_t statistics = 0;
+  int64_t keys = 0;
+  int64_t values = 0;
+  int64_t scores = 0;
+  int64_t states = 0;
+  int64_t folded = 0;
+};
+
+// One request's part of a tensor. Steps are in bytes.
+struct Rows {
+  std::byte* data = nullptr;
+  int64_t token_step = 0;
+  int64_t head_step = 0;
+  int64_t page_step = 0;
+
+  template <class T>
+  TILERY_INLINE T* at(int64_t token, int64_t head) const {
+    return reinterpret_cast<T*>(data + token * token_step + head * head_step);
+  }
+};
+
+// One tile, with everything that its kernel reads and writes.
+struct Job {
+  DType dtype = DType::float32;
+  int64_t head_dim = 0;
+  int64_t value_dim = 0;
+  int64_t group = 0;  // Query heads to a KV head.
+  float scale = 0;    // score = scale * dot, or cap * tanh(scale * dot) if there is a cap.
+  float cap = 0;
+
+  Rows q{}, k{}, v{}, out{}, lse{};  // lse.data may be null.
+  Rows mask{};                       // May be null. Its page_step is the step between keys.
+  Rows pages{};  // The request's row of the page table, by token_step. Null if not paged.
+  bool wide_pages = false;  // int64 rather than int32.
+  int64_t page_size = 0;
+
+  Range kv_heads{};
+  Range queries{};  // Each sees some key in the tile: query + low to query + high, inclusive.
+  Range keys{};
+  int64_t low = 0;
+  int64_t high = 0;
+  int64_t chunk_keys = 0;
+  int64_t decode_rows = 0;  // The whole request's rows to a KV head, or 0 for prefill.
+
+  // If the tile has only some of its rows' keys: where its states go, as [chunk][query][head].
+  float* partial = nullptr;
+  const ScratchLayout* layout = nullptr;
+
+  TILERY_INLINE Range keys_seen_by(Range some) const {
+    return keys.intersect({some.begin + low, some.end + high});
+  }
+
+  TILERY_INLINE Range chunks_of(Range some) const {
+    return {some.begin / chunk_keys, ceil_div(some.end, chunk_keys)};
+  }
+
+  TILERY_INLINE float* partial_state(int64_t chunk, int64_t query, int64_t head) const {
+    const int64_t token =
+        (chunk - keys.begin / chunk_keys) * queries.size() + query - queries.begin;
+    return partial + (token * group + head % group) * row_stride(value_dim);
+  }
+};
+
+template <Isa>
+struct Kernels {
+  static void attend(const Job& job, std::byte* scratch);
+
+  // The steps of a merge. `folded` begins as zeros, which is the state over no keys.
+  static void fold(float* folded, const float* state, int64_t value_dim);
+  static void finish(const Job& job, const float* state, int64_t query, int64_t head);
+};
+
+}  // namespace tilery::ops::attention

@@ -1,0 +1,344 @@
+// Attention for many rows to a KV head. Everything is transposed, with rows along the lanes:
+//   scores[key][row] = sum over d of K[key][d] * queries[d][row]
+//   sums[j][row]    += sum over key of V[key][j] * weights[key][row]
+// Elements of K and V are broadcast, so neither is transposed and any head size runs at full
+// width; and softmax needs no reduction across lanes.
+//
+// A block of rows stays in L2 while the keys pass by once. Each block of keys is converted once,
+// then used by every strip of rows that sees any of it.
+#pragma once
+
+#include "ops/attention/cpu/states.hpp"
+#include "simd/gemm.hpp"
+
+namespace tilery::TILERY_ISA {
+
+template <class T>
+class Prefill {
+ public:
+  Prefill(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
+
+  void run() {
+    const int64_t rows = job_.queries.size() * job_.group;
+    // Equal blocks, because a thin last one would pay for a whole pass over the keys.
+    const int64_t block = round_up(ceil_div(rows, ceil_div(rows, layout_.row_block)), kStrip);
+    for (kv_head_ = job_.kv_heads.begin; kv_head_ < job_.kv_heads.end; ++kv_head_) {
+      for (first_row_ = 0; first_row_ < rows; first_row_ += block) {
+        rows_ = lesser(block, rows - first_row_);
+        attend_row_block();
+      }
+    }
+  }
+
+ private:
+  static constexpr int kStripVectors = 3;
+  static constexpr int64_t kStrip = int64_t{kStripVectors} * kLanes;
+  static constexpr int kTileRows = kRegisters / 4;  // Three quarters of the registers hold sums.
+  static constexpr bool kPairs = kInPairs<T>;
+
+  struct Statistics {
+    F32 peak[kStripVectors];
+    F32 total[kStripVectors];
+    int32_t first_key[kStrip];  // The keys that each row sees.
+    int32_t end_key[kStrip];
+  };
+
+  struct Strip {
+    int64_t first_row;
+    int64_t rows;
+    float* queries;  // [word][kStrip]
+    float* sums;     // [element][kStrip]
+    Statistics& statistics;
+  };
+
+  template <class Element = float>
+  Element* buffer(int64_t offset) const {
+    return reinterpret_cast<Element*>(scratch_ + offset);
+  }
+
+  Strip strip_at(int64_t row) const {
+    return {row, lesser(kStrip, rows_ - row), buffer(layout_.queries) + row * padded(job_.head_dim),
+            buffer(layout_.sums) + row * padded(job_.value_dim),
+            buffer<Statistics>(layout_.statistics)[row / kStrip]};
+  }
+
+  // Rows count the heads of a group first. A tile has fewer than 2^51, but dividing 32-bit
+  // numbers is several times faster, so rows are counted from the start of the block.
+  struct Position {
+    int64_t query;
+    int64_t head;
+  };
+
+  Position position_of(int64_t row) const {
+    const auto index = static_cast<uint32_t>(first_member_ + row);
+    const auto group = static_cast<uint32_t>(job_.group);
+    return {first_query_ + index / group, kv_head_ * job_.group + index % group};
+  }
+
+  void attend_row_block() {
+    first_query_ = job_.queries.begin + first_row_ / job_.group;
+    first_member_ = first_row_ % job_.group;
+    for (int64_t row = 0; row < rows_; row += kStrip) load_strip(strip_at(row));
+
+    const Range keys = job_.keys_seen_by({first_query_, position_of(rows_ - 1).query + 1});
+    const Range chunks = job_.chunks_of(keys);
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      for (int64_t row = 0; row < rows_; row += kStrip) clear_strip(strip_at(row));
+      const Range span = keys.intersect({chunk * job_.chunk_keys, (chunk + 1) * job_.chunk_keys});
+      for (block_start_ = round_down(span.begin, layout_.key_block); block_start_ < span.end;
+           block_start_ += layout_.key_block) {
+        const int64_t block_end = block_start_ + layout_.key_block;
+        attend_key_block(span.intersect({block_start_, block_end}),
+                         keys.intersect({block_end, block_end + layout_.key_block}));
+      }
+      for (int64_t row = 0; row < rows_; row += kStrip) deliver_strip(strip_at(row), chunks, chunk);
+    }
+  }
+
+  void load_strip(const Strip& strip) const {
+    const T* from[kStrip];
+    for (int64_t r = 0; r < kStrip; ++r) {
+      const Position at = position_of(strip.first_row + lesser(r, strip.rows - 1));
+      const Range keys = job_.keys_seen_by({at.query, at.query + 1});
+      strip.statistics.first_key[r] = static_cast<int32_t>(keys.begin);
+      strip.statistics.end_key[r] = static_cast<int32_t>(keys.end);
+      from[r] = job_.q.template at<T>(at.query, at.head);
+    }
+    for (int64_t r = 0; r < strip.rows; r += kLanes) {
+      pack_transposed<T>(
+          strip.queries + r, kStrip, [&](int lane) { return from[r + lane]; }, strip.rows - r,
+          job_.head_dim);
+    }
+  }
+
+  void clear_strip(const Strip& strip) const {
+    std::memset(strip.sums, 0, padded(job_.value_dim) * kStrip * sizeof(float));
+    for (int v = 0; v < kStripVectors; ++v) {
+      strip.statistics.peak[v] = splat<F32>(-kInfinity);
+      strip.statistics.total[v] = F32{};
+    }
+  }
+
+  static Range whole_tiles(Range keys) {
+    return {round_down(keys.begin, kTileRows), round_up(keys.end, kTileRows)};
+  }
+
+  float* key_row(int64_t key) const {
+    return buffer(layout_.keys) + (key - block_start_) * key_stride_;
+  }
+
+  float* value_row(int64_t key) const {
+    return buffer(layout_.values) + (key - block_start_) / kPerWord<T> * value_stride_;
+  }
+
+  // Keys that only fill out a tile become zeros: what memory holds there may be NaN.
+  void load_key_block(Range keys) const {
+    KeyWalk walk(job_, keys.begin);
+    const Range tiles = whole_tiles(keys);
+    for (int64_t key = tiles.begin; key < tiles.end; ++key) {
+      const T* value = nullptr;
+      if (keys.contains(key)) {
+        const KeyWalk::Key rows = walk.next();
+        copy_as_words(key_row(key),
+                      reinterpret_cast<const T*>(rows.k + kv_head_ * job_.k.head_step),
+                      job_.head_dim);
+        value = reinterpret_cast<const T*>(rows.v + kv_head_ * job_.v.head_step);
+      } else {
+        std::memset(key_row(key), 0, key_stride_ * sizeof(float));
+      }
+      float* to = value_row(key);
+      for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
+        U32 words = bits_as<U32>(value ? load_floats(value + j, job_.value_dim - j) : F32{});
+        // The summed axis is now the key, so a pair holds one element of each of two keys.
+        if constexpr (kPairs) words = key % 2 == 0 ? words >> 16 : words | load<U32>(to + j);
+        store(to + j, words);
+      }
+    }
+  }
+
+  void attend_key_block(Range keys, Range next_keys) {
+    load_key_block(keys);
+    KeyWalk ahead(job_, next_keys.begin);
+    ahead_ = &ahead;
+    keys_to_prefetch_ = next_keys.size();
+    for (int64_t row = 0; row < rows_; row += kStrip) {
+      const Strip strip = strip_at(row);
+      const Statistics& statistics = strip.statistics;
+      const Range seen = keys.intersect({statistics.first_key[0], statistics.end_key[kStrip - 1]});
+      if (seen.empty()) continue;
+      with_count<kStripVectors>(ceil_div(strip.rows, kLanes), [&]<int kVectors>() {
+        attend_strip<kVectors>(strip, whole_tiles(seen));
+      });
+    }
+  }
+
+  // Called between register tiles, so that the next block arrives a little at a time.
+  TILERY_INLINE void prefetch_a_key() {
+    if (keys_to_prefetch_-- <= 0) return;
+    const KeyWalk::Key rows = ahead_->next();
+    prefetch(rows.k + kv_head_ * job_.k.head_step, job_.head_dim * int64_t{sizeof(T)});
+    prefetch(rows.v + kv_head_ * job_.v.head_step, job_.value_dim * int64_t{sizeof(T)});
+  }
+
+  template <int kVectors>
+  void attend_strip(const Strip& strip, Range keys) {
+    compute_scores<kVectors>(strip, keys);
+    adjust_scores(strip, keys, kVectors);
+    F32 decay[kVectors];
+    scores_to_weights(strip.statistics, keys.size(), decay);
+    add_values(strip, keys, decay);
+  }
+
+  template <int kVectors>
+  [[gnu::noinline]] void compute_scores(const Strip& strip, Range keys) {
+    const int64_t stride = key_stride_;
+    const int64_t depth = ceil_div(job_.head_dim, kPerWord<T>);
+    float* scores = buffer(layout_.scores);
+    for (int64_t key = keys.begin; key < keys.end; key += kTileRows, scores += kTileRows * kStrip) {
+      prefetch_a_key();
+      const float* rows = key_row(key);
+      F32 dots[kTileRows][kVectors] = {};
+      multiply_tile<kPairs>(
+          dots, [=](int r, int64_t word) { return rows + r * stride + word; }, strip.queries,
+          kStrip, depth);
+      const float scale = job_.scale;
+      for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+        store(scores + r * kStrip + v * kLanes, dots[r][v] * scale);
+      });
+    }
+  }
+
+  // The cap and the masks. Away from the diagonal there is usually nothing to do.
+  void adjust_scores(const Strip& strip, Range keys, int vectors) const {
+    const Statistics& statistics = strip.statistics;
+    float* scores = buffer(layout_.scores);
+    const Range seen_by_all{statistics.first_key[kStrip - 1], statistics.end_key[0]};
+    if (job_.cap != 0 || seen_by_all.intersect(keys) != keys) {
+      for (int64_t lane = 0; lane < int64_t{vectors} * kLanes; lane += kLanes) {
+        const I32 first = load<I32>(statistics.first_key + lane);
+        const I32 end = load<I32>(statistics.end_key + lane);
+        for (auto key = static_cast<int32_t>(keys.begin); key < keys.end; ++key) {
+          if (job_.cap == 0 && seen_by_all.contains(key)) continue;
+          float* at = scores + (key - keys.begin) * kStrip + lane;
+          const F32 score = job_.cap == 0 ? load<F32>(at) : job_.cap * tanh(load<F32>(at));
+          store(at, key < first ? -kInfinity : key < end ? score : -kInfinity);
+        }
+      }
+    }
+    if (job_.mask.data == nullptr) return;
+    for (int64_t r = 0; r < strip.rows; ++r) {
+      const Position at = position_of(strip.first_row + r);
+      const Range seen = keys.intersect({statistics.first_key[r], statistics.end_key[r]});
+      if (seen.empty()) continue;
+      apply_mask(job_, at.query, at.head, seen, scores + (seen.begin - keys.begin) * kStrip + r,
+                 kStrip);
+    }
+  }
+
+  // One step of online softmax, in place. `decay` is what the earlier sums must be scaled by.
+  template <int kVectors>
+  [[gnu::noinline]] void scores_to_weights(Statistics& statistics, int64_t keys,
+                                           F32 (&decay)[kVectors]) const {
+    float* scores = buffer(layout_.scores);
+    F32 peak[kVectors];
+    F32 total[kVectors] = {};
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) peak[v] = statistics.peak[v];
+    for (int64_t key = 0; key < keys; key += 2) {
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const float* at = scores + key * kStrip + v * kLanes;
+        peak[v] = max(max(load<F32>(at), load<F32>(at + kStrip)), peak[v]);
+      }
+    }
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      decay[v] = exp2(statistics.peak[v] - safe_peak(peak[v]));
+      statistics.peak[v] = peak[v];
+      peak[v] = safe_peak(peak[v]);
+    }
+    for (int64_t key = 0; key < keys; key += 2) {
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        float* at = scores + key * kStrip + v * kLanes;
+        const F32 even = exp2(load<F32>(at) - peak[v]);
+        const F32 odd = exp2(load<F32>(at + kStrip) - peak[v]);
+        total[v] += even + odd;
+        if constexpr (kPairs) {
+          store(scores + key / 2 * kStrip + v * kLanes,
+                (bits_as<U32>(even) + 0x8000) >> 16 | ((bits_as<U32>(odd) + 0x8000) & 0xffff0000));
+        } else {
+          store(at, even);
+          store(at + kStrip, odd);
+        }
+      }
+    }
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      statistics.total[v] = multiply_add(statistics.total[v], decay[v], total[v]);
+    }
+  }
+
+  template <int kVectors>
+  [[gnu::noinline]] void add_values(const Strip& strip, Range keys, const F32 (&decay)[kVectors]) {
+    const int64_t stride = value_stride_;
+    const float* weights = buffer(layout_.scores);
+    for (int64_t j = 0; j < job_.value_dim; j += kTileRows) {
+      prefetch_a_key();
+      const float* values = value_row(keys.begin) + j;
+      float* stored = strip.sums + j * kStrip;
+      F32 sums[kTileRows][kVectors];
+      for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+        sums[r][v] = load<F32>(stored + r * kStrip + v * kLanes) * decay[v];
+      });
+      multiply_tile<kPairs>(
+          sums, [=](int r, int64_t word) { return values + word * stride + r; }, weights, kStrip,
+          keys.size() / kPerWord<T>);
+      for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+        store(stored + r * kStrip + v * kLanes, sums[r][v]);
+      });
+    }
+  }
+
+  void deliver_strip(const Strip& strip, Range chunks, int64_t chunk) const {
+    float* states = buffer(layout_.states);
+    for (int64_t first = 0; first < strip.rows; first += kLanes) {
+      for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
+        F32 block[kLanes];
+        TILERY_UNROLL
+        for (int i = 0; i < kLanes; ++i)
+          block[i] = load<F32>(strip.sums + (j + i) * kStrip + first);
+        transpose(block);
+        TILERY_UNROLL
+        for (int i = 0; i < kLanes; ++i) store(states + i * value_stride_ + j, block[i]);
+      }
+      for (int64_t lane = 0; lane < lesser(kLanes, strip.rows - first); ++lane) {
+        float* state = states + lane * value_stride_;
+        state[padded(job_.value_dim)] = strip.statistics.peak[first / kLanes][lane];
+        state[padded(job_.value_dim) + 1] = strip.statistics.total[first / kLanes][lane];
+        const int64_t row = strip.first_row + first + lane;
+        const Position at = position_of(row);
+        deliver_state<T>(job_, state, buffer(layout_.folded) + row * value_stride_, chunks, chunk,
+                         at.query, at.head);
+      }
+    }
+  }
+
+  const Job& job_;
+  std::byte* scratch_;
+  const ScratchLayout& layout_ = *job_.layout;
+  const int64_t key_stride_ = row_stride(job_.head_dim);
+  const int64_t value_stride_ = row_stride(job_.value_dim);
+
+  // The block of rows in hand, and the block of keys.
+  int64_t kv_head_ = 0;
+  int64_t first_row_ = 0;
+  int64_t rows_ = 0;
+  int64_t first_query_ = 0;
+  int64_t first_member_ = 0;
+  int64_t block_start_ = 0;
+  KeyWalk* ahead_ = nullptr;
+  int64_t keys_to_prefetch_ = 0;
+};
+
+}  // namespace tilery::TILERY_ISA

@@ -1,0 +1,271 @@
+#include "ops/attention/problem.hpp"
+
+#include <cmath>
+
+#include "base/elements.hpp"
+
+namespace tilery::ops::attention {
+namespace {
+
+void check_heads(int64_t q_heads, int64_t kv_heads, int64_t head_dim, int64_t value_dim) {
+  kChecks.in_range("q_heads", q_heads, 1, kMaxHeads);
+  kChecks.in_range("kv_heads", kv_heads, 1, kMaxHeads);
+  kChecks.require(q_heads % kv_heads == 0, "there are ", q_heads, " query heads and ", kv_heads,
+                  " KV heads, but the first must be a multiple of the second");
+  kChecks.in_range("head_dim", head_dim, 1, kMaxHeadDim);
+  kChecks.in_range("value_dim", value_dim, 1, kMaxHeadDim);
+}
+
+void check_masking(Causal causal, Window window) {
+  kChecks.in_range("causal", static_cast<int64_t>(causal), 0, 2);
+  kChecks.require(window.left >= -1 && window.right >= -1, "window is (", window.left, ", ",
+                  window.right, "), but each side must be at least 0, or -1 for no limit");
+}
+
+void check_length(std::string_view name, int64_t request, int64_t length, int64_t most) {
+  kChecks.require(length >= 0 && length <= lesser(most, kMaxLength), name, "[", request, "] is ",
+                  length, ", but must be 0 to ", lesser(most, kMaxLength));
+}
+
+Band band_of(const AttentionProblem& problem, int64_t request) {
+  const int64_t diagonal =
+      problem.causal == Causal::top_left ? 0 : problem.kv_lens[request] - problem.q_lens[request];
+  const auto reach = [](int64_t side) {
+    return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
+  };
+  return {.row_axis = kQuery,
+          .column_axis = kKey,
+          .low = diagonal - reach(problem.window.left),
+          .high = diagonal + (problem.causal == Causal::none ? reach(problem.window.right) : 0)};
+}
+
+}  // namespace
+
+std::string_view name_of(Causal causal) {
+  return causal == Causal::none ? "False" : causal == Causal::top_left ? "'top_left'" : "True";
+}
+
+void validate(const AttentionProblem& problem) {
+  check_heads(problem.q_heads, problem.kv_heads, problem.head_dim, value_dim_of(problem));
+  kChecks.float_dtype("dtype", problem.dtype);
+  check_masking(problem.causal, problem.window);
+  const int64_t batch = std::ssize(problem.q_lens);
+  kChecks.require(std::ssize(problem.kv_lens) == batch, "q_lens has ", batch,
+                  " requests, but kv_lens has ", problem.kv_lens.size());
+  kChecks.require(problem.kv_starts.empty() || std::ssize(problem.kv_starts) == batch,
+                  "q_lens has ", batch, " requests, but kv_starts has ", problem.kv_starts.size());
+  for (int64_t request = 0; request < batch; ++request) {
+    check_length("q_lens", request, problem.q_lens[request], kMaxLength);
+    check_length("kv_lens", request, problem.kv_lens[request], kMaxLength);
+    if (problem.kv_starts.empty()) continue;
+    check_length("kv_starts", request, problem.kv_starts[request], problem.kv_lens[request]);
+  }
+}
+
+Space space_of(const AttentionProblem& problem) {
+  Space space{.axes = {{"request"}, {"head"}, {"query"}, {.name = "key", .reduced = true}},
+              .regions = {}};
+  space.regions.reserve(problem.q_lens.size());
+  for (int64_t request = 0; request < std::ssize(problem.q_lens); ++request) {
+    const int64_t first_key = problem.kv_starts.empty() ? 0 : problem.kv_starts[request];
+    space.regions.push_back({.box = box_of({{request, request + 1},
+                                            {0, problem.q_heads},
+                                            {0, problem.q_lens[request]},
+                                            {first_key, problem.kv_lens[request]}}),
+                             .band = band_of(problem, request)});
+  }
+  return space;
+}
+
+Inputs::Inputs(const AttentionArgs& args) : args_(args) {
+  check_tensors();
+  find_batch();
+  check_lengths();
+  check_masking(args.causal, args.window);
+  check_mask();
+  kChecks.require(std::abs(scale()) < 1e30, "scale is ", scale(),
+                  ", but must be finite and below 1e30 in size");
+  const double softcap = args.softcap.value_or(1);
+  kChecks.require(softcap > 1e-30 && softcap < 1e30, "softcap is ", softcap,
+                  ", but must be between 1e-30 and 1e30; leave it out for no cap");
+}
+
+int64_t Inputs::q_len(int64_t request) const {
+  return args_.q_lens ? (*args_.q_lens)[request] : args_.q.shape[args_.q.rank() - 3];
+}
+
+int64_t Inputs::kv_len(int64_t request) const {
+  return args_.kv_lens ? (*args_.kv_lens)[request] : kv_capacity();
+}
+
+int64_t Inputs::kv_capacity() const {
+  return saturating_product(args_.k.shape[args_.k.rank() - 3],
+                            args_.page_table ? args_.page_table->shape[1] : 1);
+}
+
+double Inputs::scale() const {
+  return args_.scale.value_or(1 / std::sqrt(static_cast<double>(args_.q.shape.back())));
+}
+
+Dims Inputs::out_shape() const {
+  Dims shape = args_.q.shape;
+  shape[shape.size() - 1] = args_.v.shape.back();
+  return shape;
+}
+
+Dims Inputs::lse_shape() const {
+  return Dims(std::span(args_.q.shape.begin(), args_.q.rank() - 1));
+}
+
+void Inputs::check_tensors() const {
+  const auto& [q, k, v] = std::tie(args_.q, args_.k, args_.v);
+  kChecks.float_dtype("q", q.dtype);
+  for (const auto& [name, tensor] : {std::pair{"q", &q}, {"k", &k}, {"v", &v}}) {
+    kChecks.rank(name, *tensor, tensor->rank() == 3 ? 3 : 4,
+                 "[tokens, heads, size] or [batch, length, heads, size]");
+    kChecks.require(tensor->dtype == q.dtype, name, " is ", tensor->dtype, ", but q is ", q.dtype,
+                    "; they must be the same");
+    kChecks.dense(name, *tensor, tensor->rank() - 1);
+  }
+  kChecks.require(k.shape.back() == q.shape.back(), "q has head size ", q.shape.back(),
+                  ", but k has ", k.shape.back());
+  kChecks.require(
+      std::equal(k.shape.begin(), k.shape.end() - 1, v.shape.begin(), v.shape.end() - 1),
+      "k has shape ", k.shape, " and v has ", v.shape,
+      ", but they may differ only in the last axis");
+  check_heads(q_heads(), kv_heads(), q.shape.back(), v.shape.back());
+  if (args_.page_table) {
+    kChecks.rank("page_table", *args_.page_table, 2, "[batch, max_pages]");
+    kChecks.dtype("page_table", args_.page_table->dtype, {DType::int32, DType::int64});
+    kChecks.rank("k", k, 4, "[pages, page_size, heads, size] when there is a page_table");
+  }
+}
+
+void Inputs::find_batch() {
+  std::string_view source;
+  const auto count = [&](std::string_view name, int64_t requests) {
+    kChecks.require(batch_ < 0 || requests == batch_, source, " has ", batch_, " requests, but ",
+                    name, " has ", requests);
+    batch_ = requests;
+    source = name;
+  };
+  if (args_.q.rank() == 4) count("q", args_.q.shape[0]);
+  if (args_.q_lens) count("q_lens", std::ssize(*args_.q_lens));
+  if (args_.page_table) count("page_table", args_.page_table->shape[0]);
+  if (!args_.page_table && args_.k.rank() == 4) count("k", args_.k.shape[0]);
+  if (args_.kv_lens) count("kv_lens", std::ssize(*args_.kv_lens));
+  if (args_.kv_starts) count("kv_starts", std::ssize(*args_.kv_starts));
+  if (args_.q.rank() == 3 && !args_.q_lens) count("a packed q without q_lens", 1);
+  if (args_.k.rank() == 3 && !args_.kv_lens) count("a packed k without kv_lens", 1);
+  kChecks.in_range("the number of requests", batch_, 0, 1 << 24);
+}
+
+void Inputs::check_lengths() const {
+  const bool q_packed = args_.q.rank() == 3;
+  const bool kv_packed = args_.k.rank() == 3;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  for (int64_t request = 0; request < batch_; ++request) {
+    check_length("q_lens", request, q_len(request), q_packed ? kMaxLength : args_.q.shape[1]);
+    check_length("kv_lens", request, kv_len(request), kv_packed ? kMaxLength : kv_capacity());
+    check_length("kv_starts", request, kv_start(request), kv_len(request));
+    queries += q_len(request);
+    keys += kv_len(request);
+  }
+  kChecks.require(!q_packed || queries == args_.q.shape[0], "q has ", args_.q.shape[0],
+                  " rows, but q_lens adds up to ", queries);
+  kChecks.require(!kv_packed || keys == args_.k.shape[0], "k has ", args_.k.shape[0],
+                  " rows, but kv_lens adds up to ", keys);
+}
+
+void Inputs::check_mask() {
+  if (!args_.mask) return;
+  const TensorView& mask = *args_.mask;
+  kChecks.dtype("mask", mask.dtype, {DType::boolean});
+  kChecks.view("mask", mask);
+  // A padded tensor fixes the mask's size. For the others, it must reach the longest request.
+  const std::array<bool, kRank> exact{true, true, args_.q.rank() == 4,
+                                      args_.k.rank() == 4 && !args_.page_table};
+  Dims full{batch_, q_heads(), exact[kQuery] ? args_.q.shape[1] : 0,
+            exact[kKey] ? args_.k.shape[1] : 0};
+  for (int64_t request = 0; request < batch_; ++request) {
+    full[kQuery] = greater(full[kQuery], q_len(request));
+    full[kKey] = greater(full[kKey], kv_len(request));
+  }
+  for (int own = 0; own < mask.rank(); ++own) {
+    const int axis = own + kRank - mask.rank();
+    const int64_t size = mask.shape[own];
+    kChecks.require(
+        axis >= 0 && (size == 1 || size == full[axis] || (!exact[axis] && size > full[axis])),
+        "mask has shape ", mask.shape, ", which does not broadcast to ", full);
+    mask_strides_[axis] = size == 1 ? 0 : mask.strides[own];
+  }
+}
+
+void Inputs::check_outputs() const {
+  kChecks.exactly("out", args_.out, args_.q.dtype, out_shape());
+  kChecks.dense("out", args_.out, args_.out.rank() - 1);
+  kChecks.writable("out", args_.out, {args_.q, args_.k, args_.v, args_.page_table, args_.mask});
+  if (!args_.lse) return;
+  kChecks.exactly("lse", *args_.lse, DType::float32, lse_shape());
+  kChecks.writable("lse", *args_.lse,
+                   {args_.q, args_.k, args_.v, args_.page_table, args_.mask, args_.out});
+}
+
+void Inputs::check_page_table() const {
+  if (!args_.page_table) return;
+  const int64_t pages = args_.k.shape[0];
+  const int64_t page_size = args_.k.shape[1];
+  for (int64_t request = 0; request < batch_; ++request) {
+    if (kv_start(request) == kv_len(request)) continue;
+    const int64_t end = ceil_div(kv_len(request), page_size);
+    for (int64_t slot = kv_start(request) / page_size; slot < end; ++slot) {
+      const int64_t page = integer_at(*args_.page_table, request, slot);
+      kChecks.require(page >= 0 && page < pages, "page_table[", request, "][", slot, "] is ", page,
+                      ", but the cache holds ", pages, " pages (valid: 0 to ", pages - 1, ")");
+    }
+  }
+}
+
+void Inputs::check_planned(const AttentionProblem& planned) const {
+  kChecks.as_planned("the number of requests", batch_, int64_t{std::ssize(planned.q_lens)});
+  kChecks.as_planned("q_heads", q_heads(), planned.q_heads);
+  kChecks.as_planned("kv_heads", kv_heads(), planned.kv_heads);
+  kChecks.as_planned("head_dim", args_.q.shape.back(), planned.head_dim);
+  kChecks.as_planned("value_dim", args_.v.shape.back(), value_dim_of(planned));
+  kChecks.as_planned("dtype", args_.q.dtype, planned.dtype);
+  kChecks.as_planned("causal", name_of(args_.causal), name_of(planned.causal));
+  kChecks.as_planned("window", Dims{args_.window.left, args_.window.right},
+                     Dims{planned.window.left, planned.window.right});
+  for (int64_t request = 0; request < batch_; ++request) {
+    const auto same = [&](std::string_view name, int64_t found, int64_t wanted) {
+      kChecks.require(found == wanted, "the plan was made for ", name, "[", request, "] = ", wanted,
+                      ", but this call has ", found);
+    };
+    same("q_lens", q_len(request), planned.q_lens[request]);
+    same("kv_lens", kv_len(request), planned.kv_lens[request]);
+    same("kv_starts", kv_start(request),
+         planned.kv_starts.empty() ? 0 : planned.kv_starts[request]);
+  }
+}
+
+}  // namespace tilery::ops::attention
+
+tilery::AttentionProblem tilery::problem_of(const AttentionArgs& args) {
+  const ops::attention::Inputs inputs(args);
+  AttentionProblem problem{.q_lens = std::vector<int64_t>(inputs.batch()),
+                           .kv_lens = std::vector<int64_t>(inputs.batch()),
+                           .q_heads = inputs.q_heads(),
+                           .kv_heads = inputs.kv_heads(),
+                           .head_dim = args.q.shape.back(),
+                           .value_dim = args.v.shape.back(),
+                           .dtype = args.q.dtype,
+                           .causal = args.causal,
+                           .window = args.window};
+  for (int64_t request = 0; request < inputs.batch(); ++request) {
+    problem.q_lens[request] = inputs.q_len(request);
+    problem.kv_lens[request] = inputs.kv_len(request);
+  }
+  if (args.kv_starts) problem.kv_starts.assign(args.kv_starts->begin(), args.kv_starts->end());
+  return problem;
+}

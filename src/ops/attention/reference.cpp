@@ -1,0 +1,106 @@
+#include "ops/attention/reference.hpp"
+
+#include <cmath>
+
+#include "base/elements.hpp"
+
+namespace tilery::ops::attention {
+
+Reference::Reference(const AttentionArgs& args) : args_(args), inputs_(args) {
+  inputs_.check_page_table();
+  for (int64_t request = 0; request < inputs_.batch(); ++request) {
+    first_query_rows_.push_back(first_query_rows_.back() + inputs_.q_len(request));
+    first_key_rows_.push_back(first_key_rows_.back() + inputs_.kv_len(request));
+  }
+}
+
+int64_t Reference::rows_of(int64_t request) const {
+  return args_.q.rank() == 4 ? args_.q.shape[1] : inputs_.q_len(request);
+}
+
+int64_t Reference::query_offset(const TensorView& tensor, int64_t request, int64_t query,
+                                int64_t head) const {
+  return args_.q.rank() == 4 ? offset_of(tensor, request, query, head)
+                             : offset_of(tensor, first_query_rows_[request] + query, head);
+}
+
+int64_t Reference::key_offset(const TensorView& tensor, int64_t request, int64_t key,
+                              int64_t head) const {
+  if (args_.page_table) {
+    const int64_t page = integer_at(*args_.page_table, request, key / tensor.shape[1]);
+    return offset_of(tensor, page, key % tensor.shape[1], head);
+  }
+  return tensor.rank() == 4 ? offset_of(tensor, request, key, head)
+                            : offset_of(tensor, first_key_rows_[request] + key, head);
+}
+
+bool Reference::is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const {
+  const int64_t q_len = inputs_.q_len(request);
+  const int64_t kv_len = inputs_.kv_len(request);
+  if (query >= q_len || key < inputs_.kv_start(request)) return false;
+  const int64_t ahead = key - query - (args_.causal == Causal::top_left ? 0 : kv_len - q_len);
+  if (args_.causal != Causal::none && ahead > 0) return false;
+  if (args_.window.left >= 0 && -ahead > args_.window.left) return false;
+  if (args_.window.right >= 0 && ahead > args_.window.right) return false;
+  if (!args_.mask) return true;
+  const Point& steps = inputs_.mask_strides();
+  return read_element(*args_.mask, request * steps[kRequest] + head * steps[kHead] +
+                                       query * steps[kQuery] + key * steps[kKey]) != 0;
+}
+
+Reference::State Reference::attend(int64_t request, int64_t head, int64_t query, Range keys) const {
+  const int64_t kv_head = head / (inputs_.q_heads() / inputs_.kv_heads());
+  std::vector<double> q(args_.q.shape.back());
+  for (int64_t d = 0; d < std::ssize(q); ++d) {
+    q[d] = read_element(args_.q, query_offset(args_.q, request, query, head) + d);
+  }
+
+  std::vector<std::pair<int64_t, double>> scores;
+  double peak = -INFINITY;
+  for (int64_t key = keys.begin; key < lesser(keys.end, inputs_.kv_len(request)); ++key) {
+    if (!is_visible(request, head, query, key)) continue;
+    const int64_t k = key_offset(args_.k, request, key, kv_head);
+    double score = 0;
+    for (int64_t d = 0; d < std::ssize(q); ++d) score += q[d] * read_element(args_.k, k + d);
+    score *= inputs_.scale();
+    if (args_.softcap) score = *args_.softcap * std::tanh(score / *args_.softcap);
+    scores.emplace_back(key, score);
+    peak = std::max(peak, score);
+  }
+
+  double total = 0;
+  for (const auto& [key, score] : scores) total += std::exp(score - peak);
+  State state{std::vector<double>(args_.v.shape.back()), peak + std::log(total)};
+  for (const auto& [key, score] : scores) {
+    const int64_t v = key_offset(args_.v, request, key, kv_head);
+    const double weight = std::exp(score - peak) / total;
+    for (int64_t j = 0; j < std::ssize(state.mean); ++j) {
+      state.mean[j] += weight * read_element(args_.v, v + j);
+    }
+  }
+  return state;
+}
+
+void Reference::write(const State& state, int64_t request, int64_t head, int64_t query) const {
+  const int64_t first = query_offset(args_.out, request, query, head);
+  for (int64_t j = 0; j < std::ssize(state.mean); ++j) {
+    write_element(args_.out, first + j, state.mean[j]);
+  }
+  if (args_.lse)
+    write_element(*args_.lse, query_offset(*args_.lse, request, query, head), state.lse);
+}
+
+void reference(const AttentionArgs& args, int64_t row_step) {
+  const Reference plain(args);
+  int64_t row = 0;
+  for (int64_t request = 0; request < plain.inputs().batch(); ++request) {
+    for (int64_t query = 0; query < plain.rows_of(request); ++query) {
+      for (int64_t head = 0; head < plain.inputs().q_heads(); ++head) {
+        if (row++ % row_step != 0) continue;
+        plain.write(plain.attend(request, head, query, {0, kMaxLength}), request, head, query);
+      }
+    }
+  }
+}
+
+}  // namespace tilery::ops::attention

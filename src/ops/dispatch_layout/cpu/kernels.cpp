@@ -1,0 +1,113 @@
+// For each id, one increment and one OR into the token's mask of ranks: the increments are what
+// limits it. Vectors check the ids, spread the masks into flags, and count the flags.
+#include "ops/dispatch_layout/cpu/kernels.hpp"
+
+#include "simd/vector.hpp"
+
+namespace tilery::TILERY_ISA {
+namespace {
+
+using namespace ops::dispatch_layout;
+
+template <class Id, class Vector>
+bool all_in_range(const Job& job, Range tokens) {
+  const bool flat = job.id_stride == job.top_k;
+  const int64_t bytes = (flat ? tokens.size() : 1) * job.top_k * int64_t{sizeof(Id)};
+  const auto last = static_cast<Id>(job.experts - 1);
+  Vector signs{};
+  for (int64_t token = tokens.begin; token < (flat ? tokens.begin + 1 : tokens.end); ++token) {
+    const auto* from =
+        reinterpret_cast<const std::byte*>(static_cast<const Id*>(job.ids) + token * job.id_stride);
+    for (int64_t at = 0; at < bytes; at += kVectorBytes) {
+      // Unsigned, so that they wrap: one of the two has its top bit set if the id is out of range.
+      const auto ids = load_up_to<Vector>(from + at, bytes - at);
+      signs |= (ids + 1) | (last - ids);
+    }
+  }
+  Id any = 0;
+  for (int lane = 0; lane < kLanesOf<Vector>; ++lane) any |= static_cast<Id>(signs[lane]);
+  return any >= 0;
+}
+
+template <class Id, bool kScreen, bool kOneWord>
+void count_ids(const Job& job, Range tokens, int32_t* per_expert, uint64_t* masks) {
+  const int64_t top_k = job.top_k;
+  const int64_t words = ceil_div(job.ranks, 64);
+  const auto experts = static_cast<uint64_t>(job.experts);
+  const uint64_t* bits = job.tables.bit + 1;
+  if (!kOneWord) std::memset(masks, 0, tokens.size() * words * sizeof(uint64_t));
+  for (int64_t token = tokens.begin; token < tokens.end; ++token, masks += words) {
+    const Id* ids = static_cast<const Id*>(job.ids) + token * job.id_stride;
+    uint64_t mask = 0;
+    _Pragma("GCC unroll 4") for (int64_t choice = 0; choice < top_k; ++choice) {
+      int64_t id = ids[choice];
+      if (kScreen) id = static_cast<uint64_t>(id) < experts ? id : -1;
+      ++per_expert[id + 1];
+      (kOneWord ? mask : masks[job.tables.word[id + 1]]) |= bits[id];
+    }
+    if (kOneWord) *masks = mask;
+  }
+}
+
+void write_flags(const Job& job, Range tokens, const uint64_t* masks, int32_t* per_rank) {
+  const int64_t ranks = job.ranks;
+  const int64_t words = ceil_div(ranks, 64);
+  const uint8_t* end = job.flags + tokens.end * ranks;
+  U8 byte_of_lane{};
+  U8 bit_of_lane{};
+  for (int lane = 0; lane < kVectorBytes; ++lane) {
+    byte_of_lane[lane] = lane / 8;
+    bit_of_lane[lane] = 1 << lane % 8;
+  }
+  // A row's last vector spills into the next row. Going backwards, what follows overwrites it.
+  for (int64_t first = round_down(ranks - 1, kVectorBytes); first >= 0; first -= kVectorBytes) {
+    uint8_t* to = job.flags + tokens.begin * ranks + first;
+    const uint64_t* mask = masks + first / 64;
+    const U8 which_byte = byte_of_lane + static_cast<uint8_t>(first % 64 / 8);
+    U8 counts{};
+    for (int64_t t = 0; t < tokens.size(); ++t, to += ranks, mask += words) {
+      const U8 bytes = look_up(bits_as<U8>(splat<U64>(*mask)), which_byte);
+      const U8 flags = (bytes & bit_of_lane) != 0 ? U8{} + 1 : U8{};
+      store_up_to(to, flags, end - to);
+      counts += flags;
+    }
+    for (int64_t i = 0; i < lesser(kVectorBytes, ranks - first); ++i)
+      per_rank[first + i] += counts[i];
+  }
+}
+
+template <class Id>
+auto choose_counter(const Job& job) {
+  if (job.ranks <= 64)
+    return job.ignore_invalid ? count_ids<Id, true, true> : count_ids<Id, false, true>;
+  return job.ignore_invalid ? count_ids<Id, true, false> : count_ids<Id, false, false>;
+}
+
+}  // namespace
+}  // namespace tilery::TILERY_ISA
+
+namespace tilery::ops::dispatch_layout {
+
+using namespace TILERY_ISA;
+
+template <Isa kBuild>
+bool Kernels<kBuild>::ids_in_range(const Job& job, Range tokens) {
+  return job.wide_ids ? all_in_range<int64_t, U64>(job, tokens)
+                      : all_in_range<int32_t, U32>(job, tokens);
+}
+
+template <Isa kBuild>
+void Kernels<kBuild>::lay_out(const Job& job, Range tokens, std::byte* scratch) {
+  const ScratchLayout& layout = job.layout;
+  const auto count = job.wide_ids ? choose_counter<int64_t>(job) : choose_counter<int32_t>(job);
+  auto* masks = reinterpret_cast<uint64_t*>(scratch + layout.masks);
+  for (int64_t token = tokens.begin; token < tokens.end; token += layout.token_block) {
+    const Range block = tokens.intersect({token, token + layout.token_block});
+    count(job, block, reinterpret_cast<int32_t*>(scratch + layout.per_expert), masks);
+    write_flags(job, block, masks, reinterpret_cast<int32_t*>(scratch + layout.per_rank));
+  }
+}
+
+template struct Kernels<kIsa>;
+
+}  // namespace tilery::ops::dispatch_layout

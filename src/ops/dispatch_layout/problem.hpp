@@ -1,0 +1,20 @@
+// What dispatch_layout is asked to compute, and its validation.
+#pragma once
+
+#include "base/checks.hpp"
+#include "base/math.hpp"
+#include "tilery/dispatch_layout.hpp"
+
+namespace tilery::ops::dispatch_layout {
+
+inline constexpr Checks kChecks("dispatch_layout");
+inline constexpr int64_t kMaxExperts = 1 << 24;
+
+void validate(const DispatchLayoutProblem& problem);
+Space space_of(const DispatchLayoutProblem& problem);
+void check_outputs(const DispatchLayoutArgs& args);
+
+// Names the first id that is out of range, if there is one. Slow; the kernels say when to call it.
+void check_ids(const DispatchLayoutArgs& args);
+
+}  // namespace tilery::ops::dispatch_layout

@@ -1,0 +1,88 @@
+#include <atomic>
+#include <numeric>
+
+#include "ops/dispatch_layout/plan.hpp"
+#include "plan/execution.hpp"
+#include "plan/geometry.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery {
+namespace {
+
+using namespace ops::dispatch_layout;
+
+void fill_rank_tables(const Job& job) {
+  job.tables.bit[0] = 0;
+  job.tables.word[0] = 0;
+  const int64_t per_rank = job.experts / job.ranks;
+  for (int64_t rank = 0; rank < job.ranks; ++rank) {
+    std::fill_n(job.tables.bit + 1 + rank * per_rank, per_rank, uint64_t{1} << rank % 64);
+    std::fill_n(job.tables.word + 1 + rank * per_rank, per_rank, static_cast<int32_t>(rank / 64));
+  }
+}
+
+int32_t* counts_of(const Execution& execution, int worker, int64_t offset) {
+  return reinterpret_cast<int32_t*>(execution.scratch(worker) + offset);
+}
+
+void add_up_counts(const Execution& execution, int64_t offset, const MutableTensorView& out) {
+  auto* totals = static_cast<int32_t*>(out.data);
+  std::copy_n(counts_of(execution, 0, offset), out.shape[0], totals);
+  for (int worker = 1; worker < execution.workers().count(); ++worker) {
+    std::transform(totals, totals + out.shape[0], counts_of(execution, worker, offset), totals,
+                   std::plus());
+  }
+}
+
+}  // namespace
+
+void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& context) {
+  const auto& state = state_of<DispatchLayoutPlan>(plan, kChecks);
+  const DispatchLayoutProblem found = problem_of(args);
+  kChecks.as_planned("num_tokens", found.num_tokens, state.problem.num_tokens);
+  kChecks.as_planned("num_topk", found.num_topk, state.problem.num_topk);
+  kChecks.as_planned("num_experts", found.num_experts, state.problem.num_experts);
+  kChecks.as_planned("num_ranks", found.num_ranks, state.problem.num_ranks);
+  check_outputs(args);
+  const Execution execution(plan, context);
+
+  const Job job{.ids = args.topk_idx.data,
+                .wide_ids = args.topk_idx.dtype == DType::int64,
+                .id_stride = args.topk_idx.strides[0],
+                .top_k = found.num_topk,
+                .experts = found.num_experts,
+                .ranks = found.num_ranks,
+                .ignore_invalid = args.ignore_invalid,
+                .tables = {execution.shared<uint64_t>(state.bit_table),
+                           execution.shared<int32_t>(state.word_table)},
+                .flags = static_cast<uint8_t*>(args.is_token_in_rank.data),
+                .layout = state.scratch};
+  fill_rank_tables(job);
+  for (int worker = 0; worker < execution.workers().count(); ++worker) {
+    std::fill_n(counts_of(execution, worker, job.layout.per_expert), job.experts + 1, 0);
+    std::fill_n(counts_of(execution, worker, job.layout.per_rank), job.ranks, 0);
+  }
+
+  const auto tokens_of = [&](int64_t tile) { return along(state.tiling.tiles[tile].box, 0); };
+  with_kernels<Kernels>([&](auto kernels) {
+    // A pass of its own, so that a bad id leaves the outputs as they were.
+    std::atomic<bool> in_range = true;
+    if (!args.ignore_invalid) {
+      execution.for_each_tile([&](int64_t tile, std::byte*) {
+        if (!kernels.ids_in_range(job, tokens_of(tile))) in_range = false;
+      });
+    }
+    if (!in_range) check_ids(args);
+    execution.for_each_tile(
+        [&](int64_t tile, std::byte* scratch) { kernels.lay_out(job, tokens_of(tile), scratch); });
+  });
+  add_up_counts(execution, job.layout.per_expert + int64_t{sizeof(int32_t)}, args.per_expert);
+  add_up_counts(execution, job.layout.per_rank, args.per_rank);
+}
+
+void dispatch_layout(const DispatchLayoutArgs& args) {
+  const Plan plan = plan_dispatch_layout(problem_of(args));
+  run(plan, args, default_context(plan));
+}
+
+}  // namespace tilery

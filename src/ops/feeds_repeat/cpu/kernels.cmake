@@ -1,0 +1,1 @@
+tilery_add_kernel(${CMAKE_CURRENT_LIST_DIR}/kernels.cpp)

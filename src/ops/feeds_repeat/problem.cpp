@@ -1,0 +1,63 @@
+#include "ops/feeds_repeat/problem.hpp"
+
+#include "base/elements.hpp"
+#include "plan/geometry.hpp"
+
+namespace tilery::ops::feeds_repeat {
+
+void validate(const FeedsRepeatProblem& problem) {
+  constexpr int64_t kMaxBytes = int64_t{1} << 56;
+  kChecks.in_range("rows", problem.rows, 0, kMaxBytes);
+  kChecks.in_range("row_elements", problem.row_elements, 0, kMaxBytes);
+  kChecks.in_range("output_size", problem.output_size, 0, kMaxBytes);
+  kChecks.require(saturating_product(problem.output_size, problem.row_elements,
+                                     size_of(problem.dtype)) <= kMaxBytes,
+                  "an output of ", problem.output_size, " rows of ", problem.row_elements,
+                  " elements is larger than 2^56 bytes");
+}
+
+Space space_of(const FeedsRepeatProblem& problem) {
+  return dense_space({{"row"}, {"element"}}, {problem.output_size, problem.row_elements});
+}
+
+Dims out_shape(const FeedsRepeatArgs& args) {
+  Dims shape = args.feeds.shape;
+  shape[0] = args.output_size;
+  return shape;
+}
+
+void check_output(const FeedsRepeatArgs& args) {
+  kChecks.exactly("out", args.out, args.feeds.dtype, out_shape(args));
+  kChecks.dense("out", args.out);
+  kChecks.writable("out", args.out, {args.feeds, args.repeats});
+}
+
+void check_repeats(const FeedsRepeatArgs& args) {
+  int64_t total = 0;
+  for (int64_t row = 0; row < args.repeats.shape[0]; ++row) {
+    const int64_t count = integer_at(args.repeats, row);
+    kChecks.require(count >= 0, "repeats[", row, "] is ", count, ", but cannot be negative");
+    total = saturating_add(total, count);
+  }
+  kChecks.require(total <= args.output_size, "repeats add up to ",
+                  total == kInt64Max ? "at least " : "", total, ", but output_size is ",
+                  args.output_size);
+}
+
+}  // namespace tilery::ops::feeds_repeat
+
+tilery::FeedsRepeatProblem tilery::problem_of(const FeedsRepeatArgs& args) {
+  using namespace ops::feeds_repeat;
+  const TensorView& feeds = args.feeds;
+  kChecks.rank("feeds", feeds, std::max(feeds.rank(), 1), "[rows, ...]");
+  kChecks.dense("feeds", feeds, 1);
+  kChecks.dtype("repeats", args.repeats.dtype, {DType::int32, DType::int64});
+  kChecks.exactly("repeats", args.repeats, args.repeats.dtype, {feeds.shape[0]});
+  const FeedsRepeatProblem problem{
+      .rows = feeds.shape[0],
+      .row_elements = element_count({feeds.shape.begin() + 1, feeds.shape.end()}),
+      .output_size = args.output_size,
+      .dtype = feeds.dtype};
+  validate(problem);
+  return problem;
+}

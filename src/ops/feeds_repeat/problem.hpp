@@ -1,0 +1,22 @@
+// What feeds_repeat is asked to compute, and its validation.
+#pragma once
+
+#include "base/checks.hpp"
+#include "base/math.hpp"
+#include "tilery/feeds_repeat.hpp"
+
+namespace tilery::ops::feeds_repeat {
+
+inline constexpr Checks kChecks("feeds_repeat");
+
+enum AxisIndex : uint8_t { kRow, kElement };  // Of the output.
+
+void validate(const FeedsRepeatProblem& problem);
+Space space_of(const FeedsRepeatProblem& problem);
+Dims out_shape(const FeedsRepeatArgs& args);
+void check_output(const FeedsRepeatArgs& args);
+
+// Names what is wrong with the repeats, if anything is. Slow; the driver says when to call it.
+void check_repeats(const FeedsRepeatArgs& args);
+
+}  // namespace tilery::ops::feeds_repeat

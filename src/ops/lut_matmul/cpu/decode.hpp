@@ -1,0 +1,92 @@
+// From packed codes to unsigned weights, for one vector of columns.
+#pragma once
+
+#include "ops/lut_matmul/cpu/kernels.hpp"
+#include "simd/vector.hpp"
+
+namespace tilery::TILERY_ISA {
+
+using namespace ops::lut_matmul;
+
+// Far enough ahead in a panel to cover the latency of memory.
+inline constexpr int64_t kPrefetchBytes = 2048;
+
+// The field that begins at bit `shift` of each byte.
+TILERY_INLINE U8 field_of(U8 line, int64_t shift, int64_t bits) {
+  const auto shifted = bits_as<U32>(line) >> static_cast<uint32_t>(shift);
+  return bits_as<U8>(shifted) & static_cast<uint8_t>((1 << bits) - 1);
+}
+
+// Decodes for groups of any shape. A look-up uses one table for every 16 bytes, that is for 4
+// columns. If those may differ, it takes 4 look-ups, each right for one column in 4.
+class ColumnDecoder {
+ public:
+  ColumnDecoder() = default;
+  ColumnDecoder(const Codes& codes, int64_t first_column)
+      : codes_(&codes), lines_(codes.lines + codes.column_offset(first_column)) {
+    tables_[0] = codes.first_table(first_column);
+    shared_ = tables_[0] == codes.first_table(lesser(first_column + kLanes, codes.n) - 1);
+    for (int lane = 1; !shared_ && lane < kLanes; ++lane) {
+      tables_[lane] = codes.first_table(lesser(first_column + lane, codes.n - 1));
+    }
+  }
+
+  const uint8_t* lines() const { return lines_; }
+  const uint8_t* first_table() const { return tables_[0]; }
+
+  // Calls emit(weights) for each 4 steps of k, in order. depth.begin is a multiple of 4.
+  template <class Emit>
+  TILERY_INLINE void decode(Range depth, const Emit& emit) const {
+    if (shared_) return decode_with<1>(depth, emit);
+    decode_with<4>(depth, emit);
+  }
+
+ private:
+  template <int kTables>
+  TILERY_INLINE void load_tables(U8 (&tables)[kTables], int64_t group) const {
+    const int64_t offset = group << codes_->bits;
+    if constexpr (kTables == 1) {
+      tables[0] = load_table(tables_[0] + offset);
+    } else {
+      for (int lane = 0; lane < kLanes; ++lane) {
+        std::memcpy(reinterpret_cast<uint8_t*>(&tables[lane % 4]) + lane / 4 * kTableLoadBytes,
+                    tables_[lane] + offset, kTableLoadBytes);
+      }
+    }
+  }
+
+  template <int kTables, class Emit>
+  TILERY_INLINE void decode_with(Range depth, const Emit& emit) const {
+    const int64_t bits = codes_->bits;
+    const int64_t group_k = codes_->group_k;
+    const uint8_t* lines = lines_;
+    U32 weights{};
+    int64_t k = depth.begin;
+    for (int64_t group = k / group_k; k < depth.end; ++group) {
+      U8 tables[kTables];
+      load_tables(tables, group);
+      const int64_t end = lesser((group + 1) * group_k, depth.end);
+      while (k < end) {
+        const int64_t bit = (k >> 2) * bits;
+        const U8 indices = field_of(load<U8>(lines + (bit >> 3) * kLineBytes), bit & 7, bits);
+        U32 found = bits_as<U32>(look_up(tables[0], indices));
+        TILERY_UNROLL
+        for (int i = 1; i < kTables; ++i) {
+          found = (lane_numbers() & 3) == i ? bits_as<U32>(look_up(tables[i], indices)) : found;
+        }
+        // A group that begins among these 4 leaves the earlier ones as the last group made them.
+        if ((k & 3) != 0) found ^= (found ^ weights) & ((1U << (k & 3) * 8) - 1);
+        weights = found;
+        k = lesser((k | 3) + 1, end);
+        if ((k & 3) == 0 || k == depth.end) emit(bits_as<U8>(weights));
+      }
+    }
+  }
+
+  const Codes* codes_ = nullptr;
+  const uint8_t* lines_ = nullptr;
+  const uint8_t* tables_[kLanes] = {};
+  bool shared_ = true;
+};
+
+}  // namespace tilery::TILERY_ISA

@@ -1,0 +1,38 @@
+// Two exact ways to multiply a vector of unsigned weights, 4 to a column, by 4 activations.
+// Each does it in kSteps steps, and a step broadcasts one 32-bit word of packed activations.
+#pragma once
+
+#include "simd/vector.hpp"
+
+namespace tilery::TILERY_ISA {
+
+// One instruction with VNNI. Without, three, and only for weights up to 128.
+struct ByteDot {
+  static constexpr int kSteps = 1;
+
+  TILERY_INLINE static void pack(std::byte* to, U8 activations) { store(to, activations); }
+  TILERY_INLINE static U8 weights_for(int /*step*/, U8 weights) { return weights; }
+  TILERY_INLINE static U32 add(U32 sums, U8 weights, U32 word) {
+    return dot_bytes(sums, weights, bits_as<U8>(word));
+  }
+};
+
+// For any weights, in 16 bits: the even k in one step and the odd in the next.
+struct HalfDot {
+  static constexpr int kSteps = 2;
+
+  TILERY_INLINE static void pack(std::byte* to, U8 activations) {
+    const U32 even = bits_as<U32>(bits_as<I16>(bits_as<U16>(activations) << 8) >> 8);
+    const U32 odd = bits_as<U32>(bits_as<I16>(activations) >> 8);
+    store(to, zip<0>(even, odd));
+    store(to + kVectorBytes, zip<1>(even, odd));
+  }
+  TILERY_INLINE static U8 weights_for(int step, U8 weights) {
+    return bits_as<U8>(step == 0 ? bits_as<U16>(weights) & 0xff : bits_as<U16>(weights) >> 8);
+  }
+  TILERY_INLINE static U32 add(U32 sums, U8 weights, U32 word) {
+    return sums + dot_halves(bits_as<I16>(weights), bits_as<I16>(word));
+  }
+};
+
+}  // namespace tilery::TILERY_ISA

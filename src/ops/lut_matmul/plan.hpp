@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/lut_matmul/cpu/kernels.hpp"
+#include "ops/lut_matmul/problem.hpp"
+#include "plan/state.hpp"
+
+namespace tilery::ops::lut_matmul {
+
+struct LutMatmulPlan : detail::PlanState {
+  LutMatmulProblem problem;
+  ScratchLayout scratch;
+  int64_t rounded_offsets = 0;  // In the shared workspace.
+};
+
+// Ascend's matrix unit takes 1- and 2-bit codes as 4-bit weights, and 4-bit codes as 8-bit ones,
+// in granules of 32 bytes.
+constexpr int64_t ascend_weight_bits(int64_t code_bits) { return code_bits == 4 ? 8 : 4; }
+constexpr int64_t ascend_granule(int64_t code_bits) { return 256 / ascend_weight_bits(code_bits); }
+
+}  // namespace tilery::ops::lut_matmul

@@ -1,0 +1,116 @@
+#include "ops/lut_matmul/problem.hpp"
+
+#include <cmath>
+
+#include "base/elements.hpp"
+#include "ops/lut_matmul/weights.hpp"
+#include "plan/geometry.hpp"
+
+namespace tilery::ops::lut_matmul {
+namespace {
+
+void check_per_column(std::string_view name, const TensorView& values, int64_t n) {
+  kChecks.view(name, values);
+  const int64_t count = element_count(values.shape);
+  kChecks.require(values.rank() <= 1 && (count == 1 || count == n), name, " has shape ",
+                  values.shape, ", but must be one value or [", n, "]");
+  kChecks.dtype(
+      name, values.dtype,
+      {DType::float32, DType::float64, DType::int8, DType::int16, DType::int32, DType::int64});
+  kChecks.dense(name, values);
+  if (values.dtype == DType::float32) {
+    // The usual case, in a loop that vectorises: at M = 1 this check is a visible part of a call.
+    const auto* first = static_cast<const float*>(values.data);
+    if (std::count_if(first, first + count, [](float x) { return std::isfinite(x); }) == count)
+      return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = read_element(values, i);
+    kChecks.require(std::isfinite(value), name, "[", i, "] is ", value, ", but must be finite");
+  }
+}
+
+void check_sums_fit(const LutMatmulArgs& args) {
+  const Codes& codes = args.weights.packed().codes;
+  int32_t lowest_bias = 0;
+  int32_t highest_bias = 0;
+  if (args.bias) {
+    for (const int32_t bias : std::span(static_cast<const int32_t*>(args.bias->data), codes.n)) {
+      lowest_bias = std::min(lowest_bias, bias);
+      highest_bias = std::max(highest_bias, bias);
+    }
+  }
+  const int64_t bias = greater(-int64_t{lowest_bias}, highest_bias);
+  const int64_t weight = greater(-codes.lowest, codes.highest);
+  const int64_t bound = 128 * codes.k * weight + bias;
+  kChecks.require(bound <= kInt32Max, "sums could reach ", bound, " (128 * K * max|table| + ",
+                  "max|bias| = 128 * ", codes.k, " * ", weight, " + ", bias,
+                  "), but int32 holds less than 2^31; split K, or use smaller table entries");
+}
+
+}  // namespace
+
+void validate(const LutMatmulProblem& problem, const Checks& checks) {
+  checks.in_range("M", problem.m, 0, kInt32Max);
+  checks.in_range("N", problem.n, 0, kInt32Max);
+  checks.in_range("K", problem.k, 0, kInt32Max);
+  checks.require(problem.bits == 1 || problem.bits == 2 || problem.bits == 4, "bits is ",
+                 problem.bits, ", but must be 1, 2 or 4");
+  checks.in_range("the group's size along N", problem.group.n, 1, kInt64Max);
+  checks.in_range("the group's size along K", problem.group.k, 1, kInt64Max);
+}
+
+Space space_of(const LutMatmulProblem& problem) {
+  // With K = 0 the bias must still be written, so the sum has one step, which adds nothing.
+  return dense_space({{"m"}, {"n"}, {.name = "k", .reduced = true}},
+                     {problem.m, problem.n, greater(problem.k, 1)});
+}
+
+void check_call(const LutMatmulArgs& args) {
+  const LutMatmulProblem problem = problem_of(args);
+  const DType dtype = args.out.dtype;
+  kChecks.dtype("out_dtype", dtype,
+                {DType::int32, DType::int8, DType::float16, DType::bfloat16, DType::float32});
+  kChecks.exactly("out", args.out, dtype, {problem.m, problem.n});
+  kChecks.dense("out", args.out, 1);
+  if (args.bias) {
+    kChecks.exactly("bias", *args.bias, DType::int32, {problem.n});
+    kChecks.dense("bias", *args.bias);
+  }
+  if (args.scale) {
+    kChecks.require(dtype != DType::int32,
+                    "scale was given, but an int32 result is the exact sum; ",
+                    "set out_dtype to int8, float16, bfloat16 or float32");
+    kChecks.dtype("scale", args.scale->dtype, {DType::float32});
+    check_per_column("scale", *args.scale, problem.n);
+  }
+  if (args.offset) {
+    kChecks.require(dtype == DType::int8, "offset was given, but out_dtype is ", dtype,
+                    "; it applies to int8 only");
+    check_per_column("offset", *args.offset, problem.n);
+  }
+  kChecks.writable("out", args.out, {args.x, args.bias, args.scale, args.offset});
+  check_sums_fit(args);
+}
+
+double column_value(const TensorView& values, int64_t column) {
+  return read_element(values, values.rank() == 0 || values.shape[0] == 1 ? 0 : column);
+}
+
+int32_t rounded_offset(const TensorView& offsets, int64_t column) {
+  return static_cast<int32_t>(
+      std::clamp(std::nearbyint(column_value(offsets, column)), -256.0, 255.0));
+}
+
+}  // namespace tilery::ops::lut_matmul
+
+tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
+  using ops::lut_matmul::kChecks;
+  const LutWeights& weights = args.weights;
+  kChecks.rank("x", args.x, 2, "[M, K]");
+  kChecks.dtype("x", args.x.dtype, {DType::int8});
+  kChecks.require(args.x.shape[1] == weights.k(), "x has shape ", args.x.shape,
+                  ", but the weights have K = ", weights.k());
+  kChecks.dense("x", args.x, 1);
+  return {args.x.shape[0], weights.n(), weights.k(), weights.bits(), weights.group()};
+}

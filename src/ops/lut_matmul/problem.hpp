@@ -1,0 +1,25 @@
+// What the matmul is asked to compute, and its validation.
+#pragma once
+
+#include "base/checks.hpp"
+#include "tilery/lut_matmul.hpp"
+
+namespace tilery::ops::lut_matmul {
+
+inline constexpr Checks kChecks("lut_matmul");
+
+enum AxisIndex : uint8_t { kM, kN, kK };
+
+void validate(const LutMatmulProblem& problem, const Checks& checks = kChecks);
+Space space_of(const LutMatmulProblem& problem);
+
+// Everything about a call, the values of its bias, scale and offset too.
+void check_call(const LutMatmulArgs& args);
+
+// The entry for one column of a scale or an offset, which may be a single value.
+double column_value(const TensorView& values, int64_t column);
+
+// As the output stage applies it: a whole number from -256 to 255.
+int32_t rounded_offset(const TensorView& offsets, int64_t column);
+
+}  // namespace tilery::ops::lut_matmul

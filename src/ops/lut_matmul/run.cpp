@@ -1,0 +1,58 @@
+#include "base/elements.hpp"
+#include "ops/lut_matmul/plan.hpp"
+#include "ops/lut_matmul/weights.hpp"
+#include "plan/execution.hpp"
+#include "plan/geometry.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery {
+
+using namespace ops::lut_matmul;
+
+void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
+  const auto& state = state_of<LutMatmulPlan>(plan, kChecks);
+  const LutMatmulProblem found = problem_of(args);
+  const LutMatmulProblem& planned = state.problem;
+  kChecks.as_planned("[M, N, K]", Dims{found.m, found.n, found.k},
+                     Dims{planned.m, planned.n, planned.k});
+  kChecks.as_planned("bits", found.bits, planned.bits);
+  kChecks.as_planned("group", Dims{found.group.n, found.group.k},
+                     Dims{planned.group.n, planned.group.k});
+  check_call(args);
+  const Execution execution(plan, context);
+
+  Job whole{.codes = args.weights.packed().codes,
+            .x = static_cast<const int8_t*>(args.x.data),
+            .x_stride = args.x.strides[0],
+            .out = args.out.data,
+            .out_stride = args.out.strides[0],
+            .out_dtype = args.out.dtype,
+            .layout = state.scratch};
+  if (args.bias) whole.bias = static_cast<const int32_t*>(args.bias->data);
+  if (args.scale && element_count(args.scale->shape) == 1) {
+    whole.scale = *static_cast<const float*>(args.scale->data);
+  } else if (args.scale) {
+    whole.scales = static_cast<const float*>(args.scale->data);
+  }
+  if (args.offset) {
+    auto* offsets = execution.shared<int32_t>(state.rounded_offsets);
+    for (int64_t n = 0; n < found.n; ++n) offsets[n] = rounded_offset(*args.offset, n);
+    whole.offsets = offsets;
+  }
+
+  with_kernels<Kernels, Isa::avx512vnni>([&](auto kernels) {
+    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+      Job job = whole;
+      job.rows = along(state.tiling.tiles[tile].box, kM);
+      job.columns = along(state.tiling.tiles[tile].box, kN);
+      kernels.multiply(job, scratch);
+    });
+  });
+}
+
+void lut_matmul(const LutMatmulArgs& args) {
+  const Plan plan = plan_lut_matmul(problem_of(args));
+  run(plan, args, default_context(plan));
+}
+
+}  // namespace tilery

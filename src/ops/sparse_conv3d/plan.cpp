@@ -1,0 +1,120 @@
+#include "ops/sparse_conv3d/plan.hpp"
+
+#include "ops/sparse_conv3d/map.hpp"
+#include "plan/geometry.hpp"
+#include "plan/memory_use.hpp"
+#include "plan/split.hpp"
+#include "target/catalogue.hpp"
+
+namespace tilery {
+namespace {
+
+using namespace ops::sparse_conv3d;
+using detail::MapData;
+
+// Multiply-adds, and slots, that take about as long as waking a thread.
+constexpr double kConvThreadCost = 500'000;
+constexpr double kPairsThreadCost = 10'000;
+
+void lay_out_cpu_scratch(ConvPlan& plan) {
+  const int64_t taps = volume_of(plan.kernel);
+  const int64_t in_bytes = 4 * padded(plan.in_channels);
+  const int64_t out_bytes = 4 * padded(plan.out_channels);
+  // Half of L2 is for a block's sums and the inputs around it; the weights pass through the rest.
+  const int64_t rows = plan.tiling.target.bytes_of("l2") / 2 / greater(in_bytes + out_bytes, 1);
+  ScratchLayout& layout = plan.scratch;
+  layout.output_block = lesser(clamp(rows, 64, 2048), greater(plan.outputs, 1));
+  layout.sums = plan.add_scratch("sums", (layout.output_block + 1) * out_bytes);
+  layout.gathered = plan.add_scratch("gathered rows", kMaxTileRows * in_bytes);
+  layout.cursors = plan.add_scratch("tap cursors", 8 * taps);
+  plan.packed_weights = plan.add_shared(saturating_product(taps, in_bytes, out_bytes / 4));
+  plan.tiling.block = {layout.output_block};
+}
+
+// Channels are taken in slices, so any number of them fits.
+void lay_out_ascend_buffers(ConvPlan& plan) {
+  const int64_t element = size_of(plan.dtype);
+  for (int64_t side = 128; side >= kCubeSide; side /= 2) {
+    const int64_t in = round_up(clamp(plan.in_channels, 1, side), kCubeSide);
+    const int64_t out = round_up(clamp(plan.out_channels, 1, side), kCubeSide);
+    plan.tiling.block = {side};
+    plan.tiling.buffers = {{"l1", "gathered rows", side * in * element, 2},
+                           {"l1", "weights", in * out * element, 2},
+                           {"l0a", "gathered rows", side * in * element, 2},
+                           {"l0b", "weights", in * out * element, 2},
+                           {"l0c", "sums", side * out * 4, 1}};
+    if (fits(plan.tiling.buffers, plan.tiling.target)) return;
+  }
+}
+
+// Runs of outputs with equal numbers of live pairs: dense parts of a scan have many times more.
+void split_by_pairs(const MapData& map, double pair_cost, Tiling& tiling) {
+  const std::vector<int64_t>& before = map.pairs_before;
+  const int64_t granules = std::ssize(before) - 1;
+  const Pieces pieces = choose_pieces(
+      tiling, granules, static_cast<double>(before.back()) * pair_cost, kConvThreadCost);
+  int64_t from = 0;
+  for (int64_t piece = 0; piece < pieces.count; ++piece) {
+    const auto wanted =
+        static_cast<int64_t>(static_cast<__int128>(before.back()) * (piece + 1) / pieces.count);
+    int64_t to = std::lower_bound(before.begin(), before.end(), wanted) - before.begin();
+    if (to > 0 && wanted - before[to - 1] < before[to] - wanted) --to;
+    if (to == from) continue;
+    tiling.tiles.push_back(
+        {.core = pieces.core_of(piece),
+         .box = box_of({{from * MapData::kGranule, lesser(to * MapData::kGranule, map.outputs)}}),
+         .cost = static_cast<double>(before[to] - before[from])});
+    from = to;
+  }
+}
+
+}  // namespace
+
+Plan plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target) {
+  validate(problem);
+  const MapData& map = problem.map.data();
+  auto plan = std::make_shared<ConvPlan>();
+  plan->outputs = map.outputs;
+  plan->pairs = problem.map.num_pairs();
+  plan->kernel = map.kernel;
+  plan->in_channels = problem.in_channels;
+  plan->out_channels = problem.out_channels;
+  plan->dtype = problem.dtype;
+  plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(map.outputs));
+  (target.kind == TargetKind::cpu ? lay_out_cpu_scratch : lay_out_ascend_buffers)(*plan);
+  split_by_pairs(map,
+                 static_cast<double>(padded(problem.in_channels) * padded(problem.out_channels)),
+                 plan->tiling);
+  return finish_plan(std::move(plan));
+}
+
+std::vector<Buffer> ops::sparse_conv3d::ascend_pairs_buffers(int64_t voxels, int64_t taps) {
+  return {{"ub", "indices", saturating_product(voxels, 16), 1},
+          {"ub", "indices_out", saturating_product(voxels, taps, 4), 1},
+          {"ub", "indices_pair", saturating_product(voxels, taps, 16), 1}};
+}
+
+Plan plan_sparse_conv3d_pairs(const SparseConv3dPairsProblem& problem, const Target& target) {
+  validate(problem);
+  auto plan = std::make_shared<PairsPlan>();
+  plan->problem = problem;
+  Tiling& tiling = plan->tiling =
+      begin_tiling(kPairsChecks, target, CoreKind::vector, space_of(problem));
+  const int64_t taps = volume_of(problem.kernel_size);
+  if (target.kind == TargetKind::cpu) {
+    plan->tap_tables = plan->add_shared(6 * padded(taps) * 4);
+  } else {
+    // A kernel too large for one voxel's slots is taken some taps at a time.
+    const int64_t slots =
+        largest_where(taps, [&](int64_t n) { return fits(ascend_pairs_buffers(1, n), target); });
+    const int64_t voxels =
+        largest_where(ceil_div(problem.num_voxels, tiling.cores),
+                      [&](int64_t n) { return fits(ascend_pairs_buffers(n, slots), target); });
+    tiling.block = {voxels, slots};
+    tiling.buffers = ascend_pairs_buffers(voxels, slots);
+  }
+  split_evenly(tiling, {0}, {1}, 1, kPairsThreadCost);
+  return finish_plan(std::move(plan));
+}
+
+}  // namespace tilery

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ops/sparse_conv3d/cpu/kernels.hpp"
+#include "ops/sparse_conv3d/problem.hpp"
+#include "plan/state.hpp"
+
+namespace tilery::ops::sparse_conv3d {
+
+// Keeps the map's sizes and not the map, so a plan serves any map of the same sizes.
+struct ConvPlan : detail::PlanState {
+  int64_t outputs = 0;
+  int64_t pairs = 0;
+  Size3 kernel{};
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  DType dtype = DType::float32;
+  ScratchLayout scratch;
+  int64_t packed_weights = 0;  // In the shared workspace.
+};
+
+struct PairsPlan : detail::PlanState {
+  SparseConv3dPairsProblem problem;
+  int64_t tap_tables = 0;  // In the shared workspace.
+};
+
+// What an Ascend vector core holds while it fills this many slots of this many voxels.
+std::vector<Buffer> ascend_pairs_buffers(int64_t voxels, int64_t taps);
+
+}  // namespace tilery::ops::sparse_conv3d

@@ -1,0 +1,54 @@
+// What the three sparse calls are asked to compute, and their validation.
+#pragma once
+
+#include "base/checks.hpp"
+#include "base/math.hpp"
+#include "tilery/sparse_conv3d.hpp"
+
+namespace tilery::ops::sparse_conv3d {
+
+inline constexpr Checks kChecks("sparse_conv3d");
+inline constexpr Checks kMapChecks("sparse_map");
+inline constexpr Checks kPairsChecks("sparse_conv3d_pairs");
+
+inline constexpr int64_t kMaxTaps = 1 << 20;
+inline constexpr int64_t kMaxChannels = 1 << 20;
+
+using Voxel = std::array<int64_t, 4>;  // (batch, d, h, w)
+
+inline int64_t volume_of(const Size3& size) {
+  return saturating_product(size[0], size[1], size[2]);
+}
+
+// Tap numbers run over (d, h, w) with w fastest.
+inline Size3 tap_position(int64_t tap, const Size3& kernel) {
+  return {tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]};
+}
+
+inline Voxel voxel_at(const TensorView& indices, int64_t row) {
+  const int32_t* first = static_cast<const int32_t*>(indices.data) + row * indices.strides[0];
+  const int64_t step = indices.strides[1];
+  return {first[0], first[step], first[2 * step], first[3 * step]};
+}
+
+// The least and greatest value of each coordinate. All 0 if there are no voxels.
+struct Bounds {
+  Voxel lowest{};
+  Voxel highest{};
+};
+
+// Checks `indices`, and that every coordinate is at least 0 and below its `limit`.
+Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel& limit);
+
+// Validates the geometry, and returns the output's shape.
+Size3 out_shape_of(const SparseGeometry& geometry);
+
+void validate(const SparseConv3dProblem& problem);
+void check_output(const SparseConv3dArgs& args);
+Space conv_space(int64_t outputs);
+
+void validate(const SparseConv3dPairsProblem& problem);
+void check_pairs_call(const SparseConv3dPairsArgs& args);
+Space space_of(const SparseConv3dPairsProblem& problem);
+
+}  // namespace tilery::ops::sparse_conv3d

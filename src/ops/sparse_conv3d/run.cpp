@@ -1,0 +1,97 @@
+#include "base/elements.hpp"
+#include "ops/sparse_conv3d/map.hpp"
+#include "ops/sparse_conv3d/plan.hpp"
+#include "plan/execution.hpp"
+#include "plan/geometry.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery {
+
+using namespace ops::sparse_conv3d;
+
+void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context) {
+  const auto& state = state_of<ConvPlan>(plan, kChecks);
+  const SparseConv3dProblem found = problem_of(args);
+  const detail::MapData& map = args.map.data();
+  kChecks.as_planned("the number of outputs", map.outputs, state.outputs);
+  kChecks.as_planned("num_pairs", args.map.num_pairs(), state.pairs);
+  kChecks.as_planned("kernel_size", map.kernel, state.kernel);
+  kChecks.as_planned("in_channels", found.in_channels, state.in_channels);
+  kChecks.as_planned("out_channels", found.out_channels, state.out_channels);
+  kChecks.as_planned("dtype", found.dtype, state.dtype);
+  check_output(args);
+  const Execution execution(plan, context);
+
+  const ConvJob job{.dtype = found.dtype,
+                    .in_channels = found.in_channels,
+                    .out_channels = found.out_channels,
+                    .features = args.features.data,
+                    .feature_stride = args.features.strides[0],
+                    .bias = args.bias ? args.bias->data : nullptr,
+                    .out = args.out.data,
+                    .out_stride = args.out.strides[0],
+                    .taps = map.taps.data(),
+                    .tap_count = std::ssize(map.taps),
+                    .input_rows = map.input_rows.data(),
+                    .output_rows = map.submanifold ? map.input_rows.data() : nullptr,
+                    .packed_weights = execution.shared<float>(state.packed_weights),
+                    .layout = state.scratch};
+  with_kernels<ConvKernels, Isa::avx512bf16>([&](auto kernels) {
+    execution.workers().parallel_for(job.tap_count, [&](int64_t tap, int) {
+      if (map.taps[tap].count == 0) return;
+      const Size3 at = tap_position(tap, map.kernel);
+      const int64_t offset = offset_of(args.weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
+      kernels.pack_tap(job, tap, static_cast<const std::byte*>(args.weight.data) + offset,
+                       args.weight.strides[0]);
+    });
+    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+      kernels.convolve(job, along(state.tiling.tiles[tile].box, 0), scratch);
+    });
+  });
+}
+
+void sparse_conv3d(const SparseConv3dArgs& args) {
+  const Plan plan = plan_sparse_conv3d(problem_of(args));
+  run(plan, args, default_context(plan));
+}
+
+void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& context) {
+  const auto& state = state_of<PairsPlan>(plan, kPairsChecks);
+  kPairsChecks.as_planned("num_voxels", problem_of(args).num_voxels, state.problem.num_voxels);
+  kPairsChecks.as_planned("kernel_size", args.kernel_size, state.problem.kernel_size);
+  check_pairs_call(args);
+  const Execution execution(plan, context);
+
+  PairsJob job{.indices = static_cast<const int32_t*>(args.indices.data),
+               .row_stride = args.indices.strides[0],
+               .column_stride = args.indices.strides[1],
+               .taps = volume_of(args.kernel_size),
+               .keys = static_cast<int32_t*>(args.indices_out.data),
+               .coordinates = static_cast<int32_t*>(args.indices_pair.data)};
+  for (int64_t axis = 0; axis < 3; ++axis) {
+    int32_t* quotients = execution.shared<int32_t>(state.tap_tables) + 2 * axis * padded(job.taps);
+    int32_t* remainders = quotients + padded(job.taps);
+    for (int64_t tap = 0; tap < padded(job.taps); ++tap) {
+      const int64_t position = tap_position(tap, args.kernel_size)[axis];
+      quotients[tap] = static_cast<int32_t>(position / args.stride[axis]);
+      remainders[tap] = static_cast<int32_t>(position % args.stride[axis]);
+    }
+    job.quotients[axis] = quotients;
+    job.remainders[axis] = remainders;
+    job.stride[axis] = static_cast<uint32_t>(args.stride[axis]);
+    job.padding[axis] = static_cast<uint32_t>(args.padding[axis]);
+    job.out_shape[axis] = static_cast<uint32_t>(args.out_spatial_shape[axis]);
+  }
+  with_kernels<MapKernels>([&](auto kernels) {
+    execution.for_each_tile([&](int64_t tile, std::byte*) {
+      kernels.write_pairs(job, along(state.tiling.tiles[tile].box, 0));
+    });
+  });
+}
+
+void sparse_conv3d_pairs(const SparseConv3dPairsArgs& args) {
+  const Plan plan = plan_sparse_conv3d_pairs(problem_of(args));
+  run(plan, args, default_context(plan));
+}
+
+}  // namespace tilery

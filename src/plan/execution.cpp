@@ -1,0 +1,45 @@
+#include "plan/execution.hpp"
+
+#include <atomic>
+
+namespace tilery {
+
+Execution::Execution(const Plan& plan, const Context& context)
+    : state_(plan.state()), workers_(context.executor, std::ssize(state_.core_tiles)) {
+  const Tiling& tiling = state_.tiling;
+  const Checks checks(tiling.op);
+  checks.require(tiling.target.kind == TargetKind::cpu, "the plan was made for target '",
+                 tiling.target.name, "', but the tensors are on the CPU");
+  checks.require(std::ssize(context.workspace) >= tiling.workspace_bytes, "workspace has ",
+                 context.workspace.size(), " bytes, but the plan needs ", tiling.workspace_bytes,
+                 "; size it with plan.workspace_bytes()");
+  const auto address = reinterpret_cast<uintptr_t>(context.workspace.data());
+  shared_ = context.workspace.data() + -address % kLineBytes;
+}
+
+void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const {
+  const std::vector<Range>& queues = state_.core_tiles;
+  const int64_t cores = std::ssize(queues);
+  const auto next_tile = [&](int64_t core) {
+    return std::atomic_ref(*reinterpret_cast<int64_t*>(core_part(core)));
+  };
+  for (int64_t core = 0; core < cores; ++core) next_tile(core) = queues[core].begin;
+
+  workers_.run([&](int worker) {
+    for (int64_t step = 0; step < cores; ++step) {
+      const int64_t core = (worker * cores / workers_.count() + step) % cores;
+      // Looking first keeps a finished queue's cache line shared.
+      while (next_tile(core).load(std::memory_order_relaxed) < queues[core].end) {
+        const int64_t tile = next_tile(core).fetch_add(1, std::memory_order_relaxed);
+        if (tile < queues[core].end) body(tile, scratch(worker));
+      }
+    }
+  });
+}
+
+Context default_context(const Plan& plan) {
+  const bool runs_here = plan.tiling().target.kind == TargetKind::cpu;
+  return {.workspace = thread_workspace(runs_here ? plan.workspace_bytes() : 0)};
+}
+
+}  // namespace tilery

@@ -1,0 +1,23 @@
+// Loops that do nothing but what limits a kernel. Benchmarks give speeds as shares of theirs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "target/isa.hpp"
+
+namespace tilery {
+
+template <Isa>
+struct CeilingKernels {
+  // Each multiplies in registers for some rounds, and returns the operations done.
+  static double float32(int64_t rounds);
+  static double bfloat16(int64_t rounds);  // As float32, where the CPU has no such instruction.
+  static double int8(int64_t rounds);
+
+  // `data` is aligned to a line, and `bytes` is a multiple of 256.
+  static void read(const std::byte* data, int64_t bytes);
+  static void write(std::byte* data, int64_t bytes, bool streaming);
+};
+
+}  // namespace tilery

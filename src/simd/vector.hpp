@@ -1,0 +1,159 @@
+// What kernels include: the layer for this instruction set, and what is built on any layer.
+#pragma once
+
+#include <utility>
+
+#if defined(__AVX512F__)
+#include "simd/avx512.hpp"
+#elif defined(__AVX2__)
+#include "simd/avx2.hpp"
+#else
+#include "simd/portable.hpp"
+#endif
+
+namespace tilery::TILERY_ISA {
+
+#ifndef __AVX512F__
+// The first `bytes` bytes, then zeros. No other memory is touched.
+template <class V>
+TILERY_INLINE V load_part(const void* from, int64_t bytes) {
+  V value{};
+  std::memcpy(&value, from, bytes);
+  return value;
+}
+
+template <class V>
+TILERY_INLINE void store_part(void* to, V value, int64_t bytes) {
+  std::memcpy(to, &value, bytes);
+}
+#endif
+
+// A whole vector if `bytes` are enough for one, else that part of it.
+template <class V>
+TILERY_INLINE V load_up_to(const void* from, int64_t bytes) {
+  return bytes >= int64_t{sizeof(V)} ? load<V>(from) : load_part<V>(from, bytes);
+}
+
+template <class V>
+TILERY_INLINE void store_up_to(void* to, V value, int64_t bytes) {
+  if (bytes >= int64_t{sizeof(V)}) return store(to, value);
+  store_part(to, value, bytes);
+}
+
+template <class V, class Scalar>
+TILERY_INLINE V splat(Scalar value) {
+  return value - V{};  // Subtracting zero, unlike adding it, changes no float.
+}
+
+template <class V>
+inline constexpr int kLanesOf = sizeof(V) / sizeof(V{}[0]);
+
+TILERY_INLINE I32 lane_numbers() {
+  I32 numbers{};
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Lane i of the result is lane Pick{}(i, lanes) of `a` and `b` laid end to end.
+template <class Pick, class V, int... kLane>
+TILERY_INLINE V shuffle(V a, V b, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, Pick{}(kLane, kLanesOf<V>)...);
+}
+
+template <class V, class Pick>
+TILERY_INLINE V shuffle(V a, V b, Pick /*pick*/) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
+// a0 b0 a1 b1 ..., from the first halves (kHalf = 0) or the second (1).
+template <int kHalf, class V>
+TILERY_INLINE V zip(V a, V b) {
+  return shuffle(a, b, [](int i, int n) { return kHalf * n / 2 + i / 2 + i % 2 * n; });
+}
+
+template <int kStride>
+TILERY_INLINE F32 swap_lanes(F32 values) {
+  return shuffle(values, values, [](int i, int) { return i ^ kStride; });
+}
+
+// Transposes each 2 x 2 block whose corners are kStride lanes apart.
+template <int kStride>
+TILERY_INLINE void exchange(F32& a, F32& b) {
+  const F32 first = shuffle(a, b, [](int i, int n) { return i & kStride ? n + i - kStride : i; });
+  b = shuffle(a, b, [](int i, int n) { return i & kStride ? n + i : i + kStride; });
+  a = first;
+}
+
+template <int kStride = 1>
+TILERY_INLINE void transpose(F32 (&rows)[kLanes]) {
+  if constexpr (kStride < kLanes) {
+    TILERY_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if ((i & kStride) == 0) exchange<kStride>(rows[i], rows[i + kStride]);
+    }
+    transpose<2 * kStride>(rows);
+  }
+}
+
+// Lane i of the result is the sum of rows[i]. Overwrites `rows`.
+template <int kStride = 1>
+TILERY_INLINE F32 sum_each(F32 (&rows)[kLanes]) {
+  if constexpr (kStride < kLanes) {
+    TILERY_UNROLL
+    for (int i = 0; i < kLanes; i += 2 * kStride) {
+      exchange<kStride>(rows[i], rows[i + kStride]);
+      rows[i] += rows[i + kStride];
+    }
+    return sum_each<2 * kStride>(rows);
+  } else {
+    return rows[0];
+  }
+}
+
+// Combines the lanes that are equal modulo kPeriod, and leaves the result in each of them.
+template <int kPeriod, class Combine>
+TILERY_INLINE F32 reduce_lanes(F32 values, Combine combine) {
+  if constexpr (kPeriod < kLanes) {
+    return reduce_lanes<2 * kPeriod>(combine(values, swap_lanes<kPeriod>(values)), combine);
+  } else {
+    return values;
+  }
+}
+
+// Into L2, which can have more misses outstanding than L1.
+TILERY_INLINE void prefetch(const void* from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kLineBytes) {
+    __builtin_prefetch(static_cast<const char*>(from) + at, 0, 2);
+  }
+}
+
+// Calls visit(r, v) for each register of a tile.
+template <int kRows, int kVectors, class Visit>
+TILERY_INLINE void for_each_register(const Visit& visit) {
+  TILERY_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) visit(r, v);
+  }
+}
+
+// Hides a value from the optimiser. Left alone, it regroups integer sums until they spill.
+template <class V>
+TILERY_INLINE void keep_in_register(V& vector) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(vector));
+#else
+  asm volatile("" : "+w"(vector));
+#endif
+}
+
+// Calls visit.operator()<count>(), so that a count from 1 to kMost can size an array of registers.
+template <int kMost, class Visit>
+TILERY_INLINE void with_count(int64_t count, const Visit& visit) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_count<kMost - 1>(count, visit);
+  }
+  visit.template operator()<kMost>();
+}
+
+}  // namespace tilery::TILERY_ISA

@@ -1,0 +1,73 @@
+#include "target/isa.hpp"
+
+#include <atomic>
+#include <cstdlib>
+
+#include "base/text.hpp"
+
+namespace tilery {
+namespace {
+
+Isa best_isa() {
+#ifdef __x86_64__
+  // Every CPU with AVX2 and FMA also has F16C and BMI2, which the kernels use.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::portable;
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512vl")) {
+    return Isa::avx2;
+  }
+#ifndef TILERY_EMULATE_DOT
+  if (!__builtin_cpu_supports("avx512vnni")) return Isa::avx512;
+  if (!__builtin_cpu_supports("avx512bf16")) return Isa::avx512vnni;
+#endif
+  return Isa::avx512bf16;
+#else
+  return Isa::portable;
+#endif
+}
+
+Isa supported_isa_named(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Isa isa : supported_isas()) {
+    if (name_of(isa) == name) return isa;
+    names.emplace_back(name_of(isa));
+  }
+  fail("TILERY_ISA is '", name, "', but this CPU runs ", one_of(names));
+}
+
+std::atomic<Isa>& chosen_isa() {
+  static std::atomic<Isa> isa = [] {
+    const char* forced = std::getenv("TILERY_ISA");
+    return forced != nullptr && *forced != '\0' ? supported_isa_named(forced) : best_isa();
+  }();
+  return isa;
+}
+
+}  // namespace
+
+std::string_view name_of(Isa isa) {
+  constexpr std::array kNames{"portable", "avx2", "avx512", "avx512vnni", "avx512bf16"};
+  return kNames[static_cast<size_t>(isa)];
+}
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas;
+  for (int i = 0; i <= static_cast<int>(best_isa()); ++i) isas.push_back(static_cast<Isa>(i));
+  return isas;
+}
+
+Isa active_isa() { return chosen_isa(); }
+void force_isa(std::string_view name) { chosen_isa() = supported_isa_named(name); }
+
+bool streaming_stores_are_faster() {
+#ifdef __x86_64__
+  // On the Skylake server mesh a streaming store holds one of a core's few fill buffers all the
+  // way to memory. Ordinary stores behind a prefetch use the larger L2 queue instead.
+  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
+         !__builtin_cpu_is("cooperlake");
+#else
+  return true;
+#endif
+}
+
+}  // namespace tilery

@@ -5,6 +5,7 @@ option(TILERY_PYTHON "Build the Python module" ${SKBUILD})
 option(TILERY_TESTS "Build the C++ tests and examples" OFF)
 option(TILERY_OPENMP "Use OpenMP, if the compiler has it, for the default threads" ON)
 option(TILERY_WERROR "Treat warnings as errors" OFF)
+option(TILERY_UNITY "Compile each folder as one unit, which builds faster from nothing" ON)
 
 # The one list of operators. Each is a folder in src/ops and a file in src/bindings/python/ops.
 set(TILERY_OPERATORS attention lut_matmul sparse_conv3d dispatch_layout feeds_repeat)
@@ -29,13 +30,23 @@ target_compile_options(tilery_settings INTERFACE
 
 include(cmake/kernels.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS src/base/*.cpp src/target/*.cpp src/plan/*.cpp)
-add_library(tilery_objects OBJECT ${sources})
+add_library(tilery_objects OBJECT)
 target_link_libraries(tilery_objects PUBLIC tilery_settings)
+set_target_properties(tilery_objects PROPERTIES UNITY_BUILD ${TILERY_UNITY} UNITY_BUILD_MODE GROUP)
+
+function(tilery_add_folder folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  get_filename_component(group ${folder} NAME)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  target_sources(tilery_objects PRIVATE ${sources})
+endfunction()
+
+foreach(folder IN ITEMS base target plan)
+  tilery_add_folder(src/${folder})
+endforeach()
 tilery_add_kernel(src/simd/ceilings.cpp avx512vnni avx512bf16)
 foreach(operator IN LISTS TILERY_OPERATORS)
-  file(GLOB sources CONFIGURE_DEPENDS src/ops/${operator}/*.cpp)
-  target_sources(tilery_objects PRIVATE ${sources})
+  tilery_add_folder(src/ops/${operator})
   include(src/ops/${operator}/cpu/kernels.cmake)
 endforeach()
 

@@ -6,12 +6,22 @@ PyTorch is never imported here: a caller who has a tensor has imported it alread
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from tilery._core import Error
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # Takes over a second, so only those who need it wait.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def is_bfloat16(array: NDArray[Any]) -> bool:
+    return bool(array.dtype.type.__name__ == "bfloat16")
 
 
 def _is_tensor(value: object) -> bool:
@@ -28,7 +38,7 @@ def prepare(op: str, name: str, value: Any, writable: bool) -> tuple[Any, bool]:
             raise Error(f"{op}: {name} is byte-swapped ({value.dtype.str}); convert it first")
         if not value.flags.aligned:
             raise Error(f"{op}: {name} is not aligned to its {value.dtype} elements; copy it first")
-        return (value.view(np.uint16), True) if value.dtype == _BFLOAT16 else (value, False)
+        return (value.view(np.uint16), True) if is_bfloat16(value) else (value, False)
     if not _is_tensor(value):
         kind = type(value).__name__
         raise Error(f"{op}: {name} is a {kind}, but must be a NumPy array or a PyTorch tensor")
@@ -55,7 +65,7 @@ def empty(op: str, like: object, shape: list[int], dtype: str) -> Any:
         if _is_tensor(like):
             torch = sys.modules["torch"]
             return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-        return np.empty(shape, dtype)
+        return np.empty(shape, numpy_dtype(dtype))
     except (MemoryError, RuntimeError, ValueError):
         raise Error(f"{op}: cannot allocate a {dtype} result of shape {shape}") from None
 

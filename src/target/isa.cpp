@@ -16,23 +16,12 @@ Isa best_isa() {
       !__builtin_cpu_supports("avx512vl")) {
     return Isa::avx2;
   }
-#ifndef TILERY_EMULATE_DOT
   if (!__builtin_cpu_supports("avx512vnni")) return Isa::avx512;
   if (!__builtin_cpu_supports("avx512bf16")) return Isa::avx512vnni;
-#endif
   return Isa::avx512bf16;
 #else
   return Isa::portable;
 #endif
-}
-
-Isa supported_isa_named(std::string_view name) {
-  std::vector<std::string> names;
-  for (const Isa isa : supported_isas()) {
-    if (name_of(isa) == name) return isa;
-    names.emplace_back(name_of(isa));
-  }
-  fail("TILERY_ISA is '", name, "', but this CPU runs ", one_of(names));
 }
 
 std::atomic<Isa>& chosen_isa() {
@@ -56,8 +45,17 @@ std::vector<Isa> supported_isas() {
   return isas;
 }
 
+Isa supported_isa_named(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Isa isa : supported_isas()) {
+    if (name_of(isa) == name) return isa;
+    names.emplace_back(name_of(isa));
+  }
+  fail("TILERY_ISA is '", name, "', but this CPU runs ", one_of(names));
+}
+
 Isa active_isa() { return chosen_isa(); }
-void force_isa(std::string_view name) { chosen_isa() = supported_isa_named(name); }
+void force_isa(Isa isa) { chosen_isa() = isa; }
 
 bool streaming_stores_are_faster() {
 #ifdef __x86_64__

@@ -124,7 +124,7 @@ def _set_up(q_lens: Sequence[int], kv_lens: Sequence[int], dtype: str) -> Setup:
         ),
         work={kind: amount for kind, amount in work.items() if amount > 0},
         error_of=error_of,
-        tolerance=common.float_tolerance(out.dtype, HEAD_DIM + max(kv_lens)),
+        tolerance=common.float_tolerance(dtype, HEAD_DIM + max(kv_lens)),
         peers=[
             Peer(f"PyTorch SDPA {peer_dtype}", "torch", partial(_sdpa, batch, peer_dtype))
             for peer_dtype in dict.fromkeys((dtype, "float32"))
@@ -156,7 +156,8 @@ def from_trace(path: Path) -> list[Workload]:
     kv_lens = lengths[(2 * np.arange(16) + 1) * len(lengths) // 32].tolist()
     if sum(kv_lens) > _MAX_BATCH_KEYS:
         raise tilery.Error(
-            f"{path}: a batch of 16 would hold {sum(kv_lens):,} keys; the limit is {_MAX_BATCH_KEYS:,}"
+            f"{path}: a batch of 16 would hold {sum(kv_lens):,} keys; "
+            f"the limit is {_MAX_BATCH_KEYS:,}"
         )
     kv_lens.insert(0, kv_lens.pop(8))
     chunk = min(kv_lens[0], 512)

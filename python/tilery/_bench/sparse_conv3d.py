@@ -101,7 +101,7 @@ def _set_up_conv(voxels: Callable[[], Voxels], channels: int, dtype: str) -> Set
         ),
         work={dtype: 2.0 * products},
         error_of=lambda result: common.relative_error(result[::step], expected),
-        tolerance=common.float_tolerance(out.dtype, 27 * channels),
+        tolerance=common.float_tolerance(dtype, 27 * channels),
         peers=[Peer("PyTorch gather-matmul-scatter", "torch", peer)],
     )
 

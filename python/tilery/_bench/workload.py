@@ -8,16 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tilery import _core
+from tilery._arrays import is_bfloat16, numpy_dtype
 
 Call = Callable[[], Any]
 
 # Data that a workload should not find in cache is rotated through this much memory.
 ROTATION_BYTES = 256 << 20
+
+_EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,11 @@ def import_if_installed(module: str) -> Any:
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
 
 
-def random_floats(rng: np.random.Generator, shape: Sequence[int], dtype: Any) -> NDArray[Any]:
+def random_floats(rng: np.random.Generator, shape: Sequence[int], dtype: str) -> NDArray[Any]:
     """Normal values. Long arrays repeat a block of prime length, so their rows still differ."""
-    block = rng.standard_normal(min(math.prod(shape), 1_000_003), np.float32).astype(dtype)
+    block = rng.standard_normal(min(math.prod(shape), 1_000_003), np.float32).astype(
+        numpy_dtype(dtype)
+    )
     return np.resize(block, shape)
 
 
@@ -68,7 +72,7 @@ def in_turn(calls: Sequence[Call]) -> Call:
 
 
 def to_torch(torch: Any, array: NDArray[Any]) -> Any:
-    if array.dtype == ml_dtypes.bfloat16:
+    if is_bfloat16(array):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -99,7 +103,6 @@ def relative_error(found: Any, expected: Any) -> float:
     return difference / (float(np.abs(expected).max(initial=0)) or 1)
 
 
-def float_tolerance(dtype: Any, terms: int) -> float:
+def float_tolerance(dtype: str, terms: int) -> float:
     """A step of the output's dtype, and float32 rounding that adds up at random over the terms."""
-    finfo: Any = ml_dtypes.finfo
-    return float(finfo(dtype).eps) + 2 * math.sqrt(terms) * float(np.finfo(np.float32).eps)
+    return _EPSILON[dtype] + 2 * math.sqrt(terms) * _EPSILON["float32"]

@@ -16,6 +16,9 @@ else:
 
 _MAX_LIST = 1 << 20
 
+# C++ checks every other value.
+_TYPES = {"cloud": Path, "voxel_size": float}
+
 # What the flags made from signatures mean, where the name does not say it all.
 _HELP = {
     "q_lens": "each request's queries, as in 512,1,1 or 512,15x1",
@@ -82,7 +85,7 @@ def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> 
     """A flag for each keyword-only parameter. Those not given are absent from the result."""
     for name, parameter in keywords_of(function).items():
         default = parameter.default
-        options: dict[str, Any] = {"type": Path if name == "cloud" else value}
+        options: dict[str, Any] = {"type": _TYPES.get(name, value)}
         if isinstance(default, bool):
             options |= {"nargs": "?", "const": True}
         notes = [_HELP.get(name, "")]

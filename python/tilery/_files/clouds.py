@@ -13,12 +13,13 @@ _MAX_BYTES = 1 << 30
 
 
 def read_points(path: Path, columns: int | None = None) -> NDArray[np.float64]:
-    """[N, 3] of x, y, z. Points that are not finite, as scanners write for no return, are dropped."""
+    """[N, 3] of x, y, z. Drops points that are not finite, which scanners write for no return."""
     if path.suffix.lower() == ".npy":
         points = read_array(path)
         if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
             raise Error(
-                f"{path}: holds {points.dtype} {list(points.shape)}, but must be numbers [N, 3 or more]"
+                f"{path}: holds {points.dtype} {list(points.shape)}, "
+                "but must be numbers [N, 3 or more]"
             )
     elif path.suffix.lower() == ".bin":
         columns = columns or (3 if path.name.lower().endswith(".xyz.bin") else 4)

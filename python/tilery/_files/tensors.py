@@ -8,12 +8,12 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from tilery._arrays import is_bfloat16, numpy_dtype
 from tilery._core import Error
 from tilery._files.access import naming, replacing
 
@@ -55,6 +55,13 @@ def _as_saved(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
 
 
+def _load(file: Any, name: str) -> NDArray[Any]:
+    if file.get_slice(name).get_dtype() == "BF16":
+        numpy_dtype("bfloat16")  # Teaches NumPy the name.
+    tensor: NDArray[Any] = file.get_tensor(name)
+    return tensor
+
+
 def read_array(path: Path) -> NDArray[Any]:
     with _reading(path, ".npy"), path.open("rb") as file:
         return _as_saved(np.lib.format.read_array(file))
@@ -64,7 +71,8 @@ def read_tensors(path: Path) -> Tensors:
     suffix = tensor_format(path)
     with _reading(path, suffix):
         if suffix == ".safetensors":
-            return safetensors.numpy.load_file(path)
+            with safetensors.safe_open(path, "numpy") as opened:
+                return {name: _load(opened, name) for name in opened.keys()}  # noqa: SIM118
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {name: _as_saved(archive[name]) for name in archive.files}
 
@@ -79,7 +87,7 @@ def read_largest_matrices(path: Path, count: int) -> Tensors:
             if len(shape) == 2 and min(shape) > 0 and tensor.get_dtype() in ("F32", "F16", "BF16"):
                 by_shape.setdefault(shape, name)
         largest = sorted(by_shape, key=lambda shape: -shape[0] * shape[1])[:count]
-        matrices = {by_shape[shape]: file.get_tensor(by_shape[shape]) for shape in largest}
+        matrices = {by_shape[shape]: _load(file, by_shape[shape]) for shape in largest}
     if not matrices:
         raise Error(f"{path}: holds no float32, float16 or bfloat16 matrix")
     return matrices
@@ -87,7 +95,7 @@ def read_largest_matrices(path: Path, count: int) -> Tensors:
 
 def write_tensors(path: Path, tensors: Tensors) -> None:
     suffix = tensor_format(path)
-    if suffix == ".npz" and any(t.dtype == ml_dtypes.bfloat16 for t in tensors.values()):
+    if suffix == ".npz" and any(map(is_bfloat16, tensors.values())):
         raise Error(f"{path}: .npz cannot hold bfloat16; write a .safetensors file")
     with replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".npz":

@@ -93,7 +93,7 @@ void bind_targets(nb::module_& module) {
     return names;
   });
   module.def("active_isa", [] { return name_of(active_isa()); });
-  module.def("force_isa", &force_isa);
+  module.def("force_isa", [](std::string_view name) { force_isa(supported_isa_named(name)); });
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", [](nb::handle arguments) {
     set_num_threads(Fields(Checks("set_num_threads"), arguments).integer("n"));

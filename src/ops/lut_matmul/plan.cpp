@@ -21,11 +21,10 @@ Point lay_out_cpu_scratch(LutMatmulPlan& plan) {
   const Target& target = plan.tiling.target;
   const int64_t row_bytes = activation_stride(problem.k);
   ScratchLayout& layout = plan.scratch;
-  // Activations take half of L2, and a slab of weights decoded to 16 bits half of L1.
+  // Activations take half of L2, and a slab of decoded weights half of L1, or all if 16-bit.
   const int64_t rows = round_down(target.bytes_of("l2") / 2 / row_bytes, kRowGranule);
   layout.row_block = lesser(clamp(rows, kRowGranule, 20 * kRowGranule), greater(problem.m, 1));
-  layout.depth_block =
-      clamp(round_down(target.bytes_of("l1") / 2 / (2 * kTileColumns), 64), 64, 1024);
+  layout.depth_block = clamp(round_down(target.bytes_of("l1") / 2 / kTileColumns, 64), 64, 1024);
   layout.decoded = plan.add_scratch("decoded weights", layout.depth_block * kTileColumns * 2);
   layout.sums = plan.add_scratch("sums", layout.row_block * kTileColumns * 4);
   layout.row_terms = plan.add_scratch("row terms", layout.row_block * 4);

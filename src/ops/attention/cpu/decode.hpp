@@ -36,7 +36,9 @@ class Decode {
   static constexpr int kBlockKeys = 16;
   static constexpr int kKeysPerVector = kLanes / kRows;  // Scores lie as [key][row].
   static constexpr int kScoreVectors = kBlockKeys / kKeysPerVector;
-  static constexpr int kValueVectors = kRegisters / 2 / kRows < 8 ? kRegisters / 2 / kRows : 8;
+  static constexpr int64_t kStep = 2 * kLanes;  // Elements that load_step takes.
+  static constexpr int kValueSteps = lesser(kRegisters / 4 / kRows, 4);
+  static constexpr bool kInterleaved = std::is_same_v<T, BFloat16>;
 
   struct Block {
     int64_t start = 0;
@@ -45,25 +47,29 @@ class Decode {
     const std::byte* v[kBlockKeys] = {};
   };
 
-  // Steps through the next block's rows in address order.
-  struct Prefetcher {
-    int64_t key = 0;
-    int64_t head = 0;
-
-    TILERY_INLINE void step(const std::byte* const* tokens, const Rows& rows, int64_t size,
-                            Range heads) {
-      if (key == kBlockKeys) return;
-      prefetch(tokens[key] + (heads.begin + head) * rows.head_step, size * int64_t{sizeof(T)});
-      if (++head < heads.size()) return;
-      head = 0;
-      ++key;
-    }
+  // A key's row for the head in hand, and the row to prefetch while it is read.
+  struct Lookahead {
+    const T* now[kBlockKeys];
+    const T* later[kBlockKeys];
   };
 
   struct Statistics {
     F32 peak;   // Each row's, repeated along the lanes.
     F32 total;  // Each row's, in parts.
   };
+
+  // bfloat16 widens in one instruction if a vector takes every other element. The order matters to
+  // no product, so queries and sums keep it too, until a state is delivered.
+  TILERY_INLINE static void load_step(const T* from, int64_t count, F32 (&step)[2]) {
+    if constexpr (kInterleaved) {
+      const U32 pairs = load_up_to<U32>(from, 2 * count);
+      step[0] = bits_as<F32>(pairs << 16);
+      step[1] = bits_as<F32>(pairs & 0xffff0000);
+    } else {
+      step[0] = load_floats(from, count);
+      step[1] = count > kLanes ? load_floats(from + kLanes, count - kLanes) : F32{};
+    }
+  }
 
   // Slots are rows, [head][row], with each head's padded to a multiple of kRows.
   float* query_of(int64_t slot) const {
@@ -93,8 +99,10 @@ class Decode {
     std::memset(query_of(0), 0, slots_ * query_stride_ * sizeof(float));
     for_each_row([&](int64_t slot, int64_t query, int64_t head) {
       const T* from = job_.q.template at<T>(query, head);
-      for (int64_t d = 0; d < job_.head_dim; d += kLanes) {
-        store(query_of(slot) + d, load_floats(from + d, job_.head_dim - d));
+      for (int64_t d = 0; d < job_.head_dim; d += kStep) {
+        F32 step[2];
+        load_step(from + d, job_.head_dim - d, step);
+        std::memcpy(query_of(slot) + d, step, sizeof step);
       }
     });
     for (int64_t row = 0; row < slots_per_head_; ++row) {
@@ -128,42 +136,53 @@ class Decode {
   }
 
   void attend_block() {
-    k_ahead_ = v_ahead_ = {};
+    const Range heads = job_.kv_heads;
+    const int64_t k_step = job_.k.head_step;
+    const int64_t v_step = job_.v.head_step;
+    int64_t later_key = 0;
+    int64_t later_head = heads.begin;
     int64_t slot = 0;
-    for (int64_t kv_head = job_.kv_heads.begin; kv_head < job_.kv_heads.end; ++kv_head) {
+    for (int64_t head = heads.begin; head < heads.end; ++head) {
+      Lookahead keys;
+      Lookahead values;
+      for (int i = 0; i < kBlockKeys; ++i) {
+        keys.now[i] = reinterpret_cast<const T*>(block_.k[i] + head * k_step);
+        values.now[i] = reinterpret_cast<const T*>(block_.v[i] + head * v_step);
+        keys.later[i] = reinterpret_cast<const T*>(next_.k[later_key] + later_head * k_step);
+        values.later[i] = reinterpret_cast<const T*>(next_.v[later_key] + later_head * v_step);
+        const bool token_done = ++later_head == heads.end;
+        later_key += token_done ? 1 : 0;
+        later_head = token_done ? heads.begin : later_head;
+      }
       for (int64_t row = 0; row < rows_; row += kRows, slot += kRows) {
         alignas(F32) float scores[kBlockKeys * kRows];
-        compute_scores(kv_head, slot, scores);
-        adjust_scores(kv_head, row, scores);
-        add_values(kv_head, slot, scores, scores_to_weights(statistics_of(slot), scores));
+        compute_scores(keys, query_of(slot), scores);
+        adjust_scores(head, row, scores);
+        add_values(values, state_of(slot), scores, scores_to_weights(statistics_of(slot), scores));
       }
     }
   }
 
-  TILERY_INLINE void compute_scores(int64_t kv_head, int64_t slot, float* scores) {
-    const float* queries = query_of(slot);
+  [[gnu::noinline]] void compute_scores(const Lookahead& keys, const float* queries,
+                                        float* scores) const {
     const int64_t size = job_.head_dim;
+    const int64_t stride = query_stride_;
     for (int first = 0; first < kBlockKeys; first += kKeysPerVector) {
-      const T* keys[kKeysPerVector];
-      TILERY_UNROLL
-      for (int i = 0; i < kKeysPerVector; ++i) {
-        keys[i] = reinterpret_cast<const T*>(block_.k[first + i] + kv_head * job_.k.head_step);
-      }
-      for (int i = 0; i < kKeysPerVector; ++i) k_ahead_.step(next_.k, job_.k, size, job_.kv_heads);
       F32 dots[kLanes] = {};
       const auto add = [&](int64_t d, int64_t count) TILERY_INLINE_LAMBDA {
         TILERY_UNROLL
         for (int i = 0; i < kKeysPerVector; ++i) {
-          const F32 key = load_floats(keys[i] + d, count);
-          TILERY_UNROLL
-          for (int r = 0; r < kRows; ++r) {
+          prefetch(keys.later[first + i] + d, kStep * sizeof(T));
+          F32 key[2];
+          load_step(keys.now[first + i] + d, count, key);
+          for_each_register<2, kRows>([&](int half, int r) TILERY_INLINE_LAMBDA {
             F32& dot = dots[i * kRows + r];
-            dot = multiply_add(key, load<F32>(queries + r * query_stride_ + d), dot);
-          }
+            dot = multiply_add(key[half], load<F32>(queries + r * stride + d + half * kLanes), dot);
+          });
         }
       };
       int64_t d = 0;
-      for (; d + kLanes <= size; d += kLanes) add(d, kLanes);
+      for (; d + kStep <= size; d += kStep) add(d, kStep);
       if (d < size) add(d, size - d);
       store(scores + first * kRows, sum_each(dots) * job_.scale);
     }
@@ -203,36 +222,43 @@ class Decode {
     return decay;
   }
 
-  TILERY_INLINE void add_values(int64_t kv_head, int64_t slot, const float* weights, F32 decay) {
+  TILERY_INLINE void add_values(const Lookahead& values, float* states, const float* weights,
+                                F32 decay) const {
     const int64_t size = job_.value_dim;
-    const int64_t head_offset = kv_head * job_.v.head_step;
-    const auto add = [&]<int kVectors>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
-      float* stored = state_of(slot) + j;
-      F32 sums[kRows][kVectors];
-      for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
-        sums[r][v] = load<F32>(stored + r * state_stride_ + v * kLanes) * decay[r];
-      });
-      for (int64_t i = block_.keys.begin - block_.start; i < block_.keys.end - block_.start; ++i) {
-        if (j == 0) v_ahead_.step(next_.v, job_.v, size, job_.kv_heads);
-        const T* from = reinterpret_cast<const T*>(block_.v[i] + head_offset) + j;
-        TILERY_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const F32 value = load_floats(from + v * kLanes, count);
-          TILERY_UNROLL
-          for (int r = 0; r < kRows; ++r) {
-            sums[r][v] = multiply_add(splat<F32>(weights[i * kRows + r]), value, sums[r][v]);
-          }
-        }
-      }
-      for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
-        store(stored + r * state_stride_ + v * kLanes, sums[r][v]);
-      });
-    };
     int64_t j = 0;
-    for (; j + kValueVectors * kLanes <= size; j += kValueVectors * kLanes) {
-      add.template operator()<kValueVectors>(j, kLanes);
+    for (; j + kValueSteps * kStep <= size; j += kValueSteps * kStep) {
+      add_value_steps<kValueSteps, true>(values, states, weights, decay, j);
     }
-    for (; j < size; j += kLanes) add.template operator()<1>(j, size - j);
+    for (; j + kStep <= size; j += kStep)
+      add_value_steps<1, true>(values, states, weights, decay, j);
+    if (j < size) add_value_steps<1, false>(values, states, weights, decay, j);
+  }
+
+  template <int kSteps, bool kWhole>
+  [[gnu::noinline]] void add_value_steps(const Lookahead& values, float* states,
+                                         const float* weights, F32 decay, int64_t j) const {
+    const int64_t count = kWhole ? kStep : job_.value_dim - j;
+    const int64_t stride = state_stride_;
+    const int64_t end = block_.keys.end - block_.start;
+    F32 sums[kRows][2 * kSteps];
+    for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
+      sums[r][v] = load<F32>(states + r * stride + j + v * kLanes) * decay[r];
+    });
+    for (int64_t i = block_.keys.begin - block_.start; i < end; ++i) {
+      prefetch(values.later[i] + j, kSteps * kStep * sizeof(T));
+      TILERY_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        F32 value[2];
+        load_step(values.now[i] + j + step * kStep, count, value);
+        for_each_register<2, kRows>([&](int half, int r) TILERY_INLINE_LAMBDA {
+          F32& sum = sums[r][2 * step + half];
+          sum = multiply_add(splat<F32>(weights[i * kRows + r]), value[half], sum);
+        });
+      }
+    }
+    for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
+      store(states + r * stride + j + v * kLanes, sums[r][v]);
+    });
   }
 
   void deliver_states(Range chunks, int64_t chunk) const {
@@ -241,6 +267,12 @@ class Decode {
       const Statistics& statistics = statistics_of(slot);
       const F32 total = reduce_lanes<kRows>(statistics.total, [](F32 a, F32 b) { return a + b; });
       float* state = state_of(slot);
+      for (int64_t j = 0; kInterleaved && j < job_.value_dim; j += kStep) {
+        const F32 even = load<F32>(state + j);
+        const F32 odd = load<F32>(state + j + kLanes);
+        store(state + j, zip<0>(even, odd));
+        store(state + j + kLanes, zip<1>(even, odd));
+      }
       state[padded(job_.value_dim)] = statistics.peak[slot % kRows];
       state[padded(job_.value_dim) + 1] = total[slot % kRows];
       deliver_state<T>(job_, state, folded + slot * state_stride_, chunks, chunk, query, head);
@@ -258,8 +290,6 @@ class Decode {
   const int64_t state_stride_ = row_stride(job_.value_dim);
   Block block_;
   Block next_;
-  Prefetcher k_ahead_;
-  Prefetcher v_ahead_;
 };
 
 }  // namespace tilery::TILERY_ISA

@@ -25,8 +25,8 @@ inline constexpr int64_t kStripRows = 3 * kWidestLanes;
 // takes it instead, with the head's elements along the lanes.
 inline constexpr int64_t kMaxDecodeRows = 12;
 
-// Floats in a padded row of `size` elements.
-TILERY_INLINE constexpr int64_t padded(int64_t size) { return round_up(size, kWidestLanes); }
+// Floats in a row of `size` elements, padded to whole pairs of vectors.
+TILERY_INLINE constexpr int64_t padded(int64_t size) { return round_up(size, 2 * kWidestLanes); }
 
 // A row and one more line. In a state, that line holds the peak and the total. In a block of keys,
 // it stops rows of 2^n bytes from crowding into a few cache sets.

@@ -78,10 +78,9 @@ class Multiplier {
     }
   }
 
-  // Asks for the codes some way ahead of `offset` in each panel, running on into the next columns.
+  // Asks for the codes at `offset` in each panel, running on into the next columns.
   TILERY_INLINE void prefetch_codes(int64_t offset) const {
     constexpr int64_t kPanels = ceil_div(kColumns, kPanelColumns);
-    offset += kPrefetchBytes;
     if (offset >= panel_bytes_) offset += (kPanels - 1) * panel_bytes_;
     TILERY_UNROLL
     for (int64_t panel = 0; panel < kPanels; ++panel) {
@@ -111,53 +110,78 @@ class Multiplier {
     });
   }
 
+  template <class Visit>
+  TILERY_INLINE void with_bits(const Visit& visit) const {
+    if (codes_.bits == 4) return visit.template operator()<4>();
+    if (codes_.bits == 2) return visit.template operator()<2>();
+    visit.template operator()<1>();
+  }
+
+  // For regular groups. Calls use(weights) for each step in `depth`, which begins at a line and is
+  // taken to the end of one.
+  template <int kBits, bool kPrefetch, class Use>
+  TILERY_INLINE void for_each_step(Range depth, const Use& use) const {
+    constexpr int64_t kLineDepth = 32 / kBits;
+    const int64_t group_bytes = ceil_div(lesser(codes_.group_k, codes_.k), kLineDepth) * kLineBytes;
+    const int64_t end = ceil_div(depth.end, kLineDepth) * kLineBytes;
+    const uint8_t* lines[kVectors];
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) lines[v] = decoders_[v].lines();
+    int64_t offset = depth.begin / kLineDepth * kLineBytes;
+    for (int64_t group = depth.begin / codes_.group_k; offset < end; ++group) {
+      U8 tables[kVectors];
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        tables[v] = load_table(decoders_[v].first_table() + (group << kBits));
+      for (const int64_t stop = lesser((group + 1) * group_bytes, end); offset < stop;
+           offset += kLineBytes) {
+        if constexpr (kPrefetch) prefetch_codes(offset + kPrefetchBytes);
+        _Pragma("GCC unroll 2") for (int shift = 0; shift < 8; shift += kBits) {
+          U8 bytes[kVectors];
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            bytes[v] = look_up(tables[v], field_of(load<U8>(lines[v] + offset), shift, kBits));
+          }
+          TILERY_UNROLL
+          for (int step = 0; step < Dot::kSteps; ++step) {
+            U8 weights[kVectors];
+            TILERY_UNROLL
+            for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights_for(step, bytes[v]);
+            use(weights);
+          }
+        }
+      }
+    }
+  }
+
   void multiply_directly(int64_t rows) const {
     for (int64_t row = 0; row < rows; row += kDirectRows) {
       with_count<kDirectRows>(rows - row, [&]<int kRows>() {
-        if (codes_.bits == 4) return direct_tile<4, kRows>(row);
-        if (codes_.bits == 2) return direct_tile<2, kRows>(row);
-        direct_tile<1, kRows>(row);
+        with_bits([&]<int kBits>() { direct_tile<kBits, kRows>(row); });
       });
     }
   }
 
   template <int kBits, int kRows>
   [[gnu::noinline]] void direct_tile(int64_t row) const {
-    const int64_t group_bytes = ceil_div(lesser(codes_.group_k, codes_.k), 32 / kBits) * kLineBytes;
     const std::byte* words = activations(row);
     U32 sums[kRows][kVectors] = {};
-    for (int64_t offset = 0, table = 0; offset < panel_bytes_; table += 1 << kBits) {
-      U8 tables[kVectors];
-      TILERY_UNROLL
-      for (int v = 0; v < kVectors; ++v) tables[v] = load_table(decoders_[v].first_table() + table);
-      const int64_t end = lesser(offset + group_bytes, panel_bytes_);
-      for (; offset < end; offset += kLineBytes) {
-        prefetch_codes(offset);
-        _Pragma("GCC unroll 2") for (int field = 0; field < 8 / kBits; ++field) {
-          U8 bytes[kVectors];
-          TILERY_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            bytes[v] = look_up(
-                tables[v], field_of(load<U8>(decoders_[v].lines() + offset), field * kBits, kBits));
-          }
-          TILERY_UNROLL
-          for (int step = 0; step < Dot::kSteps; ++step, words += 4) {
-            U8 weights[kVectors];
-            TILERY_UNROLL
-            for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights_for(step, bytes[v]);
-            add_step(sums, weights, words);
-          }
-        }
-      }
-    }
+    for_each_step<kBits, true>({0, codes_.k},
+                               [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
+                                 add_step(sums, weights, words);
+                                 words += 4;
+                               });
     store_sums(sums, row);
   }
 
-  void multiply_by_slabs(int64_t rows) const {
+  void multiply_by_slabs(int64_t rows) {
     std::memset(sums_of(0), 0, rows * kTileColumns * sizeof(uint32_t));
-    for (int64_t k = 0; k < codes_.k; k += layout_.depth_block) {
+    const int64_t slab_bytes = layout_.depth_block / codes_.line_depth() * kLineBytes;
+    for (int64_t k = 0, next = slab_bytes; k < codes_.k;
+         k += layout_.depth_block, next += slab_bytes) {
       const Range depth{k, lesser(k + layout_.depth_block, codes_.k)};
       decode_slab(depth);
+      to_prefetch_ = {lesser(next, panel_bytes_), lesser(next, panel_bytes_) + slab_bytes};
       for (int64_t row = 0; row < rows; row += kSlabRows) {
         with_count<kSlabRows>(rows - row, [&]<int kRows>() { slab_tile<kRows>(row, depth); });
       }
@@ -166,12 +190,17 @@ class Multiplier {
 
   // Into [step][vector].
   [[gnu::noinline]] void decode_slab(Range depth) const {
-    for (int64_t offset = depth.begin * codes_.bits * 2; offset < depth.end * codes_.bits * 2;
-         offset += kLineBytes) {
-      prefetch_codes(offset);
+    U8* slab = buffer<U8>(layout_.decoded);
+    if (regular_groups_) {
+      return with_bits([&]<int kBits>() TILERY_INLINE_LAMBDA {
+        for_each_step<kBits, false>(depth, [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) *slab++ = weights[v];
+        });
+      });
     }
     for (int v = 0; v < kVectors; ++v) {
-      U8* to = buffer<U8>(layout_.decoded) + v;
+      U8* to = slab + v;
       decoders_[v].decode(depth, [&](U8 bytes) TILERY_INLINE_LAMBDA {
         TILERY_UNROLL
         for (int step = 0; step < Dot::kSteps; ++step, to += kVectors) {
@@ -182,7 +211,7 @@ class Multiplier {
   }
 
   template <int kRows>
-  [[gnu::noinline]] void slab_tile(int64_t row, Range depth) const {
+  [[gnu::noinline]] void slab_tile(int64_t row, Range depth) {
     const uint32_t* stored = sums_of(row);
     U32 sums[kRows][kVectors];
     for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
@@ -191,12 +220,19 @@ class Multiplier {
     const U8* decoded = buffer<U8>(layout_.decoded);
     const std::byte* words = activations(row) + depth.begin * Dot::kSteps;
     const int64_t steps = ceil_div(depth.size(), 4) * Dot::kSteps;
+    Range to_prefetch = to_prefetch_;
     for (int64_t step = 0; step < steps; ++step, decoded += kVectors, words += 4) {
+      // The next slab's codes arrive a line at a time, behind the arithmetic.
+      if (step % (2 * Dot::kSteps) == 0 && !to_prefetch.empty()) {
+        prefetch_codes(to_prefetch.begin);
+        to_prefetch.begin += kLineBytes;
+      }
       U8 weights[kVectors];
       TILERY_UNROLL
       for (int v = 0; v < kVectors; ++v) weights[v] = decoded[v];
       add_step(sums, weights, words);
     }
+    to_prefetch_ = to_prefetch;
     store_sums(sums, row);
   }
 
@@ -211,6 +247,7 @@ class Multiplier {
       (codes_.group_n % kLanes == 0 || codes_.group_n >= codes_.n) &&
       (codes_.group_k % codes_.line_depth() == 0 || codes_.group_k >= codes_.k);
   ColumnDecoder decoders_[kVectors];
+  Range to_prefetch_;  // Offsets in a panel.
 };
 
 }  // namespace

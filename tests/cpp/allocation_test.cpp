@@ -1,0 +1,85 @@
+// `run` allocates nothing.
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "support.hpp"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}
+
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+
+namespace tilery::test {
+namespace {
+
+Tensor zeros(DType dtype, const Dims& shape) {
+  return Tensor(dtype, shape).fill([] { return 0; });
+}
+
+template <class Args, class Planner>
+int64_t allocations_in_run(const Args& args, const Planner& planner) {
+  Target target = host_target();
+  target.cores = target.vector_cores = 5;
+  const int64_t before_planning = allocations;
+  const Plan plan = planner(problem_of(args), target);
+  EXPECT_GT(allocations, before_planning) << "the counter does not count";
+  std::vector<std::byte> workspace(plan.workspace_bytes());
+  const int64_t before = allocations;
+  run(plan, args, {.workspace = workspace});
+  return allocations - before;
+}
+
+TEST(Allocation, NoneInAnyRun) {
+  const Tensor q = zeros(DType::float32, {1, 4, 64});
+  const Tensor kv = zeros(DType::float32, {9000, 1, 64});
+  EXPECT_EQ(allocations_in_run(AttentionArgs{q, kv, kv, Tensor(q.dtype, q.shape)}, plan_attention),
+            0);
+
+  const Tensor x = zeros(DType::int8, {9, 64});
+  const LutWeights weights =
+      lut_pack(zeros(DType::uint8, {80, 64}), zeros(DType::int8, {1, 1, 4}), 2, {80, 64});
+  EXPECT_EQ(
+      allocations_in_run(LutMatmulArgs{x, weights, Tensor(DType::int32, {9, 80})}, plan_lut_matmul),
+      0);
+
+  const Tensor voxel = zeros(DType::int32, {1, 4});
+  const SparseMap map = sparse_map(voxel, {.spatial_shape = {1, 1, 1}, .kernel_size = {1, 1, 1}});
+  const Tensor features = zeros(DType::float32, {1, 8});
+  EXPECT_EQ(allocations_in_run(SparseConv3dArgs{features, zeros(DType::float32, {8, 1, 1, 1, 8}),
+                                                map, Tensor(DType::float32, {1, 8})},
+                               plan_sparse_conv3d),
+            0);
+  EXPECT_EQ(allocations_in_run(SparseConv3dPairsArgs{voxel,
+                                                     {1, 1, 1},
+                                                     1,
+                                                     {1, 1, 1},
+                                                     {1, 1, 1},
+                                                     {0, 0, 0},
+                                                     Tensor(DType::int32, {1}),
+                                                     Tensor(DType::int32, {1, 4})},
+                               plan_sparse_conv3d_pairs),
+            0);
+
+  EXPECT_EQ(allocations_in_run(
+                DispatchLayoutArgs{voxel, 4, 2, Tensor(DType::int32, {2}),
+                                   Tensor(DType::int32, {4}), Tensor(DType::boolean, {1, 2})},
+                plan_dispatch_layout),
+            0);
+  EXPECT_EQ(allocations_in_run(FeedsRepeatArgs{features, zeros(DType::int32, {1}), 3,
+                                               Tensor(DType::float32, {3, 8})},
+                               plan_feeds_repeat),
+            0);
+}
+
+}  // namespace
+}  // namespace tilery::test

@@ -1,0 +1,32 @@
+// VPDPBUSD and VDPBF16PS as Intel's manual defines them, in plain AVX-512. Everything around them
+// in the VNNI and BF16 kernels can then be tested on a CPU that lacks them.
+#pragma once
+
+#include <immintrin.h>
+
+namespace tilery::TILERY_ISA {
+
+inline __m512i emulated_dpbusd(__m512i sums, __m512i unsigned_bytes, __m512i signed_bytes) {
+  for (unsigned shift = 0; shift < 32; shift += 8) {
+    const __m512i a = _mm512_srli_epi32(_mm512_slli_epi32(unsigned_bytes, shift), 24);
+    const __m512i b = _mm512_srai_epi32(_mm512_slli_epi32(signed_bytes, shift), 24);
+    sums = _mm512_add_epi32(sums, _mm512_mullo_epi32(a, b));
+  }
+  return sums;
+}
+
+// The upper pair is added first. The instruction also flushes subnormals, which this does not.
+inline __m512 emulated_dpbf16(__m512 sums, __m512bh a, __m512bh b) {
+  const auto upper = [](__m512bh pairs) {
+    return bits_as<__m512>(bits_as<U32>(pairs) >> 16 << 16);
+  };
+  const auto lower = [](__m512bh pairs) { return bits_as<__m512>(bits_as<U32>(pairs) << 16); };
+  return _mm512_fmadd_ps(lower(a), lower(b), _mm512_fmadd_ps(upper(a), upper(b), sums));
+}
+
+}  // namespace tilery::TILERY_ISA
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define _mm512_dpbusd_epi32 emulated_dpbusd
+#define _mm512_dpbf16_ps emulated_dpbf16
+// NOLINTEND(bugprone-reserved-identifier)

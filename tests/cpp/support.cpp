@@ -1,0 +1,109 @@
+#include "support.hpp"
+
+#include <sys/mman.h>
+
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+namespace tilery::test {
+namespace {
+
+constexpr int64_t kPageBytes = 65536;  // A multiple of any system's.
+
+class ThreadExecutor final : public Executor {
+ public:
+  int concurrency() const override { return 3; }
+  void run(int workers, Task task, void* state) override {
+    std::vector<std::jthread> threads;
+    threads.reserve(workers);
+    for (int worker = 0; worker < workers; ++worker) threads.emplace_back(task, state, worker);
+  }
+};
+
+}  // namespace
+
+Tensor::Tensor(DType type, const Dims& dims) : MutableTensorView(nullptr, type, dims) {
+  const int64_t bytes = size() * size_of(type);
+  const int64_t usable = round_up(bytes, kPageBytes);
+  void* pages = mmap(nullptr, usable + kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mapping_.reset(pages, [usable](void* first) { munmap(first, usable + kPageBytes); });
+  mprotect(pages, usable, PROT_READ | PROT_WRITE);
+  data = static_cast<std::byte*>(pages) + usable - bytes;
+  std::memset(data, 0xff, bytes);  // NaN, in every float dtype.
+}
+
+const Tensor& Tensor::fill(const std::function<double()>& next) const {
+  for (int64_t i = 0, count = size(); i < count; ++i) write_element(*this, i, next());
+  return *this;
+}
+
+std::vector<double> Tensor::values() const {
+  std::vector<double> all(size());
+  for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = (*this)[i];
+  return all;
+}
+
+void for_each_seed(int seeds, const std::function<void(Random&)>& test) {
+  // Emulated CPUs get fewer.
+  if (const char* cap = std::getenv("TILERY_TEST_CASES")) seeds = std::min(seeds, std::stoi(cap));
+  for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    test(random);
+  }
+}
+
+void for_each_isa_and_seed(int seeds, const std::function<void(Random&)>& test) {
+  if (isas_under_test().empty()) GTEST_SKIP() << "this CPU lacks AVX-512";
+  const Isa usual = active_isa();
+  for (const Isa isa : isas_under_test()) {
+    SCOPED_TRACE(name_of(isa));
+    force_isa(isa);
+    for_each_seed(seeds, test);
+  }
+  force_isa(usual);
+}
+
+Target random_cpu(Random& random) {
+  Target target = host_target();
+  target.cores = target.vector_cores = random.pick({1, 2, 3, 7, 64});
+  if (random.chance(40)) target.memories = {{"l1", 4096}, {"l2", 32768}};
+  if (random.chance(50)) target.shared_cache_bytes = 0;
+  return target;
+}
+
+void run_checked(const Plan& plan, const std::function<void(const Context&)>& run) {
+  for (const Finding& finding : check(plan)) ADD_FAILURE() << finding.message;
+  const Tensor workspace(DType::uint8, {plan.workspace_bytes()});
+  ThreadExecutor threads;
+  run({.workspace = std::span(static_cast<std::byte*>(workspace.data), workspace.size()),
+       .executor = &threads});
+}
+
+double epsilon(DType dtype) {
+  return dtype == DType::bfloat16 ? 0x1p-7 : dtype == DType::float16 ? 0x1p-10 : 0x1p-23;
+}
+
+testing::AssertionResult all_near(const Tensor& found, const Tensor& expected, double tolerance) {
+  if (found.shape != expected.shape) return testing::AssertionFailure() << "the shapes differ";
+  for (int64_t i = 0, count = found.size(); i < count; ++i) {
+    const double a = found[i];
+    const double b = expected[i];
+    if (a == b || std::abs(a - b) <= tolerance || (std::isnan(a) && std::isnan(b))) continue;
+    return testing::AssertionFailure()
+           << "element " << i << " is " << a << ", not " << b << " +- " << tolerance;
+  }
+  return testing::AssertionSuccess();
+}
+
+std::string refusal(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+}  // namespace tilery::test

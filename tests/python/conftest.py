@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import hypothesis
+import numpy as np
+import pytest
+
+import tilery
+from tilery import _core
+from tilery._cli.main import main
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_core.supported_isas())
+def isa(request):
+    """Runs the test once for each instruction set that this CPU has."""
+    usual = _core.active_isa()
+    _core.force_isa(request.param)
+    yield request.param
+    _core.force_isa(usual)
+
+
+@pytest.fixture(autouse=True)
+def _restore_threads():
+    usual = _core.num_threads()
+    yield
+    tilery.set_num_threads(usual)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real inputs and the full set of vectors, which are not part of the project."""
+    folder = Path(__file__).resolve().parents[3] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("there is no ../shared folder")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must fail cleanly, and returns its one line of error."""
+
+    def run(*arguments):
+        result = cli(*arguments)
+        assert (result.code, result.out) == (2, "")
+        assert result.err.startswith("tilery: error: ")
+        assert result.err.count("\n") == 1
+        return result.err
+
+    return run

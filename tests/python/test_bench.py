@@ -1,0 +1,67 @@
+"""That the benchmark runs and judges rightly. How fast anything is, is not tested."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import tilery
+from tilery._bench import measure
+
+
+@pytest.fixture(autouse=True)
+def _one_short_turn(monkeypatch):
+    monkeypatch.setattr(measure, "ROUNDS", 1)
+    monkeypatch.setattr(measure, "_TURN_SECONDS", 0)
+
+
+@pytest.fixture
+def routing(tmp_path):
+    path = tmp_path / "[bold]$x^.csv"
+    path.write_text("e0,e1\n0,9\n-1,3\n")
+    return path
+
+
+def test_every_generated_workload_agrees_with_its_reference(cli):
+    result = cli("bench", "--json", "--threads", 2)
+    rows = result.json()["results"]
+    assert result.code == 0
+    assert len({row["op"] for row in rows}) == 5
+    assert all(row["ok"] and row["share"] > 0 for row in rows)
+
+
+def test_the_users_files_run_and_peers_do_the_same_job(cli, tmp_path, routing, rng):
+    (tmp_path / "trace.csv").write_text("input_tokens\n40\n0\n90\n")
+    np.save(tmp_path / "cloud.npy", rng.random((500, 3)) / 2)
+    weights = {"w": rng.standard_normal((64, 96), np.float32), "bias": np.ones(9, np.float32)}
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    files = {"trace": "trace.csv", "cloud": "cloud.npy", "weights": "model.safetensors"}
+    flags = [f"--{flag}={tmp_path / name}" for flag, name in files.items()]
+    result = cli("bench", *flags, "--routing", routing, "--peers", "--json")
+    rows = result.json()["results"]
+    assert result.code == 0
+    assert len({row["op"] for row in rows if row["peers"]}) == 4
+    for row in rows:
+        # PyTorch rounds its bfloat16 sums after each tap.
+        slack = 4 if row["op"] == "sparse_conv3d" else 1
+        assert all(peer["error"] <= slack * row["tolerance"] for peer in row["peers"]), row
+
+
+def test_names_from_files_stay_text_in_the_table_and_the_plot(cli, tmp_path, routing):
+    result = cli("bench", "--routing", routing, "--plot", tmp_path / "chart.png")
+    assert "[bold]$x^: 2 x 2 of 16, 8 ranks" in result.out
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_answer_fails_the_benchmark(cli, routing, monkeypatch):
+    right = tilery.dispatch_layout
+    monkeypatch.setattr(tilery, "dispatch_layout", lambda ids, *sizes: right(ids * 0, *sizes))
+    result = cli("bench", "--routing", routing)
+    assert (result.code, "FAILED" in result.out) == (1, True)
+
+
+def test_real_inputs_agree_with_the_reference(cli, shared):
+    flags = [f"--routing={path}" for path in (shared / "data/moe").glob("*.csv")]
+    flags += [f"--cloud={shared}/data/lidar/pcl_room_scan1.xyz.bin"]
+    flags += [f"--trace={shared}/data/traces/azure2023_conv.csv"]
+    result = cli("bench", *flags, "--json")
+    assert (result.code, len(result.json()["results"])) == (0, 12)

@@ -26,4 +26,4 @@ def refuse_backward(op: str, results: Any, inputs: tuple[object, ...]) -> Any:
         return results
     if results.requires_grad and results.is_leaf:
         return results  # The caller's own parameter, which autograd lets nothing write to.
-    return _ForwardOnly.apply(results, op, *inputs)  # type: ignore[no-untyped-call]
+    return _ForwardOnly.apply(results, op, *inputs)

@@ -14,7 +14,12 @@ bool is_sequence(nb::handle value) {
 nb::object plain(nb::handle value) {
   const bool builtin =
       is_sequence(value) || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
-  return !builtin && nb::hasattr(value, "tolist") ? value.attr("tolist")() : nb::borrow(value);
+  if (builtin || !nb::hasattr(value, "tolist")) return nb::borrow(value);
+  try {
+    return value.attr("tolist")();
+  } catch (const nb::python_error&) {
+    return nb::borrow(value);  // A sparse or meta tensor, which the caller then refuses.
+  }
 }
 
 // Lone surrogates, which JSON can hold, have no UTF-8 form.

@@ -15,9 +15,9 @@ enum GridAxis : uint8_t { kKvHead, kQueryBlock, kChunk, kGridRank };
 constexpr double kThreadCost = 500'000;
 
 // Looks only at the request itself, which is what keeps its bits the same in any batch.
-int64_t cpu_chunk_keys(int64_t kv_len, int64_t blocks_of_rows, bool decode) {
+int64_t cpu_chunk_keys(int64_t kv_len, int64_t strips, bool decode) {
   constexpr int64_t kEnoughPieces = 2048;  // To balance the largest CPUs.
-  const int64_t chunks = clamp(kEnoughPieces / greater(blocks_of_rows, 1), 1, 256);
+  const int64_t chunks = clamp(kEnoughPieces / greater(strips, 1), 1, 256);
   // Ending a chunk costs about 1% of these many keys.
   const int64_t shortest = decode ? 512 : 2048;
   return round_up(greater(ceil_div(kv_len, chunks), shortest), 128);
@@ -33,16 +33,19 @@ class RequestGrid {
         band_(region_.band.value_or(Band{})),
         group_(plan.problem.q_heads / plan.problem.kv_heads),
         on_cpu_(plan.tiling.target.kind == TargetKind::cpu),
-        query_block_(on_cpu_ ? greater(kStripRows / group_, 1) : plan.tiling.block[kQuery]),
+        query_block_(plan.tiling.block[kQuery]),
         chunk_keys_(plan.tiling.block[kKey]) {
     const int64_t rows = region_.box.end[kQuery] * group_;
     decode_rows_ = rows <= kMaxDecodeRows ? rows : 0;
     extent_[kKvHead] = plan.problem.kv_heads;
-    extent_[kQueryBlock] = ceil_div(region_.box.end[kQuery], query_block_);
     if (on_cpu_) {
-      chunk_keys_ = cpu_chunk_keys(region_.box.end[kKey], extent_[kKvHead] * extent_[kQueryBlock],
-                                   decode_rows_ > 0);
+      const int64_t strips = extent_[kKvHead] * ceil_div(rows, kStripRows);
+      chunk_keys_ = cpu_chunk_keys(region_.box.end[kKey], strips, decode_rows_ > 0);
+      // A tile with only some of the keys has one block of queries, so that should fill a vector.
+      const bool keys_stay_whole = decode_rows_ == 0 && region_.box.end[kKey] <= chunk_keys_;
+      query_block_ = keys_stay_whole ? 1 : greater(kWidestLanes / group_, 1);
     }
+    extent_[kQueryBlock] = ceil_div(region_.box.end[kQuery], query_block_);
     extent_[kChunk] = ceil_div(region_.box.end[kKey], chunk_keys_);
     head_cost_ = cost({0, extent_[kQueryBlock]}, {0, extent_[kChunk]});
   }

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tilery VERSION 0.1.0 LANGUAGES CXX)
 
-option(TILERY_PYTHON "Build the Python module" ${SKBUILD})
+option(TILERY_PYTHON "Build the Python module" OFF)
 option(TILERY_TESTS "Build the C++ tests and examples" OFF)
 option(TILERY_OPENMP "Use OpenMP, if the compiler has it, for the default threads" ON)
 option(TILERY_WERROR "Treat warnings as errors" OFF)
@@ -28,10 +28,18 @@ target_include_directories(tilery_settings INTERFACE include src)
 target_compile_options(tilery_settings INTERFACE
   -Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${TILERY_WERROR}>:-Werror>)
 
+list(TRANSFORM TILERY_OPERATORS REPLACE "(.+)" "X(\\1)" OUTPUT_VARIABLE each_operator)
+list(JOIN each_operator " " each_operator)
+file(CONFIGURE OUTPUT generated/operator_list.hpp
+  CONTENT "#define TILERY_EACH_OPERATOR(X) ${each_operator}\n")
+target_include_directories(tilery_settings INTERFACE ${PROJECT_BINARY_DIR}/generated)
+
 include(cmake/kernels.cmake)
 
 add_library(tilery_objects OBJECT)
 target_link_libraries(tilery_objects PUBLIC tilery_settings)
+# -O3 would add a third to the build, for code that is not where the time goes.
+target_compile_options(tilery_objects PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
 set_target_properties(tilery_objects PROPERTIES UNITY_BUILD ${TILERY_UNITY} UNITY_BUILD_MODE GROUP)
 
 function(tilery_add_folder folder)
@@ -41,7 +49,7 @@ function(tilery_add_folder folder)
   target_sources(tilery_objects PRIVATE ${sources})
 endfunction()
 
-foreach(folder IN ITEMS base target plan)
+foreach(folder IN ITEMS base target plan ascend)
   tilery_add_folder(src/${folder})
 endforeach()
 tilery_add_kernel(src/simd/ceilings.cpp avx512vnni avx512bf16)

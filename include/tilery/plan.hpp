@@ -12,7 +12,7 @@
 namespace tilery {
 
 inline constexpr int kMaxAxes = 8;
-inline constexpr int64_t kMaxCheckedTiles = 4'000'000;
+inline constexpr int64_t kMaxCheckedTiles = 2'000'000;
 
 using Point = std::array<int64_t, kMaxAxes>;
 
@@ -68,8 +68,9 @@ struct Tiling {
   Target target;
   int64_t cores = 0;
   Space space;
-  bool merged = false;  // A later step combines the partial results along reduced axes.
-  Point block{};        // The step, on each axis, by which a kernel walks a tile. 0: all at once.
+  bool merged = false;      // A later step combines the partial results along reduced axes.
+  int64_t merge_bytes = 0;  // What that step costs: partial results, written and read back.
+  Point block{};  // The step, on each axis, by which a kernel walks a tile. 0: all at once.
   std::vector<Buffer> buffers{};
   int64_t workspace_bytes = 0;
   std::vector<Tile> tiles{};

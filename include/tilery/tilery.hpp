@@ -1,6 +1,8 @@
 // The whole C++ interface.
 #pragma once
 
+#include "tilery/ascend.hpp"
+#include "tilery/ascend_operands.hpp"
 #include "tilery/attention.hpp"
 #include "tilery/dispatch_layout.hpp"
 #include "tilery/feeds_repeat.hpp"

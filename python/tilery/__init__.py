@@ -3,6 +3,7 @@
 Operators take NumPy arrays or PyTorch tensors without copying, and return the same kind.
 """
 
+from tilery import ascend
 from tilery._core import Error, Finding, LutWeights, Plan, SparseMap
 from tilery._core import version as __version__
 from tilery._ops.attention import attention, plan_attention
@@ -25,6 +26,7 @@ __all__ = [
     "Plan",
     "SparseMap",
     "__version__",
+    "ascend",
     "attention",
     "check",
     "dispatch_layout",

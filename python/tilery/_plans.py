@@ -1,8 +1,13 @@
-"""The public calls that belong to no operator."""
+"""What belongs to no one operator."""
 
 from typing import Any
 
 from tilery import _core
+from tilery._files.targets import resolve_target
+
+
+def make_plan(op: str, arguments: dict[str, Any]) -> _core.Plan:
+    return _core.plan(op, arguments | {"target": resolve_target(arguments["target"])})
 
 
 def check(plan_or_dict: _core.Plan | dict[str, Any]) -> list[_core.Finding]:

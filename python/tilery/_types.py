@@ -1,6 +1,7 @@
 """Names for the annotations of the public calls."""
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 
@@ -23,5 +24,5 @@ Size3: TypeAlias = int | Sequence[int]
 # A name such as "float32", or NumPy's or PyTorch's dtype.
 DType: TypeAlias = object
 
-# "host", a name from the catalogue, or a dict of numbers: see docs/plans.md.
-Target: TypeAlias = str | dict[str, Any]
+# "host", a name from the catalogue, an .ini or .json file, or a dict of numbers: see docs/plans.md.
+Target: TypeAlias = str | PathLike[str] | dict[str, Any]

@@ -48,14 +48,4 @@ double element_at(const TensorView& tensor, Indices... indices) {
   return read_element(tensor, offset_of(tensor, indices...));
 }
 
-// Calls visit(T{}) with the C++ type of a float32, float16 or bfloat16 tensor.
-template <class Visit>
-TILERY_INLINE void with_float_type(DType dtype, const Visit& visit) {
-  switch (dtype) {
-    case DType::float16: return visit(Float16{});
-    case DType::bfloat16: return visit(BFloat16{});
-    default: return visit(float{});
-  }
-}
-
 }  // namespace tilery

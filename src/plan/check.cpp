@@ -243,7 +243,7 @@ std::string_view name_of(FindingKind kind) {
 std::vector<Finding> check(const Tiling& tiling) {
   constexpr Checks kChecks("check");
   kChecks.in_range("the number of tiles", std::ssize(tiling.tiles), 0, kMaxCheckedTiles);
-  validate(tiling.target, kChecks);
+  validate_target(tiling.target, kChecks);
   return Checker(tiling).run();
 }
 

@@ -42,7 +42,7 @@ int64_t detail::PlanState::add_scratch(const char* name, int64_t bytes) {
 }
 
 Tiling begin_tiling(const Checks& checks, const Target& target, CoreKind cores, Space space) {
-  validate(target, checks);
+  validate_target(target, checks);
   const int64_t count = cores == CoreKind::matrix ? target.cores : target.vector_cores;
   checks.require(count >= 1, "target '", target.name, "' has no ",
                  cores == CoreKind::matrix ? "" : "vector ", "cores; it needs at least 1");

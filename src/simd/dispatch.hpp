@@ -5,6 +5,7 @@
 #pragma once
 
 #include "target/isa.hpp"
+#include "tilery/tensor.hpp"
 
 namespace tilery {
 
@@ -20,6 +21,13 @@ void with_kernels(const Visit& visit) {
   if (isa >= Isa::avx2) return visit(Kernels<Isa::avx2>{});
 #endif
   visit(Kernels<Isa::portable>{});
+}
+
+// For kernels of float tensors. Their avx512bf16 build serves bfloat16 only.
+template <template <Isa> class Kernels, class Visit>
+void with_float_kernels(DType dtype, const Visit& visit) {
+  if (dtype == DType::bfloat16) return with_kernels<Kernels, Isa::avx512bf16>(visit);
+  with_kernels<Kernels>(visit);
 }
 
 }  // namespace tilery

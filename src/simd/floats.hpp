@@ -9,6 +9,21 @@ namespace tilery::TILERY_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
 
+// Calls visit(T{}) with the C++ type of a float32, float16 or bfloat16 tensor. See
+// with_float_kernels() for why one build needs only one of them.
+template <class Visit>
+TILERY_INLINE void with_float_type([[maybe_unused]] DType dtype, const Visit& visit) {
+  if constexpr (kHasPairDot) {
+    visit(BFloat16{});
+  } else {
+    switch (dtype) {
+      case DType::float16: return visit(Float16{});
+      case DType::bfloat16: return visit(BFloat16{});
+      default: return visit(float{});
+    }
+  }
+}
+
 // The first `count` elements, or as many as fill the vector. Lanes past them are zero.
 template <class T>
 TILERY_INLINE F32 load_floats(const T* from, int64_t count = kLanes) {

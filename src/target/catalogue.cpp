@@ -121,7 +121,7 @@ std::vector<std::string> target_names() {
   return names;
 }
 
-void validate(const Target& target, const Checks& checks) {
+void validate_target(const Target& target, const Checks& checks) {
   checks.in_range("the target's core count", target.cores, 0, kMaxCores);
   checks.in_range("the target's vector core count", target.vector_cores, 0, kMaxCores);
   checks.in_range("the target's shared cache size", target.shared_cache_bytes, 0, kMaxMemoryBytes);

@@ -29,6 +29,6 @@ struct AscendPlatform {
 Target ascend_target(const AscendPlatform& platform);
 
 // Refuses core counts and sizes that no planner can work with.
-void validate(const Target& target, const Checks& checks);
+void validate_target(const Target& target, const Checks& checks);
 
 }  // namespace tilery

@@ -19,6 +19,9 @@ add_test(NAME unit COMMAND tilery_tests)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples examples)
 add_test(NAME attention_example COMMAND attention_example)
 set_tests_properties(attention_example PROPERTIES PASS_REGULAR_EXPRESSION "0 findings, out = 2.000")
+add_test(NAME cann_tiling_example COMMAND cann_tiling_example)
+set_tests_properties(cann_tiling_example PROPERTIES
+  PASS_REGULAR_EXPRESSION "block dim 48, key 103, 72 bytes\nfeeds_repeat: repeat_times_shape is")
 
 if(NOT TILERY_EXTRA_ISAS)
   return()

@@ -16,7 +16,7 @@ TEST(LutMatmulKernels, EqualTheReferenceForAnyGroupsAndOutput) {
                          random.pick<int64_t>({1, 3, 8, 32, 96, 100, 128, kInt64Max})};
     // Tables that span at most 128 take another path where there is no VNNI.
     const int64_t lowest = random.pick({-128, -64, -8, 3});
-    const int64_t highest = random.pick<int64_t>({7, lesser(lowest + 128, 127), 127});
+    const auto highest = random.pick<int64_t>({7, lesser(lowest + 128, 127), 127});
     const auto integers = [&](DType dtype, const Dims& shape, int64_t low, int64_t high) {
       const bool extreme = random.chance(30);
       return Tensor(dtype, shape).fill([&] {

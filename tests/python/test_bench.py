@@ -25,8 +25,8 @@ def test_every_generated_workload_agrees_with_its_reference(cli):
     result = cli("bench", "--json", "--threads", 2)
     rows = result.json()["results"]
     assert result.code == 0
-    assert len({row["op"] for row in rows}) == 5
-    assert all(row["ok"] and row["share"] > 0 for row in rows)
+    assert len({row["op"] for row in rows}) == 6
+    assert all(row["ok"] and row["rate"] > 0 for row in rows)
 
 
 def test_the_users_files_run_and_peers_do_the_same_job(cli, tmp_path, routing, rng):

@@ -83,7 +83,7 @@ def test_an_overflow_is_itemised_and_says_what_would_fit():
         (custom(tiles=[{"core": 0, "begin": [0], "end": [1, 1]}]), r"tiles\[0\].begin is \[0\]"),
         (custom(extent=[1] * 9), "number of axes is 9"),
         (custom(reduced=["n"]), "reduced names 'n'"),
-        (custom(tiles=[0] * 4_000_001), "at most 4000000"),
+        (custom(tiles=[0] * 2_000_001), "at most 2000000"),
     ],
 )
 def test_what_is_not_a_plan_is_refused(plan, message):

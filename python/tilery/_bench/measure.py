@@ -84,11 +84,11 @@ class Bench:
 
         seconds = math.inf
         peer_seconds = dict.fromkeys(peers, math.inf)
-        ceilings = dict.fromkeys(setup.work, 0.0)
+        ceilings = {kind: 0.0 for kind in setup.work if kind in _UNITS}
         for turn in range(ROUNDS):
             for kind in ceilings:
                 ceilings[kind] = max(ceilings[kind], self._ceiling(kind))
-            seconds = min(seconds, _best_of_turn(setup.call))
+            seconds = min(seconds, _best_of_turn(setup.call) / setup.repeats)
             for name, call in peers.items():
                 # More turns would not change the standing of a peer that is this far behind.
                 if turn == 0 or peer_seconds[name] < max(1, 3 * seconds):
@@ -98,10 +98,10 @@ class Bench:
         return Result(
             op=workload.op,
             workload=workload.name,
-            kernel=_core.active_isa(),
+            kernel=_core.active_isa() if ceilings else "-",
             seconds=seconds,
             rate=amount / seconds,
-            unit=_UNITS[kind],
+            unit=_UNITS.get(kind, f" {kind}/s"),
             ceilings=ceilings,
             share=sum(setup.work[kind] / ceilings[kind] for kind in ceilings) / seconds,
             error=error,

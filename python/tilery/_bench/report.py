@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.table import Table
-from rich.text import Text
 
 from tilery._bench.measure import PeerResult, Result
 from tilery._core import Error
 from tilery._files.access import replacing
+from tilery._show.console import new_table
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -22,28 +22,27 @@ def _fastest_peer(result: Result) -> PeerResult | None:
     return min(result.peers, key=lambda peer: peer.seconds, default=None)
 
 
-def make_table(results: Sequence[Result], table: Table) -> Table:
-    with_peers = any(result.peers for result in results)
-    table.add_column("workload")
-    table.add_column("kernel")
-    for heading in ("time", "rate", "share of ceiling", "error"):
-        table.add_column(heading, justify="right")
-    if with_peers:
-        table.add_column("speed-up over the fastest peer")
-    for result in results:
-        verdict = f"{result.error:.1e}" if result.error else "exact"
-        cells = [
-            Text(f"{result.op} {result.workload}"),
-            Text(result.kernel),
-            Text(_duration(result.seconds)),
-            Text(f"{result.rate / 1e9:.1f} G{result.unit}"),
-            Text(f"{result.share:.0%} {'+'.join(result.ceilings)}"),
-            Text(verdict) if result.ok else Text(f"{verdict} FAILED", style="bold red"),
-        ]
-        if peer := _fastest_peer(result):
-            cells.append(Text(f"{peer.seconds / result.seconds:5.2f}x {peer.name}"))
-        table.add_row(*cells)
-    return table
+def _row(result: Result) -> list[str]:
+    scale, prefix = next(
+        (s, p) for s, p in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if result.rate >= s / 10 or p == "k"
+    )
+    peer = _fastest_peer(result)
+    return [
+        f"{result.op} {result.workload}",
+        result.kernel,
+        _duration(result.seconds),
+        f"{result.rate / scale:.1f} {prefix}{result.unit}",
+        f"{result.share:.0%} {'+'.join(result.ceilings)}" if result.share else "",
+        (f"{result.error:.1e}" if result.error else "exact") + ("" if result.ok else " FAILED"),
+        f"{peer.seconds / result.seconds:5.2f}x {peer.name}" if peer else "",
+    ]
+
+
+def make_table(results: Sequence[Result]) -> Table:
+    headings = ["workload", "kernel", ">time", ">rate", ">share of ceiling", ">error"]
+    if any(result.peers for result in results):
+        headings.append("speed-up over the fastest peer")
+    return new_table(headings, (_row(result)[: len(headings)] for result in results))
 
 
 def check_plot_path(path: Path) -> None:
@@ -56,6 +55,7 @@ def check_plot_path(path: Path) -> None:
 def write_plot(results: Sequence[Result], path: Path, title: str) -> None:
     from matplotlib.figure import Figure  # Slow to import, and seldom needed.
 
+    results = [result for result in results if result.share]
     figure = Figure(figsize=(9, 1.4 + 0.32 * len(results)), layout="constrained")
     axes = figure.subplots()
     axes.barh(range(len(results)), [100 * r.share for r in results], 0.7, label="tilery")

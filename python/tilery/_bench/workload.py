@@ -35,12 +35,14 @@ class Setup:
 
     call: Call
     plan: _core.Plan | None
-    # For each ceiling, the useful operations or bytes. The first gives the rate.
+    # For each ceiling, the useful operations or bytes. The first gives the rate; it may also
+    # be a count of something that has no ceiling.
     work: dict[str, float]
     # From a result, ours or a peer's, to its error; and the most that rounding explains.
     error_of: Callable[[Any], float]
     tolerance: float = 0
     peers: Sequence[Peer] = field(default_factory=tuple)
+    repeats: int = 1  # How many times one call does the work.
 
 
 @dataclass(frozen=True)

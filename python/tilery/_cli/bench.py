@@ -4,17 +4,21 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
 import tilery
 from tilery import _core
-from tilery._bench import attention, dispatch_layout, feeds_repeat, lut_matmul, sparse_conv3d
-from tilery._bench.measure import ROUNDS, Bench, Result
+from tilery._bench import (
+    ascend,
+    attention,
+    dispatch_layout,
+    feeds_repeat,
+    lut_matmul,
+    sparse_conv3d,
+)
+from tilery._bench.measure import ROUNDS, Bench
 from tilery._bench.report import check_plot_path, make_table, write_plot
 from tilery._bench.workload import Workload
 from tilery._cli import options
-from tilery._cli.output import new_table, print_json, show
+from tilery._show.console import print_json, show, with_progress
 
 _GENERATED = {
     "attention": attention.generated,
@@ -22,6 +26,7 @@ _GENERATED = {
     "sparse_conv3d": sparse_conv3d.generated,
     "dispatch_layout": dispatch_layout.generated,
     "feeds_repeat": feeds_repeat.generated,
+    "ascend": ascend.generated,
 }
 
 # Each flag's operator, and what its files hold.
@@ -75,33 +80,13 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
     return [workload for group in groups for workload in group]
 
 
-def _measure_all(workloads: list[Workload], *, with_peers: bool) -> list[Result]:
-    bench = Bench(with_peers=with_peers)
-    console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
-    results = []
-    # Drawn between workloads only: a thread that redraws would disturb the timings.
-    with Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as progress:
-        task = progress.add_task("", total=len(workloads))
-        for done, workload in enumerate(workloads):
-            description = f"{workload.op} {workload.name}"
-            progress.update(task, completed=done, description=description, refresh=True)
-            results.append(bench.measure(workload))
-    return results
-
-
 def _bench(args: argparse.Namespace) -> int:
     if args.plot:
         check_plot_path(args.plot)
     tilery.set_num_threads(args.threads)
     isa = _core.active_isa()
-    results = _measure_all(_workloads(args), with_peers=args.peers)
+    workloads, bench = _workloads(args), Bench(with_peers=args.peers)
+    results = list(map(bench.measure, with_progress(workloads, lambda w: f"{w.op} {w.name}")))
 
     title = f"{args.threads} thread{'s' * (args.threads > 1)}, {isa}, best of {ROUNDS} turns"
     if args.json:
@@ -111,7 +96,7 @@ def _bench(args: argparse.Namespace) -> int:
         notes = [f"{r.op} {r.workload}: {finding}" for r in results for finding in r.findings]
         if args.peers and not any(result.peers for result in results):
             notes.append("No peer for these workloads is installed; `pip install torch` adds one.")
-        show(title, make_table(results, new_table()), *notes)
+        show(title, make_table(results), *notes)
     if args.plot:
         write_plot(results, args.plot, title)
     return 0 if all(result.ok for result in results) else 1

@@ -1,7 +1,8 @@
 """Each operator as the command line sees it.
 
 A `run` function's parameters are filled from the input file's tensors of the same names, and the
-keyword-only ones from flags too. A `plan` function's keyword-only parameters are flags.
+keyword-only ones from flags too. A `plan` function's keyword-only parameters are flags. Beside
+the plan, it may return inputs for a replay that the plan's problem does not hold.
 """
 
 from collections.abc import Callable
@@ -17,11 +18,13 @@ from tilery._files.clouds import occupied_voxels, read_points
 from tilery._files.tensors import Tensors
 from tilery._types import Target
 
+PlanAndInputs = tuple[tilery.Plan, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Operator:
     run: Callable[..., Tensors]
-    plan: Callable[..., tilery.Plan]
+    plan: Callable[..., tilery.Plan | PlanAndInputs]
 
 
 def _attention(
@@ -124,14 +127,31 @@ def _plan_sparse_conv3d(
     padding: Any = 1,
     submanifold: Any = False,
     target: Target,
-) -> tilery.Plan:
+) -> PlanAndInputs:
     """A plan that gives each core an equal share of a point cloud's live pairs."""
     voxels = occupied_voxels(read_points(cloud), voxel_size) if cloud else simulated_scan()
     given = {"kernel_size": kernel_size, "padding": padding, "submanifold": submanifold}
     neighbours = tilery.sparse_map(**geometry_of(voxels, stride) | given)
-    return tilery.plan_sparse_conv3d(
+    plan = tilery.plan_sparse_conv3d(
         neighbours, in_channels=in_channels, out_channels=out_channels, dtype=dtype, target=target
     )
+    return plan, {"sparse_map": neighbours}
+
+
+def _plan_feeds_repeat(
+    *,
+    rows: Any,
+    row_elements: Any,
+    output_size: Any,
+    dtype: Any = "float32",
+    repeats: Any = None,
+    target: Target,
+) -> PlanAndInputs:
+    """A plan that gives each core an equal share of the output, whatever the repeats."""
+    plan = tilery.plan_feeds_repeat(
+        rows=rows, row_elements=row_elements, output_size=output_size, dtype=dtype, target=target
+    )
+    return plan, {"repeats": [repeats] if isinstance(repeats, int) else repeats}
 
 
 OPERATORS = {
@@ -140,5 +160,5 @@ OPERATORS = {
     "sparse_conv3d": Operator(_sparse_conv3d, _plan_sparse_conv3d),
     "sparse_conv3d_pairs": Operator(_sparse_conv3d_pairs, tilery.plan_sparse_conv3d_pairs),
     "dispatch_layout": Operator(_dispatch_layout, tilery.plan_dispatch_layout),
-    "feeds_repeat": Operator(_feeds_repeat, tilery.plan_feeds_repeat),
+    "feeds_repeat": Operator(_feeds_repeat, _plan_feeds_repeat),
 }

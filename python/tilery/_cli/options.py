@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tilery._core import Error
+from tilery._files.access import parse_json, read_text
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[Any]
 else:
     Commands = Any
+
+TARGET_HELP = "a name from `tilery targets`, a platform .ini file or a .json file"
+PROBLEM_HELP = "a JSON object with the keys of docs/ascend.md, or a file that holds one"
 
 _MAX_LIST = 1 << 20
 
@@ -30,6 +34,7 @@ _HELP = {
     "kernel_size": "one size, or D,H,W",
     "spatial_shape": "the grid's D,H,W",
     "out_spatial_shape": "the output grid's B,D,H,W",
+    "repeats": "each row's count, for --compare and --replay (default: equal counts)",
     "cloud": "a point cloud, .bin or .npy (default: a simulated scan)",
 }
 
@@ -110,3 +115,19 @@ def missing_from(
 def add_threads(parser: argparse.ArgumentParser, default: int | None = None) -> None:
     text = f"how many threads to use (default: {default or 'all'})"
     parser.add_argument("--threads", type=positive, default=default, metavar="N", help=text)
+
+
+def add_no_repair(parser: argparse.ArgumentParser) -> None:
+    text = "take the vendor rule's own record, faults and all"
+    parser.add_argument("--no-repair", dest="repair", action="store_false", help=text)
+
+
+def read_problem(text_or_path: str) -> Any:
+    if text_or_path.lstrip().startswith("{"):
+        return parse_json(text_or_path, "--problem")
+    return parse_json(read_text(Path(text_or_path)), text_or_path)
+
+
+def refuse_to_replace(source: Path, output: Path) -> None:
+    if output.resolve() == source.resolve():
+        raise Error(f"{output}: the output would replace the input; name another file")

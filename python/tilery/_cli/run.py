@@ -9,8 +9,8 @@ from typing import Any
 import tilery
 from tilery._cli import options
 from tilery._cli.operators import OPERATORS
-from tilery._cli.output import print_json, show
 from tilery._files.tensors import Tensors, read_tensors, tensor_format, write_tensors
+from tilery._show.console import print_json, show
 
 
 def add_to(commands: options.Commands) -> None:
@@ -55,8 +55,7 @@ def _arguments(args: argparse.Namespace, tensors: Tensors) -> dict[str, Any]:
 
 def _run(args: argparse.Namespace) -> int:
     tensor_format(args.output)
-    if args.output.resolve() == args.input.resolve():
-        raise tilery.Error(f"{args.output}: the output would replace the input; name another file")
+    options.refuse_to_replace(args.input, args.output)
     if args.threads:
         tilery.set_num_threads(args.threads)
     tensors = read_tensors(args.input)

@@ -4,7 +4,7 @@ import argparse
 
 from tilery import _core
 from tilery._cli import options
-from tilery._cli.output import new_table, print_json, show
+from tilery._show.console import new_table, print_json, show
 
 _MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
 
@@ -20,10 +20,9 @@ def _list(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"targets": [host, *chips], "kernels": kernels, "active_kernel": host["isa"]})
         return 0
-    table = new_table("target", ">cube cores", ">vector cores", *(f">{m} bytes" for m in _MEMORIES))
-    for chip in chips:
-        keys = ["name", "cube_cores", "vector_cores", *(f"{m}_bytes" for m in _MEMORIES)]
-        table.add_row(*(str(chip[key]) for key in keys))
+    keys = ["name", "cube_cores", "vector_cores", *(f"{memory}_bytes" for memory in _MEMORIES)]
+    headings = ["target", *(">" + key.replace("_", " ") for key in keys[1:])]
+    table = new_table(headings, ([str(chip[key]) for key in keys] for chip in chips))
     show(
         table,
         f"\nhost: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "

@@ -58,3 +58,8 @@ def replacing(path: Path) -> Iterator[Path]:
             if real.exists():
                 shutil.copymode(real, draft)
             draft.replace(real)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", "backslashreplace")

@@ -3,6 +3,7 @@ from typing import Any, Literal, TypeAlias
 
 from tilery import _core
 from tilery._arrays import forward_only
+from tilery._plans import make_plan
 from tilery._types import Array, DType, IntegerRows, Integers, Target
 
 Causal: TypeAlias = bool | Literal["top_left"]
@@ -62,4 +63,4 @@ def plan_attention(
     target: Target = "host",
 ) -> _core.Plan:
     """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask."""
-    return _core.plan("attention", locals())
+    return make_plan("attention", locals())

@@ -1,6 +1,7 @@
 from typing import Any, cast
 
 from tilery import _core
+from tilery._plans import make_plan
 from tilery._types import Array, IntegerRows, Target
 
 
@@ -31,4 +32,4 @@ def plan_dispatch_layout(
     *, num_tokens: int, num_topk: int, num_experts: int, num_ranks: int, target: Target = "host"
 ) -> _core.Plan:
     """A plan that gives each core an equal run of tokens."""
-    return _core.plan("dispatch_layout", locals())
+    return make_plan("dispatch_layout", locals())

@@ -2,6 +2,7 @@ from typing import cast
 
 from tilery import _core
 from tilery._arrays import forward_only
+from tilery._plans import make_plan
 from tilery._types import ArrayT, DType, Integers, Target
 
 
@@ -29,4 +30,4 @@ def plan_feeds_repeat(
     target: Target = "host",
 ) -> _core.Plan:
     """A plan that gives each core an equal share of the output, whatever the repeats."""
-    return _core.plan("feeds_repeat", locals())
+    return make_plan("feeds_repeat", locals())

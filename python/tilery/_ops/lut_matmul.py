@@ -3,6 +3,7 @@ from typing import cast
 
 from tilery import _core
 from tilery._arrays import forward_only
+from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, Target
 
 
@@ -46,4 +47,4 @@ def plan_lut_matmul(
     *, m: int, n: int, k: int, bits: int, group: Sequence[int], target: Target = "host"
 ) -> _core.Plan:
     """A plan for [m, k] activations and [n, k] weights, whatever the output's dtype."""
-    return _core.plan("lut_matmul", locals())
+    return make_plan("lut_matmul", locals())

@@ -3,6 +3,7 @@ from typing import Any, cast
 
 from tilery import _core
 from tilery._arrays import forward_only
+from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, IntegerRows, Size3, Target
 
 
@@ -53,7 +54,7 @@ def plan_sparse_conv3d(
     target: Target = "host",
 ) -> _core.Plan:
     """A plan that gives each core an equal share of the map's live pairs."""
-    return _core.plan("sparse_conv3d", locals())
+    return make_plan("sparse_conv3d", locals())
 
 
 def sparse_conv3d_pairs(
@@ -83,4 +84,4 @@ def plan_sparse_conv3d_pairs(
     *, num_voxels: int, kernel_size: Size3, target: Target = "host"
 ) -> _core.Plan:
     """A plan for `sparse_conv3d_pairs`, whatever the stride, padding and grid."""
-    return _core.plan("sparse_conv3d_pairs", locals())
+    return make_plan("sparse_conv3d_pairs", locals())

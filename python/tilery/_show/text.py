@@ -1,26 +1,33 @@
-"""A plan in the terminal."""
+"""Reviews in the terminal."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
-from tilery._cli.output import new_table
-from tilery._core import Finding
+from tilery._review import Review
+from tilery._show import words
+from tilery._show.console import new_table
 
-_MAX_TILES = 64
-
-
-def describe_plan(plan: dict[str, Any]) -> list[Table | str]:
-    loads = [0.0] * plan["cores"]
-    for tile in plan["tiles"]:
-        loads[tile["core"]] += tile["cost"]
-    tiles = new_table(">core", *plan["axes"], ">cost")
-    for tile in plan["tiles"][:_MAX_TILES]:
-        spans = (f"{b}:{e}" for b, e in zip(tile["begin"], tile["end"], strict=True))
-        tiles.add_row(str(tile["core"]), *spans, f"{tile['cost']:,.0f}")
-    return [f"{plan['op']} on {plan['target']['name']}", tiles]
+_MAX_TILES = 40
 
 
-def describe_findings(findings: Sequence[Finding]) -> list[str]:
-    return [repr(finding) for finding in findings] or ["No findings: the plan is sound."]
+def _tiles(review: Review) -> Iterator[Table | str]:
+    tiles = review.plan["tiles"]
+    rows = [[str(t["core"]), *words.spans_of(t), f"{t['cost']:,.0f}"] for t in tiles[:_MAX_TILES]]
+    yield new_table([">core", *review.plan["axes"], ">cost"], rows)
+    if len(tiles) > _MAX_TILES:
+        yield f"... and {len(tiles) - _MAX_TILES:,} more tiles; --json gives them all"
+    yield ""
+
+
+def describe(reviews: Sequence[Review], *, with_tiles: bool) -> Iterator[Table | str]:
+    yield f"{words.title_of(reviews[0])}\n"
+    if with_tiles:
+        yield from _tiles(reviews[0])
+    yield new_table(["", *(f">{r.label}" for r in reviews)], words.figure_rows(reviews))
+    for review in reviews:
+        yield f"\n{review.label}:" if len(reviews) > 1 else ""
+        if review.plan["buffers"] or review.ledger:
+            yield new_table(words.LEDGER_HEADINGS, words.ledger_rows(review))
+            yield ""
+        yield from words.verdict_lines(review)

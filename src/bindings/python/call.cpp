@@ -79,7 +79,7 @@ MutableTensorView Call::output(nb::handle like, DType dtype, const Dims& shape, 
                      ", but the call has ", count,
                      count > 1 ? " results" : " result; pass the array itself");
     array = out[results_.size()];
-  } else if (out.is_valid() && results_.size() == 0) {
+  } else if (out.is_valid() && nb::len(results_) == 0) {
     array = nb::borrow(out);
   }
   const bool fresh = array.is_none();

@@ -157,9 +157,14 @@ std::vector<std::string> Fields::texts(const char* name) const {
   return texts;
 }
 
+std::vector<std::string> Fields::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [key, value] : dict()) names.push_back(utf8(nb::str(key)));
+  return names;
+}
+
 void Fields::allow_only(const std::vector<std::string>& names) const {
-  for (const auto& [key, value] : dict()) {
-    const std::string name = utf8(nb::str(key));
+  for (const std::string& name : keys()) {
     if (std::find(names.begin(), names.end(), name) != names.end()) continue;
     checks_.fail(label(name), " is not a known key; use ", one_of(names));
   }

@@ -44,6 +44,8 @@ class Fields {
   std::vector<std::string> texts(const char* name) const;
   Fields nested(const char* name) const { return {checks_, get(name), label(name)}; }
 
+  std::vector<std::string> keys() const;
+
   // Refuses keys other than these, so that a misspelt one is not silently ignored.
   void allow_only(const std::vector<std::string>& names) const;
 

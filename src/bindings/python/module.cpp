@@ -3,7 +3,6 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings/python/operators.hpp"
-#include "operator_list.hpp"
 
 namespace tilery::python {
 namespace {
@@ -26,9 +25,6 @@ const Operator& find_operator(std::string_view name) {
   fail("plan: op is '", name, "', but must be ", one_of(names));
 }
 
-#define TILERY_DECLARE(op) void bind_##op(nb::module_& module);
-TILERY_EACH_OPERATOR(TILERY_DECLARE)
-
 }  // namespace tilery::python
 
 NB_MODULE(_core, module) {
@@ -43,6 +39,8 @@ NB_MODULE(_core, module) {
 
   bind_plans(module);
   bind_targets(module);
+  bind_ascend(module);
+  bind_ascend_operands(module);
   bind_ceilings(module);
 #define TILERY_BIND(op) bind_##op(module);
   TILERY_EACH_OPERATOR(TILERY_BIND)

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "bindings/python/call.hpp"
+#include "operator_list.hpp"
+#include "plan/replay.hpp"
 
 namespace tilery::python {
 
@@ -14,14 +16,20 @@ struct Operator {
   // The "problem" of a plan's JSON form, and the work that such a problem asks for.
   nb::dict (*describe)(const Plan& plan);
   Space (*space)(const Fields& problem);
+  ReplayResult (*replay)(const Fields& problem, const Tiling& tiling);
 };
 
 void add_operator(const Operator& op);
 const Operator& find_operator(std::string_view name);
 
+#define TILERY_DECLARE(op) void bind_##op(nb::module_& module);
+TILERY_EACH_OPERATOR(TILERY_DECLARE)
+
 // The parts of the module that belong to no operator.
 void bind_plans(nb::module_& module);
 void bind_targets(nb::module_& module);
+void bind_ascend(nb::module_& module);
+void bind_ascend_operands(nb::module_& module);
 void bind_ceilings(nb::module_& module);
 
 // A catalogue name, or a dict of numbers.

@@ -1,6 +1,9 @@
 // Plans to and from their JSON form, which docs/plans.md defines.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cmath>
 
 #include "bindings/python/operators.hpp"
 #include "plan/geometry.hpp"
@@ -66,6 +69,7 @@ std::vector<Tile> read_tiles(const Fields& plan, size_t rank) {
     const Fields tile(kChecks, item, concat("tiles[", tiles.size(), "]"));
     const Box box{read_point(tile, "begin", rank), read_point(tile, "end", rank)};
     const std::optional<double> cost = tile.number("cost");
+    if (cost && !(std::abs(*cost) < 1e300)) tile.refuse("cost", tile.get("cost"), "finite");
     tiles.push_back(
         {tile.integer("core"), box, cost ? *cost : volume(box, static_cast<int>(rank))});
   }
@@ -90,6 +94,7 @@ Tiling read_tiling(nb::handle dict) {
   tiling.cores = plan.integer("cores", greater(tiling.target.cores, tiling.target.vector_cores));
   tiling.space = read_space(plan, tiling.op);
   tiling.merged = plan.flag("merged");
+  tiling.merge_bytes = plan.integer("merge_bytes", 0);
   if (plan.has("block")) tiling.block = read_point(plan, "block", tiling.space.axes.size());
   for (const nb::handle item : plan.list("buffers")) {
     const Fields buffer(kChecks, item, concat("buffers[", tiling.buffers.size(), "]"));
@@ -140,6 +145,7 @@ nb::dict describe(const Tiling& tiling, const nb::dict& problem) {
     dict["extent"] = describe(tiling.space.regions.front().box.end, tiling.space);
   dict["reduced"] = reduced;
   dict["merged"] = tiling.merged;
+  dict["merge_bytes"] = tiling.merge_bytes;
   dict["align"] = align;
   dict["block"] = describe(tiling.block, tiling.space);
   dict["buffers"] = buffers;
@@ -175,6 +181,33 @@ void bind_plans(nb::module_& module) {
       .def("__repr__", [](const Finding& finding) {
         return concat(name_of(finding.kind), ": ", finding.message);
       });
+
+  // The same plan with every default filled in.
+  module.def(
+      "complete_plan",
+      [](nb::handle plan) {
+        const Tiling tiling = read_tiling(plan);
+        const Fields fields(kChecks, plan);
+        return describe(tiling,
+                        fields.has("problem") ? fields.nested("problem").dict() : nb::dict());
+      },
+      nb::arg("plan").none());
+
+  module.def("core_loads", [](nb::handle plan) { return core_loads(read_tiling(plan)); });
+
+  module.def("replay", [](nb::handle plan) {
+    const Tiling tiling = read_tiling(plan);
+    require(tiling.op != "custom", "replay: a custom operator has no reference to compare with");
+    const ReplayResult result =
+        find_operator(tiling.op).replay(Fields(Checks("replay"), plan).nested("problem"), tiling);
+    nb::dict dict;
+    dict["ok"] = result.wrong == 0 && result.stray_tiles == 0;
+    dict["elements"] = result.elements;
+    dict["wrong"] = result.wrong;
+    dict["first_wrong"] = result.first_wrong;
+    dict["stray_tiles"] = result.stray_tiles;
+    return dict;
+  });
 
   module.def(
       "check",

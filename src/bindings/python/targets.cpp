@@ -21,6 +21,9 @@ void read_memories(const Fields& fields, Target& target) {
 
 // Numbers that are left out are those of the catalogue's entry of that name, if it has one.
 Target read_target_numbers(const Fields& fields) {
+  fields.allow_only({"name", "soc", "kind", "cores", "cube_cores", "vector_cores", "ub_bytes",
+                     "l1_bytes", "l0a_bytes", "l0b_bytes", "l0c_bytes", "l2_bytes",
+                     "shared_cache_bytes", "system_workspace_bytes", "isa"});
   const char* name_key = fields.has("name") ? "name" : "soc";
   const char* cores_key = fields.has("cores") ? "cores" : "cube_cores";
   const std::string name = fields.has(name_key) ? fields.text(name_key) : "custom";
@@ -50,7 +53,7 @@ Target read_target_numbers(const Fields& fields) {
   target.system_workspace_bytes =
       fields.integer("system_workspace_bytes", target.system_workspace_bytes);
   if (fields.has("isa")) target.isa = fields.text("isa");
-  validate(target, fields.checks());
+  validate_target(target, fields.checks());
   return target;
 }
 
@@ -86,6 +89,17 @@ void bind_targets(nb::module_& module) {
     nb::list targets;
     for (const std::string& name : target_names()) targets.append(describe(find_target(name)));
     return targets;
+  });
+  module.def("platform_target", [](nb::handle numbers) {
+    const Fields fields(Checks("target"), numbers);
+    Target raw;
+    read_memories(fields, raw);
+    return describe(ascend_target({fields.text("name"), fields.text("family"),
+                                   fields.integer("cube_cores"), fields.integer("vector_cores"),
+                                   raw.memories, fields.integer("shared_cache_bytes", 0)}));
+  });
+  module.def("complete_target", [](nb::handle arguments) {
+    return describe(read_target(Fields(Checks("target"), arguments)));
   });
   module.def("supported_isas", [] {
     nb::list names;

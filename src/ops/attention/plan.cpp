@@ -212,9 +212,13 @@ class Planner {
         tiling_.target.kind == TargetKind::cpu
             ? ceil_div(keys.end, grid.chunk_keys()) - keys.begin / grid.chunk_keys()
             : 1;
-    plan_.partial_states.push_back(plan_.add_shared(
-        saturating_product(states, along(box, kHead).size(), along(box, kQuery).size(),
-                           4 * row_stride(value_dim_of(plan_.problem)))));
+    const int64_t rows =
+        saturating_product(states, along(box, kHead).size(), along(box, kQuery).size());
+    const int64_t size = value_dim_of(plan_.problem);
+    plan_.partial_states.push_back(
+        plan_.add_shared(saturating_product(rows, 4 * row_stride(size))));
+    tiling_.merge_bytes =
+        saturating_add(tiling_.merge_bytes, saturating_product(2, rows, 4 * (size + 2)));
   }
 
   AttentionPlan& plan_;

@@ -5,6 +5,39 @@
 #include "base/elements.hpp"
 
 namespace tilery::ops::attention {
+namespace {
+
+class Reference {
+ public:
+  explicit Reference(const AttentionArgs& args);
+
+  // A row's softmax: the weighted mean of V, and the log of the total.
+  struct State {
+    std::vector<double> mean;
+    double lse;
+  };
+
+  State attend(int64_t request, int64_t head, int64_t query) const;
+
+  // Into args.out and args.lse, which may be of any float dtype.
+  void write(const State& state, int64_t request, int64_t head, int64_t query) const;
+
+  // Rows of the output, padding included.
+  int64_t rows_of(int64_t request) const;
+
+  const Inputs& inputs() const { return inputs_; }
+
+ private:
+  bool is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const;
+  int64_t query_offset(const TensorView& tensor, int64_t request, int64_t query,
+                       int64_t head) const;
+  int64_t key_offset(const TensorView& tensor, int64_t request, int64_t key, int64_t head) const;
+
+  const AttentionArgs& args_;
+  Inputs inputs_;
+  std::vector<int64_t> first_query_rows_{0};
+  std::vector<int64_t> first_key_rows_{0};
+};
 
 Reference::Reference(const AttentionArgs& args) : args_(args), inputs_(args) {
   inputs_.check_page_table();
@@ -48,7 +81,7 @@ bool Reference::is_visible(int64_t request, int64_t head, int64_t query, int64_t
                                        query * steps[kQuery] + key * steps[kKey]) != 0;
 }
 
-Reference::State Reference::attend(int64_t request, int64_t head, int64_t query, Range keys) const {
+Reference::State Reference::attend(int64_t request, int64_t head, int64_t query) const {
   const int64_t kv_head = head / (inputs_.q_heads() / inputs_.kv_heads());
   std::vector<double> q(args_.q.shape.back());
   for (int64_t d = 0; d < std::ssize(q); ++d) {
@@ -57,7 +90,7 @@ Reference::State Reference::attend(int64_t request, int64_t head, int64_t query,
 
   std::vector<std::pair<int64_t, double>> scores;
   double peak = -INFINITY;
-  for (int64_t key = keys.begin; key < lesser(keys.end, inputs_.kv_len(request)); ++key) {
+  for (int64_t key = 0; key < inputs_.kv_len(request); ++key) {
     if (!is_visible(request, head, query, key)) continue;
     const int64_t k = key_offset(args_.k, request, key, kv_head);
     double score = 0;
@@ -90,6 +123,8 @@ void Reference::write(const State& state, int64_t request, int64_t head, int64_t
     write_element(*args_.lse, query_offset(*args_.lse, request, query, head), state.lse);
 }
 
+}  // namespace
+
 void reference(const AttentionArgs& args, int64_t row_step) {
   const Reference plain(args);
   int64_t row = 0;
@@ -97,7 +132,7 @@ void reference(const AttentionArgs& args, int64_t row_step) {
     for (int64_t query = 0; query < plain.rows_of(request); ++query) {
       for (int64_t head = 0; head < plain.inputs().q_heads(); ++head) {
         if (row++ % row_step != 0) continue;
-        plain.write(plain.attend(request, head, query, {0, kMaxLength}), request, head, query);
+        plain.write(plain.attend(request, head, query), request, head, query);
       }
     }
   }

@@ -148,8 +148,8 @@ void tilery::run(const Plan& plan, const AttentionArgs& args, const Context& con
   inputs.check_outputs();
   inputs.check_page_table();
   const Execution execution(plan, context);
-  with_kernels<Kernels, Isa::avx512bf16>(
-      [&](auto build) { Driver(state, args, inputs, execution).run(build); });
+  with_float_kernels<Kernels>(
+      args.q.dtype, [&](auto build) { Driver(state, args, inputs, execution).run(build); });
 }
 
 void tilery::attention(const AttentionArgs& args) {

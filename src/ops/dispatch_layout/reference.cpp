@@ -4,14 +4,6 @@
 
 namespace tilery::ops::dispatch_layout {
 
-void reference_begin(const DispatchLayoutArgs& args) {
-  problem_of(args);
-  check_outputs(args);
-  check_ids(args);
-  std::fill_n(static_cast<int32_t*>(args.per_rank.data), args.num_ranks, 0);
-  std::fill_n(static_cast<int32_t*>(args.per_expert.data), args.num_experts, 0);
-}
-
 void reference_tokens(const DispatchLayoutArgs& args, Range tokens) {
   auto* per_rank = static_cast<int32_t*>(args.per_rank.data);
   auto* per_expert = static_cast<int32_t*>(args.per_expert.data);
@@ -29,7 +21,11 @@ void reference_tokens(const DispatchLayoutArgs& args, Range tokens) {
 }
 
 void reference(const DispatchLayoutArgs& args) {
-  reference_begin(args);
+  problem_of(args);
+  check_outputs(args);
+  check_ids(args);
+  std::fill_n(static_cast<int32_t*>(args.per_rank.data), args.num_ranks, 0);
+  std::fill_n(static_cast<int32_t*>(args.per_expert.data), args.num_experts, 0);
   reference_tokens(args, {0, args.topk_idx.shape[0]});
 }
 

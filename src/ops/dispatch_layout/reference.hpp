@@ -2,15 +2,15 @@
 #pragma once
 
 #include "ops/dispatch_layout/problem.hpp"
+#include "plan/replay.hpp"
 
 namespace tilery::ops::dispatch_layout {
-
-// Validates the call and zeroes the two counts.
-void reference_begin(const DispatchLayoutArgs& args);
 
 // Writes these tokens' flags, and adds them to the counts.
 void reference_tokens(const DispatchLayoutArgs& args, Range tokens);
 
 void reference(const DispatchLayoutArgs& args);
+
+ReplayResult replay(const DispatchLayoutProblem& problem, const Tiling& tiling);
 
 }  // namespace tilery::ops::dispatch_layout

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/feeds_repeat/problem.hpp"
+#include "plan/replay.hpp"
 
 namespace tilery::ops::feeds_repeat {
 
@@ -23,5 +24,9 @@ class Reference {
 };
 
 void reference(const FeedsRepeatArgs& args);
+
+// Without `repeats`, each row gets an equal number of copies.
+ReplayResult replay(const FeedsRepeatProblem& problem,
+                    const std::optional<std::vector<int64_t>>& repeats, const Tiling& tiling);
 
 }  // namespace tilery::ops::feeds_repeat

@@ -9,27 +9,6 @@
 namespace tilery::ops::lut_matmul {
 namespace {
 
-void check_per_column(std::string_view name, const TensorView& values, int64_t n) {
-  kChecks.view(name, values);
-  const int64_t count = element_count(values.shape);
-  kChecks.require(values.rank() <= 1 && (count == 1 || count == n), name, " has shape ",
-                  values.shape, ", but must be one value or [", n, "]");
-  kChecks.dtype(
-      name, values.dtype,
-      {DType::float32, DType::float64, DType::int8, DType::int16, DType::int32, DType::int64});
-  kChecks.dense(name, values);
-  if (values.dtype == DType::float32) {
-    // The usual case, in a loop that vectorises: at M = 1 this check is a visible part of a call.
-    const auto* first = static_cast<const float*>(values.data);
-    if (std::count_if(first, first + count, [](float x) { return std::isfinite(x); }) == count)
-      return;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    const double value = read_element(values, i);
-    kChecks.require(std::isfinite(value), name, "[", i, "] is ", value, ", but must be finite");
-  }
-}
-
 void check_sums_fit(const LutMatmulArgs& args) {
   const Codes& codes = args.weights.packed().codes;
   int32_t lowest_bias = 0;
@@ -66,6 +45,28 @@ Space space_of(const LutMatmulProblem& problem) {
                      {problem.m, problem.n, greater(problem.k, 1)});
 }
 
+void check_per_column(const Checks& checks, std::string_view name, const TensorView& values,
+                      int64_t n) {
+  checks.view(name, values);
+  const int64_t count = element_count(values.shape);
+  checks.require(values.rank() <= 1 && (count == 1 || count == n), name, " has shape ",
+                 values.shape, ", but must be one value or [", n, "]");
+  checks.dtype(
+      name, values.dtype,
+      {DType::float32, DType::float64, DType::int8, DType::int16, DType::int32, DType::int64});
+  checks.dense(name, values);
+  if (values.dtype == DType::float32) {
+    // The usual case, in a loop that vectorises: at M = 1 this check is a visible part of a call.
+    const auto* first = static_cast<const float*>(values.data);
+    if (std::count_if(first, first + count, [](float x) { return std::isfinite(x); }) == count)
+      return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = read_element(values, i);
+    checks.require(std::isfinite(value), name, "[", i, "] is ", value, ", but must be finite");
+  }
+}
+
 void check_call(const LutMatmulArgs& args) {
   const LutMatmulProblem problem = problem_of(args);
   const DType dtype = args.out.dtype;
@@ -82,12 +83,12 @@ void check_call(const LutMatmulArgs& args) {
                     "scale was given, but an int32 result is the exact sum; ",
                     "set out_dtype to int8, float16, bfloat16 or float32");
     kChecks.dtype("scale", args.scale->dtype, {DType::float32});
-    check_per_column("scale", *args.scale, problem.n);
+    check_per_column(kChecks, "scale", *args.scale, problem.n);
   }
   if (args.offset) {
     kChecks.require(dtype == DType::int8, "offset was given, but out_dtype is ", dtype,
                     "; it applies to int8 only");
-    check_per_column("offset", *args.offset, problem.n);
+    check_per_column(kChecks, "offset", *args.offset, problem.n);
   }
   kChecks.writable("out", args.out, {args.x, args.bias, args.scale, args.offset});
   check_sums_fit(args);

@@ -16,6 +16,10 @@ Space space_of(const LutMatmulProblem& problem);
 // Everything about a call, the values of its bias, scale and offset too.
 void check_call(const LutMatmulArgs& args);
 
+// A scale or an offset: one finite value, or one for each of n columns.
+void check_per_column(const Checks& checks, std::string_view name, const TensorView& values,
+                      int64_t n);
+
 // The entry for one column of a scale or an offset, which may be a single value.
 double column_value(const TensorView& values, int64_t column);
 

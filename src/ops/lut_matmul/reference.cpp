@@ -6,16 +6,9 @@
 #include "base/elements.hpp"
 
 namespace tilery::ops::lut_matmul {
+namespace {
 
-int64_t reference_sum(const TensorView& x, int64_t m, int64_t first_k,
-                      std::span<const int8_t> weights) {
-  const int8_t* row = static_cast<const int8_t*>(x.data) + m * x.strides[0] + first_k;
-  int64_t sum = 0;
-  for (size_t k = 0; k < weights.size(); ++k) sum += int64_t{row[k]} * weights[k];
-  return sum;
-}
-
-void reference_write(const LutMatmulArgs& args, int64_t m, int64_t n, int64_t sum) {
+void write_result(const LutMatmulArgs& args, int64_t m, int64_t n, int64_t sum) {
   if (args.bias) sum += integer_at(*args.bias, n);
   const auto scale = static_cast<float>(args.scale ? column_value(*args.scale, n) : 1);
   double value = static_cast<float>(sum) * scale;
@@ -30,6 +23,16 @@ void reference_write(const LutMatmulArgs& args, int64_t m, int64_t n, int64_t su
   write_element(args.out, offset_of(args.out, m, n), value);
 }
 
+}  // namespace
+
+int64_t reference_sum(const TensorView& x, int64_t m, int64_t first_k,
+                      std::span<const int8_t> weights) {
+  const int8_t* row = static_cast<const int8_t*>(x.data) + m * x.strides[0] + first_k;
+  int32_t sum = 0;  // Validation has made sure that it fits.
+  for (size_t k = 0; k < weights.size(); ++k) sum += row[k] * weights[k];
+  return sum;
+}
+
 void reference(const LutMatmulArgs& args, const TensorView& codes, const TensorView& tables,
                int64_t column_step) {
   check_call(args);
@@ -41,7 +44,7 @@ void reference(const LutMatmulArgs& args, const TensorView& codes, const TensorV
           element_at(tables, n / problem.group.n, k / problem.group.k, element_at(codes, n, k)));
     }
     for (int64_t m = 0; m < problem.m; ++m) {
-      reference_write(args, m, n, reference_sum(args.x, m, 0, weights));
+      write_result(args, m, n, reference_sum(args.x, m, 0, weights));
     }
   }
 }

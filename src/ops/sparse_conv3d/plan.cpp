@@ -74,6 +74,7 @@ Plan plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target
   validate(problem);
   const MapData& map = problem.map.data();
   auto plan = std::make_shared<ConvPlan>();
+  plan->inputs = map.inputs;
   plan->outputs = map.outputs;
   plan->pairs = problem.map.num_pairs();
   plan->kernel = map.kernel;

@@ -8,6 +8,7 @@ namespace tilery::ops::sparse_conv3d {
 
 // Keeps the map's sizes and not the map, so a plan serves any map of the same sizes.
 struct ConvPlan : detail::PlanState {
+  int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t pairs = 0;
   Size3 kernel{};

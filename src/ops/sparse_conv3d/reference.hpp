@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/sparse_conv3d/problem.hpp"
+#include "plan/replay.hpp"
 
 namespace tilery::ops::sparse_conv3d {
 
@@ -31,5 +32,8 @@ void reference(const SparseConv3dArgs& args, const ReferenceMap& map, int64_t ro
 // Fills some slots of some voxels.
 void reference_pairs(const SparseConv3dPairsArgs& args, Range voxels, Range taps);
 void reference(const SparseConv3dPairsArgs& args);
+
+ReplayResult replay(const SparseConv3dPairsProblem& problem, const Tiling& tiling);
+ReplayResult replay(const SparseMap& map, const Tiling& tiling);
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -36,7 +36,7 @@ void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context)
                     .output_rows = map.submanifold ? map.input_rows.data() : nullptr,
                     .packed_weights = execution.shared<float>(state.packed_weights),
                     .layout = state.scratch};
-  with_kernels<ConvKernels, Isa::avx512bf16>([&](auto kernels) {
+  with_float_kernels<ConvKernels>(job.dtype, [&](auto kernels) {
     execution.workers().parallel_for(job.tap_count, [&](int64_t tap, int) {
       if (map.taps[tap].count == 0) return;
       const Size3 at = tap_position(tap, map.kernel);

@@ -106,6 +106,8 @@ void bind_attention(nb::module_& /*module*/) {
                  const Target& target) { return plan_attention(read_problem(problem), target); },
       .describe = describe_problem,
       .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+      .replay = [](const Fields& problem,
+                   const Tiling& tiling) { return replay(read_problem(problem), tiling); },
   });
 }
 

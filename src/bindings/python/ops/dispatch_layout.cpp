@@ -56,6 +56,8 @@ void bind_dispatch_layout(nb::module_& /*module*/) {
           },
       .describe = describe_problem,
       .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+      .replay = [](const Fields& problem,
+                   const Tiling& tiling) { return replay(read_problem(problem), tiling); },
   });
 }
 

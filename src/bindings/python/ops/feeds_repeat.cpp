@@ -48,6 +48,10 @@ void bind_feeds_repeat(nb::module_& /*module*/) {
                  const Target& target) { return plan_feeds_repeat(read_problem(problem), target); },
       .describe = describe_problem,
       .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+      .replay =
+          [](const Fields& problem, const Tiling& tiling) {
+            return replay(read_problem(problem), problem.optional_integers("repeats"), tiling);
+          },
   });
 }
 

@@ -109,6 +109,10 @@ void bind_lut_matmul(nb::module_& module) {
                  const Target& target) { return plan_lut_matmul(read_problem(problem), target); },
       .describe = describe_problem,
       .space = [](const Fields& problem) { return space_of(read_problem(problem)); },
+      .replay =
+          [](const Fields& problem, const Tiling& tiling) {
+            return replay(read_problem(problem), tiling, problem.flag("table_per_block"));
+          },
   });
 }
 

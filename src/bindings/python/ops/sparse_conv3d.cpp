@@ -69,6 +69,7 @@ SparseConv3dArgs read_conv_arguments(Call& call) {
 nb::dict describe_conv(const Plan& plan) {
   const auto& state = state_of<ConvPlan>(plan, kChecks);
   nb::dict dict;
+  dict["num_inputs"] = state.inputs;
   dict["num_outputs"] = state.outputs;
   dict["num_pairs"] = state.pairs;
   dict["kernel_size"] = to_python(state.kernel);
@@ -151,6 +152,8 @@ void bind_sparse_conv3d(nb::module_& module) {
           },
       .describe = describe_conv,
       .space = [](const Fields& problem) { return conv_space(problem.integer("num_outputs")); },
+      .replay = [](const Fields& problem,
+                   const Tiling& tiling) { return replay(read_map(problem), tiling); },
   });
   add_operator({
       .name = kPairsChecks.op(),
@@ -169,6 +172,8 @@ void bind_sparse_conv3d(nb::module_& module) {
           },
       .describe = describe_pairs,
       .space = [](const Fields& problem) { return space_of(read_pairs_problem(problem)); },
+      .replay = [](const Fields& problem,
+                   const Tiling& tiling) { return replay(read_pairs_problem(problem), tiling); },
   });
 }
 

@@ -1,6 +1,8 @@
 // What prefill and decode share: finding keys, and turning states into results.
 #pragma once
 
+#include <numbers>
+
 #include "ops/attention/cpu/kernels.hpp"
 #include "simd/floats.hpp"
 
@@ -85,8 +87,8 @@ void finish_row(const Job& job, const float* state, int64_t query, int64_t head)
     store_floats(out + j, total == 0 ? F32{} : load<F32>(state + j) * inverse, job.value_dim - j);
   }
   if (job.lse.data == nullptr) return;
-  constexpr double kLn2 = 0.6931471805599453;
-  *job.lse.at<float>(query, head) = static_cast<float>(peak * kLn2 + __builtin_log(total));
+  *job.lse.at<float>(query, head) =
+      static_cast<float>(peak * std::numbers::ln2 + __builtin_log(total));
 }
 
 // Takes a row's state for `chunk`, one of `chunks`, to wherever it goes next.

@@ -1,0 +1,27 @@
+"""The flags by which `plan` and `check` show what they found."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilery._files.access import write_text
+from tilery._review import Review
+from tilery._show.page import make_page
+from tilery._show.trace import make_trace
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--replay", action="store_true", help="run the tiles on the CPU; compare with the reference"
+    )
+    add("--html", type=Path, metavar="FILE", help="write a page that draws the plan")
+    add("--perfetto", type=Path, metavar="FILE", help="write modelled Chrome trace events")
+
+
+def write_files(args: argparse.Namespace, reviews: Sequence[Review]) -> None:
+    if args.html:
+        write_text(args.html, make_page(reviews))
+    if args.perfetto:
+        write_text(args.perfetto, json.dumps(make_trace(reviews)))

@@ -1,0 +1,1 @@
+"""Trying a tiling function on many shapes, and shrinking what it gets wrong."""

@@ -80,7 +80,8 @@ class Review:
             own = [buffer for buffer in buffers if buffer["memory"] == memory]
             used = sum(buffer["bytes"] * buffer["copies"] for buffer in own)
             items = " + ".join(f"{b['name']} {b['copies']} x {b['bytes']}" for b in own)
-            lines.append(LedgerLine(memory, used, target.get(f"{memory}_bytes"), items))
+            size = target.get(f"{memory}_bytes")
+            lines.append(LedgerLine(memory, used, size, items or "none declared"))
         return lines
 
     def to_dict(self) -> dict[str, Any]:

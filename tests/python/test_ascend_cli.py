@@ -90,7 +90,7 @@ def test_a_custom_plan_gets_its_findings_and_a_ledger(cli, tmp_path):
     assert result.code == 1
     assert "gap: no tile covers x 8:10" in result.out
     assert ["UB", "384000", "196352", "x\\x1b[2J", "2", "x", "192000"] in rows
-    assert ["L0C", "0", "131072"] in rows
+    assert ["L0C", "0", "131072", "none", "declared"] in rows
 
 
 def test_a_printed_plan_can_be_checked_and_replayed(cli, tmp_path):

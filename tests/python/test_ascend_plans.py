@@ -65,6 +65,14 @@ def test_the_matmul_uses_every_core(m, n, k, cores):
     assert max(loads) <= 1.1 * np.mean(loads)
 
 
+def test_the_matmul_keeps_whole_blocks_of_columns_when_rows_can_balance_it():
+    plan = tilery.plan_lut_matmul(
+        m=2304, n=768, k=2048, bits=4, group=(256, 128), target="MC62CM12AA"
+    ).to_dict()
+    assert {tile["end"][1] - tile["begin"][1] for tile in plan["tiles"]} == {256}
+    assert len(set(_core.core_loads(plan))) == 1
+
+
 def test_repeats_stay_balanced_when_one_row_has_most_of_them(cli):
     sizes = "--rows 48 --row-elements 64 --output-size 100047 --repeats 100000,47x1"
     found = cli(*f"plan feeds_repeat {sizes} --target Ascend910B1 --compare --json".split()).json()

@@ -22,6 +22,7 @@ onload = () => {
       tip: tile.previousSibling.textContent,
       colour: frames[0].getComputedStyle(tile).fill,
       area: tile.getBoundingClientRect().width * tile.getBoundingClientRect().height})),
+    columnTops: all("section").map(section => section.offsetTop),
     bars: all(".loads .tile").length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
     fetched: frames[0].performance.getEntriesByType("resource").length}));
@@ -50,6 +51,7 @@ def test_every_tile_of_both_plans_is_drawn_in_its_cores_colour(cli, tmp_path):
     assert len(cores_and_colours) == len({colour for _, colour in cores_and_colours}) == 32
     assert page["bars"] == 32 + plan["vendor"]["figures"]["busy_cores"]
     assert all(words in page["text"] for words in ("vendor rule", "L0C", "the plan is sound"))
+    assert page["columnTops"][0] == page["columnTops"][1]
     assert (page["fetched"], page["overflows"]) == (0, False)
 
 

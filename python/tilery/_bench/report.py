@@ -24,7 +24,7 @@ def _fastest_peer(result: Result) -> PeerResult | None:
 
 def _row(result: Result) -> list[str]:
     scale, prefix = next(
-        (s, p) for s, p in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if result.rate >= s / 10 or p == "k"
+        (s, p) for s, p in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if result.rate >= s or p == "k"
     )
     peer = _fastest_peer(result)
     return [

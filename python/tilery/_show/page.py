@@ -9,8 +9,9 @@ from tilery._show import picture, words
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; margin: 2em auto; padding: 0 1em;
        max-width: 1300px; overflow-wrap: anywhere }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 640px));
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr));
        gap: 2.5em }
+section { max-width: 640px }
 h3 { margin: 1.4em 0 0.3em; font-size: 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 2px 14px 2px 0; text-align: left; vertical-align: top;
@@ -49,9 +50,9 @@ def _section(review: Review, highest_load: float) -> str:
         f"<section><h2>{escape(review.label)}</h2>"
         f'<h3>Findings</h3><ul class="{"sound" if review.ok else "faulty"}">{verdict}</ul>'
         f"<h3>Load on each core</h3>{picture.draw_loads(review.loads, highest_load)}"
+        f"<h3>Work, coloured by core</h3>{''.join(picture.draw_work(review.plan))}"
         f"<h3>Memory of each core, in bytes</h3>"
-        f"{_table(words.LEDGER_HEADINGS, words.ledger_rows(review))}"
-        f"<h3>Work, coloured by core</h3>{''.join(picture.draw_work(review.plan))}</section>"
+        f"{_table(words.LEDGER_HEADINGS, words.ledger_rows(review))}</section>"
     )
 
 

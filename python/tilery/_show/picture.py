@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tilery._show import words
 
 Tile = dict[str, Any]
@@ -34,6 +36,14 @@ def _extent(plan: dict[str, Any], tiles: Sequence[Tile]) -> list[int]:
     """The problem's lengths where the plan states them, so that a gap at the edge shows."""
     reach = [max(tile["end"][axis] for tile in tiles) for axis in range(len(plan["axes"]))]
     stated = plan.get("extent", [1] * len(reach))
+    if plan["op"] == "attention":
+        problem, request = plan["problem"], tiles[0]["begin"][0]
+        lengths = (np.ravel(problem[key]) for key in ("q_lens", "kv_lens"))
+        stated = [
+            1,
+            problem["q_heads"],
+            *(int(n[request]) if 0 <= request < len(n) else 1 for n in lengths),
+        ]
     return [max(a, b, 1) for a, b in zip(reach, stated, strict=True)]
 
 

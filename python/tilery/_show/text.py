@@ -27,7 +27,7 @@ def describe(reviews: Sequence[Review], *, with_tiles: bool) -> Iterator[Table |
     yield new_table(["", *(f">{r.label}" for r in reviews)], words.figure_rows(reviews))
     for review in reviews:
         yield f"\n{review.label}:" if len(reviews) > 1 else ""
-        if review.plan["buffers"] or review.ledger:
+        if review.ledger:
             yield new_table(words.LEDGER_HEADINGS, words.ledger_rows(review))
             yield ""
         yield from words.verdict_lines(review)

@@ -1,6 +1,7 @@
 """Draws problems, judges what a function makes of them, and shrinks each kind of failure."""
 
 import copy
+import itertools
 import math
 import random
 import re
@@ -88,7 +89,13 @@ class Sweep:
         return failure(_kind_of(findings), *findings) if findings else None
 
     def _smaller(self, places: Places) -> Iterator[Places]:
-        """One size lowered; or all others lowest, which finds faults that come and go with size."""
+        """One size lowered; all others lowest, which finds faults that come and go with size;
+        or a little of one size traded for more of another."""
+        for up, down in itertools.permutations(range(len(places)), 2):
+            for gain, loss in itertools.product(range(1, 4), repeat=2):
+                if places[up] + gain < self._lengths[up] and places[down] >= loss:
+                    changes = {up: gain, down: -loss}
+                    yield tuple(place + changes.get(i, 0) for i, place in enumerate(places))
         for base in ((0,) * len(places), places):
             for axis, length in enumerate(self._lengths):
                 steps_down = (places[axis] - (1 << bit) for bit in reversed(range(64)))

@@ -141,7 +141,7 @@ nb::dict describe(const Tiling& tiling, const nb::dict& problem) {
   dict["problem"] = problem;
   dict["cores"] = tiling.cores;
   dict["axes"] = axes;
-  if (tiling.op == "custom")
+  if (tiling.space.regions.size() == 1 && !tiling.space.regions.front().band)
     dict["extent"] = describe(tiling.space.regions.front().box.end, tiling.space);
   dict["reduced"] = reduced;
   dict["merged"] = tiling.merged;

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int64_t kUint32Max = (int64_t{1} << 32) - 1;
 
+// As the rule rounds, which matters for the negative lengths that it lets through.
+int64_t blocks_in(int64_t length) { return (length + kBlock - 1) / kBlock; }
+
 Operands read(const Problem& problem) {
   const Reader reader(
       kChecks, problem,
@@ -108,13 +111,14 @@ bool would_crash(const Operands& in) {
       return true;
   }
   Operands longest = in;
+  longest.q_seqlen = std::abs(clamp(in.q_seqlen, -kMaxLength, kMaxLength));
   for (int64_t b = 0; (in.q_lens || in.kv_lens) && b < in.batch; ++b) {
     longest.q_seqlen = greater(longest.q_seqlen, in.q_len(b));
     longest.kv_seqlen = greater(longest.kv_seqlen, in.kv_len(b));
   }
   return in.batch < 0 || in.kv_heads < 1 || in.q_heads < 0 ||
          saturating_product(in.batch, in.q_heads) > kUint32Max || in.q_heads > kUint32Max ||
-         in.q_seqlen < 0 || in.q_seqlen > kMaxLength || in.kv_seqlen < 1 ||
+         in.q_seqlen < -kMaxLength || in.q_seqlen > kMaxLength || in.kv_seqlen < 1 ||
          in.kv_seqlen > kMaxLength || most_weight(longest) > kMaxCoordinate;
 }
 
@@ -139,7 +143,7 @@ class Splitter {
 
     for (int64_t b = 0; b < sequences && heads > 0; ++b) {
       const Head head = head_of(in, b, every_row);
-      if (head.units == 0) continue;
+      if (head.units <= 0) continue;
       cut_sequence(head, b * heads, heads);
       done_ += heads * head.weight();
       last_units_ = head.units;
@@ -209,7 +213,8 @@ void tile(const Problem& problem, const Target& target, bool repair, Record& rec
 
   const int64_t total_size =
       in.q_heads * (split.one_head_weight() / ceil_div(in.kv_seqlen, kBlock));
-  const int64_t factor = ceil_div(total_size, used);
+  const int64_t factor = (total_size + used - 1) / used;
+  const int64_t tail = factor == 0 ? 0 : total_size % factor;
   with_restated_fields(in, [&](auto fields) { assign(record, fields); });
   record.set_float("scaleValue", static_cast<float>(in.scale));
   // These two are backwards in the rule, and the kernel does not use them.
@@ -217,9 +222,9 @@ void tile(const Problem& problem, const Target& target, bool repair, Record& rec
                   {"actualSeqLengthsKVSize", in.kv_lens ? 0 : in.batch},
                   {"coreNum", used},
                   {"totalSize", total_size},
-                  {"qSeqlenOuterSize", ceil_div(in.q_seqlen, kBlock)},
+                  {"qSeqlenOuterSize", blocks_in(in.q_seqlen)},
                   {"splitFactorSize", factor},
-                  {"splitFactorTailSize", factor == 0 ? 0 : (total_size - 1) % factor + 1}});
+                  {"splitFactorTailSize", tail == 0 ? factor : tail}});
   for (int64_t core = 0; core <= used; ++core) {
     const Start start =
         core < used ? split.starts()[core] : Start{in.batch * in.q_heads, split.last_units()};
@@ -236,6 +241,7 @@ std::vector<TensorDesc> outputs(const Problem& problem) {
 }  // namespace
 
 int64_t Head::weight_before(int64_t unit) const {
+  if (first >= key_blocks) return unit * key_blocks;
   const Range ramp = Range{0, unit}.intersect({1 - first, key_blocks - first});
   const int64_t rising =
       ramp.empty() ? 0 : ramp.size() * (2 * first + ramp.begin + ramp.end - 1) / 2;
@@ -246,10 +252,10 @@ Head head_of(const Operands& in, int64_t sequence, bool every_row) {
   const int64_t keys = greater(in.kv_len(sequence), 0);
   const int64_t key_blocks = ceil_div(keys, kBlock);
   const auto mask = static_cast<uint8_t>(in.mask);
-  int64_t rows = greater(in.q_len(sequence), 0);
+  int64_t rows = in.q_len(sequence);
   if (mask == kBottomRight && !every_row) rows = lesser(rows, keys);
   const int64_t diagonal = keys >= rows ? ceil_div(keys - rows, kBlock) : -((rows - keys) / kBlock);
-  return {ceil_div(rows, kBlock),
+  return {blocks_in(rows),
           mask == kTopLeft       ? 1
           : mask == kBottomRight ? 1 + diagonal
                                  : key_blocks,

@@ -34,7 +34,19 @@ Point lay_out_cpu_scratch(LutMatmulPlan& plan) {
   return {kRowGranule, kTileColumns};
 }
 
-// Halves the longest side of the block until it fits.
+// Each strip of columns reads all of x again, so strips are narrowed only to keep the cores even.
+int64_t widest_balanced_columns(const LutMatmulProblem& problem, int64_t cores, int64_t columns,
+                                int64_t granule) {
+  const int64_t row_cells = ceil_div(problem.m, kCubeSide);
+  for (; columns > granule; columns = round_up(columns / 2, granule)) {
+    const int64_t busiest = ceil_div(ceil_div(problem.n, columns) * row_cells, cores) * columns;
+    const double even = static_cast<double>(problem.n * row_cells) / static_cast<double>(cores);
+    if (static_cast<double>(busiest) <= 1.05 * even) break;
+  }
+  return columns;
+}
+
+// Halves the longest side of the block until it fits. Returns the grid, as above.
 Point lay_out_ascend_buffers(const LutMatmulProblem& problem, Tiling& tiling) {
   const int64_t granule = ascend_granule(problem.bits);
   const Point step{kCubeSide, granule, granule};
@@ -56,9 +68,10 @@ Point lay_out_ascend_buffers(const LutMatmulProblem& problem, Tiling& tiling) {
     for (const int axis : {kK, kN, kM}) {
       if (block[axis] > step[axis] && (longest < 0 || block[axis] > block[longest])) longest = axis;
     }
-    if (longest < 0 || fits(tiling.buffers, tiling.target)) return step;
+    if (longest < 0 || fits(tiling.buffers, tiling.target)) break;
     block[longest] = round_up(block[longest] / 2, step[longest]);
   }
+  return {kCubeSide, widest_balanced_columns(problem, tiling.cores, block[kN], granule)};
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 #include "base/memory.hpp"
 #include "ops/sparse_conv3d/cpu/kernels.hpp"
-#include "ops/sparse_conv3d/problem.hpp"
+#include "ops/sparse_conv3d/sort.hpp"
 
 namespace tilery {
 
@@ -28,4 +28,18 @@ struct detail::MapData {
   std::vector<int64_t> pairs_before;    // For each granule, and for the end.
 };
 
+namespace ops::sparse_conv3d {
+
+using detail::MapData;
+
+// Fills in map.input_rows, and returns the keys in order, followed by kKeyPadding end marks.
+Storage<int64_t> sort_inputs(const TensorView& indices, const KeyFormat& format, MapData& map);
+
+// Each takes checked voxels within `bounds`, and fills in the map's outputs and pairs.
+void build_submanifold(const TensorView& indices, const SparseGeometry& geometry,
+                       const Bounds& bounds, Executor* executor, MapData& map);
+void build_strided(const TensorView& indices, const SparseGeometry& geometry, const Bounds& bounds,
+                   MapData& map);
+
+}  // namespace ops::sparse_conv3d
 }  // namespace tilery

@@ -10,7 +10,6 @@ namespace tilery {
 namespace {
 
 using namespace ops::sparse_conv3d;
-using detail::MapData;
 
 // Multiply-adds, and slots, that take about as long as waking a thread.
 constexpr double kConvThreadCost = 500'000;

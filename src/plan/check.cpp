@@ -102,7 +102,9 @@ class Checker {
 
   void check_resources() {
     const Target& target = tiling_.target;
-    const int64_t available = greater(target.cores, target.vector_cores);
+    // A CPU's threads take turns at any number of cores' tiles.
+    const int64_t available =
+        target.kind == TargetKind::cpu ? kMaxCores : greater(target.cores, target.vector_cores);
     expect(tiling_.cores >= 1 && tiling_.cores <= available, FindingKind::invalid, "cores is ",
            tiling_.cores, ", but target '", target.name, "' offers 1 to ", available);
     expect(tiling_.workspace_bytes >= 0, FindingKind::invalid, "workspace_bytes is ",

@@ -24,6 +24,7 @@ def saved(tmp_path, content, name="file.csv"):
         "input_tokens\toutput_tokens\n1200\t5\n7\t9\n",
         'Requests, by day; with input_tokens\n\n"input_tokens", "x"\n"1200", 5\n,\n\n 7.0 ,9,\n',
         "input_tokens\n1200\n# a note\ninput_tokens\n7\n",
+        "# input_tokens\n1.200000000000000000e+03\n7E0\n",
         "TIMESTAMP,ContextTokens\n2023-11-16 18:15:46,1200\n2023-11-16 18:15:50,7\n",
     ],
 )
@@ -32,7 +33,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, text):
 
 
 def test_routing_ignores_gate_weights_with_decimal_commas(tmp_path):
-    text = "Layer 1\nE0;E1;W0;W1\n3;-1;0,5;0,25\n0;2;0,1;0,9\n"
+    text = "Layer 1\nE1;E0;W0;W1\n-1;3;0,5;0,25\n2;0;0,1;0,9\n"
     assert read_routing(saved(tmp_path, text)).tolist() == [[3, -1], [0, 2]]
 
 
@@ -45,6 +46,8 @@ def test_routing_ignores_gate_weights_with_decimal_commas(tmp_path):
         ("input_tokens,x\n1,200,5\n", "line 2 has 3 fields, but the header has 2"),
         ("input_tokens,x\n1.000,5\n", "line 2: input_tokens is '1.000'"),
         ("input_tokens,x\n5,5\n,5\n", "line 3: input_tokens is ''"),
+        ("input_tokens,x\n#N/A,5\n", "line 2: input_tokens is '#N/A'"),
+        ("input_tokens\n1.5e0\n", "whole number"),
         ("input_tokens\n-3\n", "at least 0"),
         ("input_tokens,input_tokens\n1,2\n", "keep one"),
         ("input_tokens\n5\n".encode("utf-16"), "save the file as UTF-8"),

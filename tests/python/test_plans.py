@@ -55,6 +55,7 @@ def buffer(memory, size, copies=2):
         ({"buffers": buffer("ub", -1)}, ["invalid"]),
         ({"buffers": buffer("l9", 1)}, ["invalid"]),
         ({"cores": 49}, ["invalid"]),
+        ({"cores": 4000, "target": "host"}, []),
         ({"extent": [-1, 6]}, ["invalid"]),
         ({"tiles": [{"core": 0, "begin": [16, 6], "end": [0, 0]}]}, ["invalid", "gap"]),
     ],

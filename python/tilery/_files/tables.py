@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _HEADER_ROWS = 50  # A header may follow a title, but not this far down.
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without blank rows and comments."""
+    """Line numbers and cells, without blank rows."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -29,9 +30,18 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 
 def _matching(header: list[str], pattern: str) -> list[int]:
-    """Letter case, spaces and punctuation do not count in a name."""
+    """Letter case, spaces and punctuation do not count in a name. e2 comes before e10."""
     names = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
-    return [i for i, name in enumerate(names) if re.fullmatch(pattern, name)]
+    found = (i for i, name in enumerate(names) if re.fullmatch(pattern, name))
+    return sorted(found, key=lambda i: (len(names[i]), names[i]))
+
+
+def _whole_number(cell: str) -> int | None:
+    # "1.000" could be a thousand, so three digits after a point are taken only with an exponent.
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0{1,2}|(\.[0-9]{0,30})?[eE][+-]?[0-9]{1,2})?", cell):
+        return None
+    number = Decimal(cell.replace(",", "."))
+    return int(number) if abs(number) < 10**18 and number == int(number) else None
 
 
 def _read_columns(path: Path, pattern: str, wanted: str, least: int) -> NDArray[np.int64]:
@@ -49,21 +59,20 @@ def _read_columns(path: Path, pattern: str, wanted: str, least: int) -> NDArray[
 
     values = []
     for line, cells in _rows(path, text, delimiter):
-        if line <= -negated_line or cells == header or cells[0].startswith("#"):
+        if line <= -negated_line or cells == header or re.match("#( |$)", cells[0]):
             continue
-        if any(cells[len(header) :]) or len(cells) <= columns[-1]:
+        if any(cells[len(header) :]) or len(cells) <= max(columns):
             raise Error(
                 f"{path}: line {line} has {len(cells)} fields, but the header has {len(header)}"
             )
         for column in columns:
-            # "1.000" could be a thousand, so three zeros are not taken for a fraction.
-            number = re.fullmatch(r"([+-]?[0-9]{1,18})([.,]0{1,2})?", cells[column])
-            if number is None or int(number[1]) < least:
+            number = _whole_number(cells[column])
+            if number is None or number < least:
                 raise Error(
                     f"{path}: line {line}: {header[column]} is {cells[column][:40]!r}, but must be "
                     f"a whole number of at least {least}, with no separators"
                 )
-            values.append(int(number[1]))
+            values.append(number)
     if not values:
         raise Error(f"{path}: there are no rows below the header")
     return np.array(values, np.int64).reshape(-1, len(columns))

@@ -56,7 +56,7 @@ def lut_matmul(
     It unpacks the weights on every call; to multiply often, convert them once.
     """
     scale, offset = unpack_scales(x2_scale, out_dtype=out_dtype)
-    shape = getattr(x1, "shape", ())
+    shape: Sequence[int] = getattr(x1, "shape", ())
     if len(shape) != 2:
         raise _core.Error("ascend.lut_matmul: x1 must be an int8 array of shape [M, K]")
     codes = unpack_codes(x2, bits=bits, n=len(scale), k=shape[1])

@@ -6,7 +6,7 @@ from tilery._files.targets import resolve_target
 from tilery._types import Target
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Record:
     """All that a tiling function hands to the runtime.
 

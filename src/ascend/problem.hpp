@@ -74,4 +74,18 @@ class Mender {
   std::map<std::string, std::optional<Value>> changes_;
 };
 
+// Returns `operands` if they are valid and, when `must_tile`, fit the target too. Given a target,
+// the nearest problem that a refusal names always fits it.
+template <class Operands>
+Operands require_valid(const Checks& checks, Operands operands, const Target* target,
+                       bool must_tile, void (*mend_invalid)(Operands&, Mender&),
+                       void (*mend_untileable)(Operands&, const Target&, Mender&)) {
+  Mender mender(checks);
+  mend_invalid(operands, mender);
+  if (target != nullptr && (must_tile || mender.found_fault()))
+    mend_untileable(operands, *target, mender);
+  mender.finish();
+  return operands;
+}
+
 }  // namespace tilery::ascend

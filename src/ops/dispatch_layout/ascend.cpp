@@ -53,8 +53,9 @@ void mend_limits(Operands& in, Mender& mender) {
   }
 }
 
-// What it lets through.
-void mend_meaning(Operands& in, Mender& mender) {
+// That, and what it lets through.
+void mend_invalid(Operands& in, Mender& mender) {
+  mend_limits(in, mender);
   auto& [tokens, choices, experts, ranks] = in.sizes;
   if (mender.breaks(experts % ranks == 0, "num_experts is ", experts,
                     ", but must be a multiple of num_ranks, which is ", ranks)) {
@@ -74,7 +75,7 @@ void mend_meaning(Operands& in, Mender& mender) {
 }
 
 // The record cannot make a core loop over smaller tiles.
-void mend_size(Operands& in, const Target& target, Mender& mender) {
+void mend_untileable(Operands& in, const Target& target, Mender& mender) {
   const int64_t cores = require_cores(kChecks, target, CoreKind::vector);
   const int64_t share = ceil_div(in.sizes.num_tokens, cores);
   const auto need = [&](int64_t tokens) {
@@ -91,13 +92,7 @@ void mend_size(Operands& in, const Target& target, Mender& mender) {
 }
 
 Operands read_valid(const Problem& problem, const Target* target, bool must_tile) {
-  Operands in = read(problem);
-  Mender mender(kChecks);
-  mend_limits(in, mender);
-  mend_meaning(in, mender);
-  if (target != nullptr && (must_tile || mender.found_fault())) mend_size(in, *target, mender);
-  mender.finish();
-  return in;
+  return require_valid(kChecks, read(problem), target, must_tile, mend_invalid, mend_untileable);
 }
 
 void tile(const Problem& problem, const Target& target, bool repair, Record& record) {

@@ -114,13 +114,7 @@ void mend_untileable(Operands& in, const Target& target, Mender& mender) {
 }
 
 Operands read_valid(const Problem& problem, const Target* target, bool must_tile) {
-  Operands in = read(problem);
-  Mender mender(kChecks);
-  mend_invalid(in, mender);
-  if (target != nullptr && (must_tile || mender.found_fault()))
-    mend_untileable(in, *target, mender);
-  mender.finish();
-  return in;
+  return require_valid(kChecks, read(problem), target, must_tile, mend_invalid, mend_untileable);
 }
 
 // The rule notices most faults, leaves the fields concerned at 0, and reports success.

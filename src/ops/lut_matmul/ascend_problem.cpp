@@ -17,7 +17,7 @@ class Validator {
                  "transpose_x2", "group_size", "x1_scale", "y_scale", "x1_offset", "y_offset"}),
         group_size_(reader_.get<int64_t>("group_size", -1)) {
     read_sizes();
-    check_rest(mender_);
+    check_rest();
   }
 
   bool found_fault() const { return mender_.found_fault(); }
@@ -49,7 +49,7 @@ class Validator {
 
   Operands finish() {
     // Again, since fit_to() may have changed the groups.
-    check_rest(mender_);
+    check_rest();
     mender_.finish();
     return in_;
   }
@@ -88,58 +88,57 @@ class Validator {
     return in_.sizes.bits == 1 ? "uint1" : in_.sizes.bits == 2 ? "int2" : "int4";
   }
 
-  static void expect(Mender& mender, std::string_view key, std::optional<TensorDesc> found,
-                     TensorDesc wanted) {
+  void expect(std::string_view key, std::optional<TensorDesc> found, TensorDesc wanted) {
     if (found && (found->format.empty() || wanted.format.empty())) found->format = wanted.format;
     if (found == wanted) return;
     const auto words = [](const TensorDesc& t) {
       return concat(t.dtype, " ", t.shape, t.format.empty() ? "" : " ", t.format);
     };
-    mender.breaks(false, key, " is ", found ? words(*found) : "missing", ", but must be ",
-                  words(wanted));
-    mender.change(key, wanted, wanted);
+    mender_.breaks(false, key, " is ", found ? words(*found) : "missing", ", but must be ",
+                   words(wanted));
+    mender_.change(key, wanted, wanted);
   }
 
-  void check_rest(Mender& mender) {
+  void check_rest() {
     const auto& [m, n, k, bits, group] = in_.sizes;
     const auto tensor = [&](std::string_view key) { return reader_.find<TensorDesc>(key); };
     for (const char* key : {"x1_scale", "y_scale", "x1_offset", "y_offset"}) {
-      if (mender.breaks(!tensor(key), key, " is given, but the table mode takes none"))
-        mender.remove(key);
+      if (mender_.breaks(!tensor(key), key, " is given, but the table mode takes none"))
+        mender_.remove(key);
     }
     for (const char* key : {"transpose_x1", "transpose_x2"}) {
-      if (mender.breaks(reader_.get<int64_t>(key, 0) == 0, key,
-                        " is set, but the table mode has no transposes")) {
-        mender.remove(key);
+      if (mender_.breaks(reader_.get<int64_t>(key, 0) == 0, key,
+                         " is set, but the table mode has no transposes")) {
+        mender_.remove(key);
       }
     }
     const int64_t packed_groups = group.n << 16 | group.k;
     if (packed_groups != (group_size_ & 0xffffffff))
-      mender.change("group_size", group_size_, packed_groups);
+      mender_.change("group_size", group_size_, packed_groups);
 
-    expect(mender, "x1", tensor("x1"), {"int8", {m, k}, "ND"});
-    expect(mender, "x2", tensor("x2"), {code_dtype(), {k, n}, "NZ"});
-    expect(mender, "x2_table", tensor("x2_table"),
+    expect("x1", tensor("x1"), {"int8", {m, k}, "ND"});
+    expect("x2", tensor("x2"), {code_dtype(), {k, n}, "NZ"});
+    expect("x2_table", tensor("x2_table"),
            {bits == 4 ? "int8" : "int4", {ceil_div(n, group.n), 16 * ceil_div(k, group.k)}});
     const std::optional<TensorDesc> scale = tensor("x2_scale");
-    expect(mender, "x2_scale", scale, {scale && scale->dtype == "int64" ? "int64" : "uint64", {n}});
+    expect("x2_scale", scale, {scale && scale->dtype == "int64" ? "int64" : "uint64", {n}});
     const std::optional<TensorDesc> bias = tensor("bias");
     in_.has_bias = bias.has_value();
-    if (bias) expect(mender, "bias", bias, {"int32", {n}});
+    if (bias) expect("bias", bias, {"int32", {n}});
 
     // The rule does not look at the shape of y.
     TensorDesc y = tensor("y").value_or(TensorDesc{"int8", {}});
-    if (mender.breaks(y.dtype == "int8" || y.dtype == "float16", "y is ", y.dtype,
-                      ", but must be int8 or float16")) {
-      mender.change("y", y, {"float16", {m, n}});
+    if (mender_.breaks(y.dtype == "int8" || y.dtype == "float16", "y is ", y.dtype,
+                       ", but must be int8 or float16")) {
+      mender_.change("y", y, {"float16", {m, n}});
     }
     in_.out_dtype = y.dtype;
     const std::optional<TensorDesc> offset = tensor("x2_offset");
     if (!offset) return;
-    expect(mender, "x2_offset", offset, {"float32", {offset->shape == Integers{1} ? 1 : n}});
-    if (mender.breaks(y.dtype == "int8", "x2_offset is given, but y is ", y.dtype,
-                      " and not int8")) {
-      mender.remove("x2_offset");
+    expect("x2_offset", offset, {"float32", {offset->shape == Integers{1} ? 1 : n}});
+    if (mender_.breaks(y.dtype == "int8", "x2_offset is given, but y is ", y.dtype,
+                       " and not int8")) {
+      mender_.remove("x2_offset");
     }
   }
 

@@ -55,6 +55,8 @@ class Mender {
     changes_.insert_or_assign(std::string(key), Value(std::move(value)));
   }
 
+  // Takes back an earlier change, which a later one has made wrong.
+  void keep(std::string_view key) { changes_.erase(std::string(key)); }
   void remove(std::string_view key) { changes_.insert_or_assign(std::string(key), std::nullopt); }
 
   void in_range(std::string_view key, int64_t& value, int64_t low, int64_t high);

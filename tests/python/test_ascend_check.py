@@ -182,6 +182,12 @@ def test_a_refusal_gives_the_rule_the_values_the_limit_and_the_nearest_problem()
     )
 
 
+def test_the_nearest_problem_keeps_a_tensor_that_a_later_mend_makes_right():
+    problem = matmul(16, 256, 1024) | {"group_size": 256 << 16 | 1024}
+    with pytest.raises(tilery.Error, match=rf'tiles has {{"group_size": {256 << 16 | 128}}}$'):
+        ascend.tiling("lut_matmul", problem, "MC62CM12AA")
+
+
 GOOD = ascend.tiling("dispatch_layout", CASES["dispatch_layout"], CHIP)
 
 

@@ -90,7 +90,7 @@ class Validator {
 
   void expect(std::string_view key, std::optional<TensorDesc> found, TensorDesc wanted) {
     if (found && (found->format.empty() || wanted.format.empty())) found->format = wanted.format;
-    if (found == wanted) return;
+    if (found == wanted) return mender_.keep(key);
     const auto words = [](const TensorDesc& t) {
       return concat(t.dtype, " ", t.shape, t.format.empty() ? "" : " ", t.format);
     };

@@ -5,7 +5,11 @@
 namespace tilery::ops::lut_matmul {
 
 ReplayResult replay(const LutMatmulProblem& problem, const Tiling& tiling, bool table_per_block) {
-  const auto [m, n, k, bits, group] = problem;
+  const int64_t m = problem.m;
+  const int64_t n = problem.n;
+  const int64_t k = problem.k;
+  const int64_t bits = problem.bits;
+  const LutGroup group = problem.group;
   Replay replay(tiling, volume(tiling.space.regions.front().box, 3));
   const MutableTensorView expected = replay.zeros(DType::int32, {m, n});
   const int64_t reach = clamp(kInt32Max / 128 / greater(k, 1), 0, 7);

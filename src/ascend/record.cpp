@@ -29,6 +29,7 @@ Layout& Layout::part(std::string_view name) {
 
 Layout& Layout::add(DType type, std::initializer_list<std::string_view> names, int64_t count) {
   for (const std::string_view name : names) {
+    places_.emplace(name, fields_.size());
     fields_.push_back({part_, name, type, count, round_up(bytes_, size_of(type))});
     bytes_ = fields_.back().offset + count * size_of(type);
   }
@@ -40,16 +41,20 @@ Layout& Layout::skip(int64_t bytes) {
   return *this;
 }
 
+const Field* Layout::find(std::string_view name) const {
+  const auto place = places_.find(name);
+  return place == places_.end() ? nullptr : &fields_[place->second];
+}
+
 Record::Record(std::string_view op) : rule_(&find_rule(op)), bytes_(rule_->layout.bytes()) {}
 
 std::string_view Record::op() const { return rule_->op; }
 std::span<const Field> Record::fields() const { return rule_->layout.fields(); }
 
 const Field& Record::field(std::string_view name) const {
-  for (const Field& field : fields()) {
-    if (field.name == name) return field;
-  }
-  fail(op(), ": the record has no field '", name, "'");
+  const Field* found = rule_->layout.find(name);
+  if (found == nullptr) fail(op(), ": the record has no field '", name, "'");
+  return *found;
 }
 
 int64_t Record::place_of(const Field& field, int64_t index) const {

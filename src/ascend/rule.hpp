@@ -1,6 +1,8 @@
 // What an operator supplies to have an Ascend tiling: src/ops/<op>/ascend.cpp defines one Rule.
 #pragma once
 
+#include <unordered_map>
+
 #include "ascend/problem.hpp"
 #include "ascend/walk.hpp"
 #include "operator_list.hpp"
@@ -15,10 +17,12 @@ class Layout {
   Layout& skip(int64_t bytes);
 
   std::span<const Field> fields() const { return fields_; }
+  const Field* find(std::string_view name) const;  // Null if there is none.
   int64_t bytes() const { return bytes_; }
 
  private:
   std::vector<Field> fields_;
+  std::unordered_map<std::string_view, size_t> places_;
   std::string_view part_;
   int64_t bytes_ = 0;
 };

@@ -48,8 +48,7 @@ class Validator {
   }
 
   Operands finish() {
-    // Again, since fit_to() may have changed the groups.
-    check_rest();
+    if (found_fault()) check_rest();  // Again, since fit_to() may have changed the groups.
     mender_.finish();
     return in_;
   }

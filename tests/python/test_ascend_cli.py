@@ -170,9 +170,10 @@ def test_a_sweep_finds_nothing_in_repaired_records(cli, tmp_path, op):
 OWN_FUNCTIONS = """
 from dataclasses import replace
 from tilery import ascend
+from beside_mine import UNLUCKY
 
 def forgets_the_tail(problem):
-    if problem["n"] == 77:
+    if problem["n"] == UNLUCKY:
         raise KeyError("unlucky")
     tiles = [{"core": 0, "begin": [i - 32], "end": [i]} for i in range(32, problem["n"] + 1, 32)]
     return {"extent": [problem["n"]], "tiles": tiles}
@@ -185,6 +186,7 @@ def too_few_cores(problem, target):
 def test_a_sweep_takes_the_users_own_function(cli, refused, tmp_path):
     source = tmp_path / "mine.py"
     source.write_text(OWN_FUNCTIONS)
+    (tmp_path / "beside_mine.py").write_text("UNLUCKY = 77")
 
     def smallest(op, name, *flags):
         options = ("--target", CHIP, "-o", tmp_path, "--json", "--function", f"{source}:{name}")

@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 import runpy
+import sys
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -85,6 +86,7 @@ def _load_function(where: str) -> TilingFunction:
     path, _, name = where.rpartition(":")
     if not path:
         raise Error(f"sweep: --function is {where!r}, but must be FILE.py:NAME")
+    sys.path.insert(0, str(Path(path).resolve().parent))  # As when Python runs a script.
     try:
         function = runpy.run_path(path)[name]
         takes_target = len(inspect.signature(function).parameters) > 1

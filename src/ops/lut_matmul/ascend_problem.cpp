@@ -83,7 +83,7 @@ class Validator {
     in_.group_m = group_size_ >> 32 & kMostInGroup;
   }
 
-  std::string code_dtype() const {
+  const char* code_dtype() const {
     return in_.sizes.bits == 1 ? "uint1" : in_.sizes.bits == 2 ? "int2" : "int4";
   }
 

@@ -8,7 +8,7 @@ from tilery import _core
 from tilery._types import Target
 from tilery.ascend._records import Record, walk
 
-_ASCEND_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
+ASCEND_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Review:
     @cached_property
     def ledger(self) -> list[LedgerLine]:
         target, buffers = self.plan["target"], self.plan["buffers"]
-        usual = _ASCEND_MEMORIES if target["kind"] == "ascend" else ()
+        usual = ASCEND_MEMORIES if target["kind"] == "ascend" else ()
         lines = []
         for memory in dict.fromkeys([*usual, *(buffer["memory"] for buffer in buffers)]):
             own = [buffer for buffer in buffers if buffer["memory"] == memory]

@@ -4,9 +4,8 @@ import argparse
 
 from tilery import _core
 from tilery._cli import options
+from tilery._review import ASCEND_MEMORIES
 from tilery._show.console import new_table, print_json, show
-
-_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
 
 
 def add_to(commands: options.Commands) -> None:
@@ -20,7 +19,12 @@ def _list(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"targets": [host, *chips], "kernels": kernels, "active_kernel": host["isa"]})
         return 0
-    keys = ["name", "cube_cores", "vector_cores", *(f"{memory}_bytes" for memory in _MEMORIES)]
+    keys = [
+        "name",
+        "cube_cores",
+        "vector_cores",
+        *(f"{memory}_bytes" for memory in ASCEND_MEMORIES),
+    ]
     headings = ["target", *(">" + key.replace("_", " ") for key in keys[1:])]
     table = new_table(headings, ([str(chip[key]) for key in keys] for chip in chips))
     show(

@@ -51,6 +51,7 @@ def review(case, **changes):
         ("attention", {"totalSize": -5, "splitFactorSize": 0, "actualSeqLengthsSize": 9}),
         ("attention", {"coreNum": 1, "bnAxisStartIdx": [0], "sparseStartIdx": [0]}),
         ("attention", {"bnAxisStartIdx": [0, 0, 0, 1, 2], "sparseStartIdx": [0, 1, 1, 2, 0]}),
+        ("attention", {"coreNum": 2, "bnAxisStartIdx": [0, 2, 2], "sparseStartIdx": [0, 0, 1]}),
         ("lut_matmul", {"baseM": 48, "mTailTile": 1, "depthA1": 1, "dbL0A": 1}),
         ("lut_matmul", {"usedCoreNum": 3, "block_dim": 3, "mTailTile": 1, "tiling_key": 1280}),
         ("sparse_conv3d", {"lastCoreTask": 0}),

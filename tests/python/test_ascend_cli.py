@@ -38,6 +38,11 @@ def test_compare_replays_both_plans(cli, problem):
     assert result.out.count("results match the reference") == 2
 
 
+def test_no_repair_alone_also_compares_a_convolutions_index_stage(cli):
+    problem = "sparse_conv3d --in-channels 4 --out-channels 4 --target Ascend910B1 --no-repair"
+    assert cli("plan", *problem.split(), "--json").json()["vendor"]["op"] == "sparse_conv3d_pairs"
+
+
 def test_a_convolutions_plan_replays(cli):
     problem = "sparse_conv3d --in-channels 64 --out-channels 64 --submanifold --target Ascend910B1"
     assert cli("plan", *problem.split(), "--replay", "--json").json()["replay"]["ok"]

@@ -64,10 +64,11 @@ def _vendor_review(ours: dict[str, Any], inputs: dict[str, Any], *, repair: bool
 def _plan(args: argparse.Namespace) -> int:
     if args.threads:
         tilery.set_num_threads(args.threads)
+    args.compare |= not args.repair
     plan, inputs = _make_plan(args)
     reviews = [Review.of_plan("tilery", plan)]
     refusal = None
-    if args.compare or not args.repair:
+    if args.compare:
         if plan["target"]["kind"] != "ascend":
             raise tilery.Error("plan: the vendor rule needs an Ascend chip; give --target")
         try:

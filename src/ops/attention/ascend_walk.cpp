@@ -63,8 +63,10 @@ void add_runs(const Operands& in, Walk& walk) {
     const bool last_head_cut = last && unit_of(used) != 0;
     Range run{start_of(core), last ? end : start_of(core + 1)};
     if (last_head_cut) run.end = end - blocks + clamp(unit_of(used), 0, blocks);
-    walk.expect(!last_head_cut || unit_of(used) >= ceil_div(in.q_len(in.batch - 1), kBlock),
-                FindingKind::gap, "q-rows-dropped: sparseStartIdx[", used, "] is ", unit_of(used),
+    // Rows before this core's start are an earlier core's, wherever this one stops.
+    const int64_t last_rows_end = end - blocks + ceil_div(in.q_len(in.batch - 1), kBlock);
+    walk.expect(!last_head_cut || greater(run.begin, run.end) >= last_rows_end, FindingKind::gap,
+                "q-rows-dropped: sparseStartIdx[", used, "] is ", unit_of(used),
                 ", which ends the last head before its ", in.q_len(in.batch - 1), " rows are done");
     walk.expect(unit_of(core) >= 0 && (run.empty() || run.end <= end), FindingKind::out_of_range,
                 "core ", core, " is sent outside the ", in.batch * in.q_heads, " heads of ", blocks,

@@ -49,6 +49,13 @@ struct AttentionArgs {
   std::optional<TensorView> mask{};  // bool, true = visible; broadcast to [B, H, queries, keys].
   std::optional<double> softcap{};   // A score s becomes softcap * tanh(s / softcap).
   std::optional<double> scale{};     // Default: 1 / sqrt(D).
+  // [H] or [B, H]. After the cap, a score loses its head's slope for each step off the diagonal.
+  std::optional<TensorView> alibi_slopes{};
+  std::optional<TensorView> sinks{};  // [H]: the score of one more key, whose value is zero.
+  // For int8 k and v, which stand for k * k_scale and v * v_scale. Each is float32, and is
+  // broadcast to k's shape less the last axis.
+  std::optional<TensorView> k_scale{};
+  std::optional<TensorView> v_scale{};
 };
 
 // The problem that these inputs pose. Outputs are not looked at.
@@ -61,5 +68,34 @@ TILERY_API void run(const Plan& plan, const AttentionArgs& args, const Context& 
 
 // Plans and runs, on default threads and the calling thread's workspace.
 TILERY_API void attention(const AttentionArgs& args);
+
+// New tokens on their way into a cache.
+struct AppendKvArgs {
+  TensorView k;  // Packed [tokens, Hkv, D], or padded [B, S, Hkv, D].
+  TensorView v;
+  MutableTensorView k_cache;  // Padded [B, capacity, Hkv, D], or pages. Of k's dtype, or int8.
+  MutableTensorView v_cache;
+  std::span<const int64_t> cache_lens{};               // What each request holds so far.
+  std::optional<std::span<const int64_t>> new_lens{};  // Default: all there is.
+  std::optional<TensorView> page_table{};
+  // For an int8 cache: float32, with the cache's shape less the last axis. Each new row writes
+  // its own. Fixed scales are only read, may be broadcast, and clip what they cannot reach.
+  std::optional<MutableTensorView> k_scale{};
+  std::optional<MutableTensorView> v_scale{};
+  bool fixed_scales = false;
+};
+
+// Writes each request's new tokens after those that it has.
+TILERY_API void append_kv(const AppendKvArgs& args);
+
+// The results of attention over some of the keys.
+struct AttentionState {
+  TensorView out;  // [..., D]
+  TensorView lse;  // float32 [...]. Where it is infinite, the row has seen no key.
+};
+
+// Gives the results over all the states' keys together.
+TILERY_API void merge_attention(std::span<const AttentionState> states,
+                                const MutableTensorView& out, const MutableTensorView& lse);
 
 }  // namespace tilery

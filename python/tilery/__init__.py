@@ -6,7 +6,7 @@ Operators take NumPy arrays or PyTorch tensors without copying, and return the s
 from tilery import ascend
 from tilery._core import Error, Finding, LutWeights, Plan, SparseMap
 from tilery._core import version as __version__
-from tilery._ops.attention import attention, plan_attention
+from tilery._ops.attention import append_kv, attention, merge_attention, plan_attention
 from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
 from tilery._ops.feeds_repeat import feeds_repeat, plan_feeds_repeat
 from tilery._ops.lut_matmul import lut_matmul, lut_pack, plan_lut_matmul
@@ -26,6 +26,7 @@ __all__ = [
     "Plan",
     "SparseMap",
     "__version__",
+    "append_kv",
     "ascend",
     "attention",
     "check",
@@ -33,6 +34,7 @@ __all__ = [
     "feeds_repeat",
     "lut_matmul",
     "lut_pack",
+    "merge_attention",
     "plan_attention",
     "plan_dispatch_layout",
     "plan_feeds_repeat",

@@ -3,6 +3,7 @@
 PyTorch is never imported here: a caller who has a tensor has imported it already.
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tilery._core import Error
 
 
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes  # Takes over a second, so only those who need it wait.
@@ -30,24 +32,17 @@ def _is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def prepare(op: str, name: str, value: Any, writable: bool) -> tuple[Any, bool]:
-    """The same memory in a form that C++ can borrow, and whether that form disguises bfloat16."""
-    if isinstance(value, np.ndarray):
-        if writable and not value.flags.writeable:
-            raise Error(f"{op}: {name} is read-only, but must be written to")
-        if not value.dtype.isnative:
-            raise Error(f"{op}: {name} is byte-swapped ({value.dtype.str}); convert it first")
-        if not value.flags.aligned:
-            raise Error(f"{op}: {name} is not aligned to its {value.dtype} elements; copy it first")
-        return (value.view(np.uint16), True) if is_bfloat16(value) else (value, False)
-    if not _is_tensor(value):
-        kind = type(value).__name__
-        raise Error(f"{op}: {name} is a {kind}, but must be a NumPy array or a PyTorch tensor")
-    if not value.is_cpu:
-        raise Error(f"{op}: {name} is on {value.device}, but must be on the CPU")
-    if value.is_neg():
-        raise Error(f"{op}: {name} is a lazily negated view; call resolve_neg() on it first")
-    return (value.detach() if value.requires_grad else value), False
+def is_compiling() -> bool:
+    """Whether torch.compile or torch.export is tracing this call, and so needs a registered op."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def from_numbers(op: str, name: str, values: Any) -> NDArray[np.float32]:
+    try:
+        return np.array(values).astype(np.float32, casting="same_kind")
+    except (TypeError, ValueError):
+        raise Error(f"{op}: {name} must be an array, a number or a list of numbers") from None
 
 
 def from_list(op: str, name: str, values: Any, dtype: str) -> Any:

@@ -7,6 +7,10 @@ import torch
 from tilery._core import Error
 
 
+def no_backward_error(op: str) -> Error:
+    return Error(f"{op}: tilery is for inference only, and has no backward pass")
+
+
 class _ForwardOnly(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, result: torch.Tensor, op: str, *inputs: object) -> torch.Tensor:
@@ -16,7 +20,7 @@ class _ForwardOnly(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise Error(f"{ctx.op}: tilery is for inference only, and has no backward pass")
+        raise no_backward_error(ctx.op)
 
 
 def refuse_backward(op: str, results: Any, inputs: tuple[object, ...]) -> Any:

@@ -19,6 +19,7 @@ ArrayT = TypeVar("ArrayT", bound=Array)
 
 Integers: TypeAlias = Sequence[int] | Array
 IntegerRows: TypeAlias = Sequence[Sequence[int]] | Array
+Floats: TypeAlias = float | Sequence[float] | Array
 Size3: TypeAlias = int | Sequence[int]
 
 # A name such as "float32", or NumPy's or PyTorch's dtype.

@@ -89,6 +89,20 @@ void Checks::exactly(std::string_view name, const TensorView& tensor, DType dtyp
   view(name, tensor);
 }
 
+TensorView Checks::broadcast(std::string_view name, const TensorView& tensor,
+                             const Dims& shape) const {
+  view(name, tensor);
+  TensorView wide{tensor.data, tensor.dtype, shape, shape};
+  const int added = shape.size() - tensor.rank();
+  for (int axis = std::min(added, 0); axis < shape.size(); ++axis) {
+    const int64_t size = axis < added ? 1 : tensor.shape[axis - added];
+    require(axis >= 0 && (size == 1 || size == shape[axis]), name, " has shape ", tensor.shape,
+            ", which does not broadcast to ", shape);
+    wide.strides[axis] = size == 1 ? 0 : tensor.strides[axis - added];
+  }
+  return wide;
+}
+
 void Checks::dense(std::string_view name, const TensorView& tensor, int first_axis) const {
   if (element_count(tensor.shape) == 0) return;
   const Dims wanted = dense_strides(tensor.shape);

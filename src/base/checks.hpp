@@ -35,6 +35,9 @@ class Checks {
   void exactly(std::string_view name, const TensorView& tensor, DType dtype,
                const Dims& shape) const;
 
+  // The same memory with this shape, by NumPy's rules.
+  TensorView broadcast(std::string_view name, const TensorView& tensor, const Dims& shape) const;
+
   // The axes from `first_axis` on are laid out with no gaps.
   void dense(std::string_view name, const TensorView& tensor, int first_axis = 0) const;
 

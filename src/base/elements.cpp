@@ -74,6 +74,15 @@ int64_t element_count(std::span<const int64_t> shape) {
   return count;
 }
 
+int64_t offset_of_row(const TensorView& tensor, int axes, int64_t row) {
+  int64_t offset = 0;
+  for (int axis = axes - 1; axis > 0; --axis) {
+    offset += row % tensor.shape[axis] * tensor.strides[axis];
+    row /= tensor.shape[axis];
+  }
+  return axes > 0 ? offset + row * tensor.strides[0] : 0;
+}
+
 double read_element(const TensorView& tensor, int64_t offset) {
   if (is_small_float(tensor.dtype)) {
     static const std::vector<float> float16_values = kFloat16.all_values();

@@ -21,6 +21,14 @@ std::optional<DType> dtype_named(std::string_view name);
 // Saturates, so that an absurd shape fails a limit instead of wrapping.
 int64_t element_count(std::span<const int64_t> shape);
 
+// A shape less its last axis.
+inline Dims leading_axes(const Dims& shape) {
+  return Dims(std::span(shape.begin(), shape.size() - 1));
+}
+
+// Where a row starts, in elements. Rows are counted in order over the first `axes` axes.
+int64_t offset_of_row(const TensorView& tensor, int axes, int64_t row);
+
 // The position of an element, counted in elements from `data`.
 template <class Void, class... Indices>
 int64_t offset_of(const BasicTensorView<Void>& tensor, Indices... indices) {

@@ -20,6 +20,18 @@ TILERY_INLINE U32 widen(LaneHalves halves) {
   return bits_as<U32>(_mm256_cvtepu16_epi32(bits_as<__m128i>(halves)));
 }
 
+TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
+  return bits_as<I32>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(bits_as<int64_t>(bytes))));
+}
+
+TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
+  return bits_as<I16>(_mm256_cvtepi8_epi16(bits_as<__m128i>(bytes)));
+}
+
+TILERY_INLINE uint64_t nonzero_bytes(U8 bytes) {
+  return ~static_cast<uint32_t>(_mm256_movemask_epi8(native(bytes == 0)));
+}
+
 TILERY_INLINE LaneHalves narrow_to_halves(U32 words) {
   const __m256i low = native(words & 0xffff);
   return bits_as<LaneHalves>(
@@ -47,13 +59,13 @@ TILERY_INLINE U8 look_up(U8 table, U8 indices) {
   return bits_as<U8>(_mm256_shuffle_epi8(native(table), native(indices)));
 }
 
-TILERY_INLINE U32 dot_halves(I16 a, I16 b) {
-  return bits_as<U32>(_mm256_madd_epi16(native(a), native(b)));
+TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
+  return sums + bits_as<U32>(_mm256_madd_epi16(native(a), native(b)));
 }
 
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
   const __m256i pairs = _mm256_maddubs_epi16(native(unsigned_bytes), native(signed_bytes));
-  return sums + dot_halves(bits_as<I16>(pairs), I16{} + 1);
+  return dot_halves(sums, bits_as<I16>(pairs), I16{} + 1);
 }
 
 TILERY_INLINE void stream(void* to, U8 bytes) {

@@ -32,6 +32,18 @@ TILERY_INLINE U32 widen(LaneHalves halves) {
   return bits_as<U32>(_mm512_cvtepu16_epi32(bits_as<__m256i>(halves)));
 }
 
+TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
+  return bits_as<I32>(_mm512_cvtepi8_epi32(bits_as<__m128i>(bytes)));
+}
+
+TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
+  return bits_as<I16>(_mm512_cvtepi8_epi16(bits_as<__m256i>(bytes)));
+}
+
+TILERY_INLINE uint64_t nonzero_bytes(U8 bytes) {
+  return _mm512_test_epi8_mask(native(bytes), native(bytes));
+}
+
 TILERY_INLINE LaneHalves narrow_to_halves(U32 words) {
   return bits_as<LaneHalves>(_mm512_cvtepi32_epi16(native(words)));
 }
@@ -56,8 +68,12 @@ TILERY_INLINE U8 look_up(U8 table, U8 indices) {
   return bits_as<U8>(_mm512_shuffle_epi8(native(table), native(indices)));
 }
 
-TILERY_INLINE U32 dot_halves(I16 a, I16 b) {
-  return bits_as<U32>(_mm512_madd_epi16(native(a), native(b)));
+TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
+#ifdef __AVX512VNNI__
+  return bits_as<U32>(_mm512_dpwssd_epi32(native(sums), native(a), native(b)));
+#else
+  return sums + bits_as<U32>(_mm512_madd_epi16(native(a), native(b)));
+#endif
 }
 
 #if defined(__AVX512VNNI__) || defined(TILERY_EMULATE_DOT)
@@ -68,7 +84,7 @@ TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
 #else
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
   const __m512i pairs = _mm512_maddubs_epi16(native(unsigned_bytes), native(signed_bytes));
-  return sums + dot_halves(bits_as<I16>(pairs), I16{} + 1);
+  return dot_halves(sums, bits_as<I16>(pairs), I16{} + 1);
 }
 #endif
 

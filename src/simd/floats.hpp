@@ -24,6 +24,10 @@ TILERY_INLINE void with_float_type([[maybe_unused]] DType dtype, const Visit& vi
   }
 }
 
+TILERY_INLINE F32 to_floats(I32 integers) { return __builtin_convertvector(integers, F32); }
+
+TILERY_INLINE F32 abs(F32 values) { return bits_as<F32>(bits_as<U32>(values) & 0x7fffffff); }
+
 // The first `count` elements, or as many as fill the vector. Lanes past them are zero.
 template <class T>
 TILERY_INLINE F32 load_floats(const T* from, int64_t count = kLanes) {
@@ -31,6 +35,8 @@ TILERY_INLINE F32 load_floats(const T* from, int64_t count = kLanes) {
     return load_up_to<F32>(from, count * 4);
   } else if constexpr (std::is_same_v<T, Float16>) {
     return from_float16(load_up_to<LaneHalves>(from, count * 2));
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    return to_floats(widen_signed(load_up_to<LaneBytes>(from, count)));
   } else {
     return bits_as<F32>(widen(load_up_to<LaneHalves>(from, count * 2)) << 16);
   }
@@ -55,6 +61,29 @@ TILERY_INLINE void store_floats(T* to, F32 values, int64_t count = kLanes) {
 // and leaves that integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
+// To the nearest of -127 to 127, ties to even. NaN gives 0.
+TILERY_INLINE I32 round_to_int8(F32 values) {
+  const F32 clipped = max(splat<F32>(-127.0F), min(splat<F32>(127.0F), values));
+  const I32 rounded = bits_as<I32>(clipped + kRounder) - bits_as<int32_t>(kRounder);
+  return abs(clipped) <= 127.0F ? rounded : 0;
+}
+
+// Of two magnitudes. NaN counts as the largest of all.
+TILERY_INLINE F32 larger_magnitude(F32 a, F32 b) {
+  const I32 x = bits_as<I32>(a);
+  const I32 y = bits_as<I32>(b);
+  return bits_as<F32>(x > y ? x : y);
+}
+
+template <class T>
+TILERY_INLINE float largest_magnitude(const T* from, int64_t count) {
+  F32 largest{};
+  for (int64_t i = 0; i < count; i += kLanes) {
+    largest = larger_magnitude(abs(load_floats(from + i, count - i)), largest);
+  }
+  return reduce_lanes<1>(largest, [](F32 a, F32 b) { return larger_magnitude(a, b); })[0];
+}
+
 // 2^x for x <= 0, within 2e-7 of it. Exactly 1 at 0. Exactly 0 below -100, which keeps the slow
 // subnormal numbers out of later products. NaN stays NaN.
 TILERY_INLINE F32 exp2(F32 x) {
@@ -65,12 +94,17 @@ TILERY_INLINE F32 exp2(F32 x) {
        {9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.F}) {
     power = multiply_add(power, fraction, splat<F32>(coefficient));
   }
+#ifdef __AVX512F__
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat<F32>(-100.0F), _CMP_NLT_UQ), power,
+                                shifted - kRounder);
+#else
   const F32 scale = bits_as<F32>((bits_as<U32>(shifted) << 23) + bits_as<uint32_t>(1.0F));
   return x < -100.0F ? F32{} : power * scale;
+#endif
 }
 
 TILERY_INLINE F32 tanh(F32 x) {
-  const F32 magnitude = max(x, -x);
+  const F32 magnitude = abs(x);
   const F32 decay = exp2(magnitude * -2.88539008F);  // e^(-2|x|)
   const F32 large = (1.0F - decay) / (1.0F + decay);
   // Near 0 that difference cancels, and the Taylor series is the better one.

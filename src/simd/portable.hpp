@@ -15,6 +15,23 @@ TILERY_INLINE F32 min(F32 a, F32 b) { return a < b ? a : b; }
 
 TILERY_INLINE U32 widen(LaneHalves halves) { return __builtin_convertvector(halves, U32); }
 
+TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
+  return bits_as<I32>(__builtin_convertvector(bytes, U32) << 24) >> 24;
+}
+
+// Takes signed bytes, though their type is named for its size.
+TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
+  using Bytes [[gnu::vector_size(sizeof bytes)]] = int8_t;
+  return __builtin_convertvector(bits_as<Bytes>(bytes), I16);
+}
+
+// Bit i says whether byte i is not zero.
+TILERY_INLINE uint64_t nonzero_bytes(U8 bytes) {
+  uint64_t bits = 0;
+  for (int i = 0; i < kVectorBytes; ++i) bits |= uint64_t{bytes[i] != 0} << i;
+  return bits;
+}
+
 // Each keeps the low bits of every lane.
 TILERY_INLINE LaneHalves narrow_to_halves(U32 words) {
   return __builtin_convertvector(words, LaneHalves);
@@ -54,10 +71,11 @@ TILERY_INLINE U8 look_up(U8 table, U8 indices) {
   return found;
 }
 
-// The sums of neighbouring products. Each product must fit 16 bits.
-TILERY_INLINE U32 dot_halves(I16 a, I16 b) {
+// sums + the two products of signed halves in each lane. Here, and only here, each product must
+// fit 16 bits.
+TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
   const U32 products = bits_as<U32>(a * b);
-  return bits_as<U32>((bits_as<I32>(products << 16) >> 16) + (bits_as<I32>(products) >> 16));
+  return sums + bits_as<U32>((bits_as<I32>(products << 16) >> 16) + (bits_as<I32>(products) >> 16));
 }
 
 // sums + the four products of unsigned and signed bytes in each lane. Unless kHasByteDot, the
@@ -67,7 +85,7 @@ TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
   const U16 b = bits_as<U16>(signed_bytes);
   const I16 pairs = bits_as<I16>(a & 0xff) * (bits_as<I16>(b << 8) >> 8) +
                     bits_as<I16>(a >> 8) * (bits_as<I16>(b) >> 8);
-  return sums + dot_halves(pairs, I16{} + 1);
+  return dot_halves(sums, pairs, I16{} + 1);
 }
 
 // A store to an aligned address that need not pass through the caches. Other threads see such

@@ -71,6 +71,15 @@ TILERY_INLINE V zip(V a, V b) {
   return shuffle(a, b, [](int i, int n) { return kHalf * n / 2 + i / 2 + i % 2 * n; });
 }
 
+// zip() within each block of 16 bytes, which is cheaper.
+template <int kHalf, class V>
+TILERY_INLINE V zip_blocks(V a, V b) {
+  return shuffle(a, b, [](int i, int n) {
+    const int block = n * 16 / kVectorBytes;
+    return i / block * block + kHalf * block / 2 + i % block / 2 + i % 2 * n;
+  });
+}
+
 template <int kStride>
 TILERY_INLINE F32 swap_lanes(F32 values) {
   return shuffle(values, values, [](int i, int) { return i ^ kStride; });
@@ -95,15 +104,28 @@ TILERY_INLINE void transpose(F32 (&rows)[kLanes]) {
   }
 }
 
+// Halves the lanes that a sum is spread over, and so makes one vector of two. Each of these
+// shuffles is one instruction that leaves its operands whole.
+template <int kLevel, class V>
+TILERY_INLINE V fold_pair(V a, V b) {
+  if constexpr (kLevel == 1) {
+    return zip_blocks<0>(a, b) + zip_blocks<1>(a, b);
+  } else if constexpr (kLevel == 2) {
+    return shuffle(a, b, [](int i, int n) { return i / 4 * 4 + i % 2 + i / 2 % 2 * n; }) +
+           shuffle(a, b, [](int i, int n) { return i / 4 * 4 + i % 2 + i / 2 % 2 * n + 2; });
+  } else {
+    return shuffle(a, b, [](int i, int) { return i / 4 * 8 + i % 4; }) +
+           shuffle(a, b, [](int i, int) { return i / 4 * 8 + i % 4 + 4; });
+  }
+}
+
 // Lane i of the result is the sum of rows[i]. Overwrites `rows`.
-template <int kStride = 1>
-TILERY_INLINE F32 sum_each(F32 (&rows)[kLanes]) {
+template <int kStride = 1, class V>
+TILERY_INLINE V sum_each(V (&rows)[kLanes]) {
   if constexpr (kStride < kLanes) {
     TILERY_UNROLL
-    for (int i = 0; i < kLanes; i += 2 * kStride) {
-      exchange<kStride>(rows[i], rows[i + kStride]);
-      rows[i] += rows[i + kStride];
-    }
+    for (int i = 0; i < kLanes; i += 2 * kStride)
+      rows[i] = fold_pair<kStride>(rows[i], rows[i + kStride]);
     return sum_each<2 * kStride>(rows);
   } else {
     return rows[0];

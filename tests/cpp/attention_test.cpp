@@ -21,7 +21,7 @@ class RandomCall {
       kv_starts_.push_back(random.between(0, kv_lens_.back()));
     }
     const int64_t kv_heads = random.between(1, 2);
-    const int64_t q_heads = kv_heads * random.pick({1, 2, 3, 4, 7, long_keys ? 1 : 50});
+    const int64_t q_heads = kv_heads * random.pick({1, 2, 3, 4, 7, 11, long_keys ? 1 : 50});
     const int64_t size = random.pick({1, 7, 16, 33, 56, long_keys ? 24 : 128});
     const int64_t value_size = random.chance(70) ? size : random.between(1, 80);
     dtype = random.float_dtype();
@@ -30,8 +30,13 @@ class RandomCall {
     args.q = random_tensor(q_shape_, size);
     const std::vector<int64_t> kv_shape =
         random.chance(40) ? make_pages(kv_heads) : shape_for(kv_lens_, kv_heads);
-    args.k = random_tensor(kv_shape, size);
-    args.v = random_tensor(kv_shape, value_size);
+    if (random.chance(25)) {
+      args.k = quantised_tensor(kv_shape, size, args.k_scale);
+      args.v = quantised_tensor(kv_shape, value_size, args.v_scale);
+    } else {
+      args.k = random_tensor(kv_shape, size);
+      args.v = random_tensor(kv_shape, value_size);
+    }
     args.q_lens = q_lens_;
     args.kv_lens = kv_lens_;
     args.causal = random.pick({Causal::none, Causal::bottom_right, Causal::top_left});
@@ -39,11 +44,17 @@ class RandomCall {
     if (random.chance(20)) args.kv_starts = kv_starts_;
     if (random.chance(20)) args.softcap = random.pick({0.5, 30.0});
     if (random.chance(20)) args.scale = random.pick({0.0, -0.2, 0.1});
+    if (random.chance(25)) {
+      make_mask({batch, random.pick<int64_t>({1, q_heads}), longest(q_lens_), longest(kv_lens_)});
+    }
+    if (random.chance(20)) args.sinks = random_tensor({}, q_heads);
     if (random.chance(20)) {
-      const Dims shape{batch, random.pick<int64_t>({1, q_heads}), longest(q_lens_),
-                       longest(kv_lens_)};
-      args.mask =
-          tensors_.emplace_back(DType::boolean, shape).fill([&] { return random.chance(60); });
+      // Gentle enough that no score grows past a few units, which the tolerances count on.
+      const double steepest = 4.0 / static_cast<double>(longest(q_lens_) + longest(kv_lens_) + 1);
+      const Dims shape = random.chance(50) ? Dims{q_heads} : Dims{batch, q_heads};
+      args.alibi_slopes = tensors_.emplace_back(DType::float32, shape).fill([&] {
+        return steepest * static_cast<double>(random.between(0, 16)) / 16;
+      });
     }
   }
 
@@ -90,6 +101,31 @@ class RandomCall {
     });
   }
 
+  // Codes have few enough bits that their products with the scales are exact in bfloat16.
+  TensorView quantised_tensor(std::vector<int64_t> shape, int64_t size,
+                              std::optional<TensorView>& scales) {
+    const Tensor codes = tensors_.emplace_back(DType::int8, with_last(shape, size)).fill([&] {
+      return random_.between(-128, 127);
+    });
+    for (int64_t& length : shape) length = random_.chance(20) ? 1 : length;
+    scales = tensors_.emplace_back(DType::float32, Dims(shape)).fill([&] {
+      return 1.0 / random_.pick({64, 128, 512});
+    });
+    return codes;
+  }
+
+  // Speckled, or in runs long enough to hide whole blocks; and sometimes with strided keys.
+  void make_mask(const Dims& shape) {
+    const int64_t run = random_.pick({1, 150, 20'000});
+    bool shown = true;
+    TensorView mask = tensors_.emplace_back(DType::boolean, shape).fill([&] {
+      if (random_.between(1, run) == 1) shown = random_.chance(60);
+      return shown;
+    });
+    if (random_.chance(20)) mask.strides = {mask.strides[0], mask.strides[1], 1, shape[2]};
+    args.mask = mask;
+  }
+
   Random& random_;
   std::vector<int64_t> q_lens_, kv_lens_, kv_starts_, q_shape_;
   std::vector<Tensor> tensors_;
@@ -128,6 +164,64 @@ TEST(AttentionKernels, PassEverySixteenBitValueThrough) {
       attention({.q = zero, .k = zero, .v = v, .out = out});
       EXPECT_TRUE(all_near(out, v, 0));
     }
+  });
+}
+
+TEST(AttentionKernels, AppendRoundsEachRowToItsOwnScaleAndWritesNothingElse) {
+  for_each_isa_and_seed(20, [](Random& random) {
+    const int64_t size = random.between(1, 70);
+    const int64_t held = random.between(0, 5);
+    const Tensor k =
+        Tensor(random.float_dtype(), {3, 2, size}).fill([&] { return random.normal(); });
+    const auto cache = [&] {
+      return Tensor(DType::int8, {1, 8, 2, size}).fill([] { return -128; });
+    };
+    const auto scales = [] { return Tensor(DType::float32, {1, 8, 2}).fill([] { return -1; }); };
+    const Tensor codes = cache();
+    const Tensor scale = scales();
+    append_kv({k, k, codes, cache(), std::span(&held, 1), {}, {}, scale, scales()});
+    for (int64_t row = 0; row < 16; ++row) {
+      const bool written = Range{2 * held, 2 * held + 6}.contains(row);
+      double largest = 0;
+      for (int64_t i = row * size; i < (row + 1) * size; ++i) {
+        const double wanted = written ? k[i - 2 * held * size] : 128;
+        ASSERT_NEAR(codes[i] * scale[row], wanted, written ? scale[row] * 0.5001 : 0);
+        largest = std::max(largest, std::abs(codes[i]));
+      }
+      EXPECT_EQ(largest, written ? 127 : 128);
+    }
+  });
+}
+
+TEST(AttentionKernels, MergingTwoStretchesOfKeysGivesAttentionOverBoth) {
+  for_each_isa_and_seed(20, [](Random& random) {
+    const DType dtype = random.float_dtype();
+    const int64_t size = random.between(1, 300);
+    const auto normal = [&] { return random.normal(); };
+    const Tensor q = Tensor(dtype, {3, 2, size}).fill(normal);
+    const Tensor kv = Tensor(dtype, {1, 9, 1, size}).fill(normal);
+    const auto new_state = [&] {
+      return std::pair(Tensor(dtype, q.shape), Tensor(DType::float32, {3, 2}));
+    };
+    const auto over = [&](int64_t start, int64_t end) {
+      const auto state = new_state();
+      attention({.q = q,
+                 .k = kv,
+                 .v = kv,
+                 .out = state.first,
+                 .lse = state.second,
+                 .kv_lens = std::span(&end, 1),
+                 .kv_starts = std::span(&start, 1)});
+      return state;
+    };
+    const int64_t cut = random.between(0, 9);
+    const auto [a, b, whole, merged] =
+        std::array{over(0, cut), over(cut, 9), over(0, 9), new_state()};
+    merge_attention(std::array<AttentionState, 2>{{{a.first, a.second}, {b.first, b.second}}},
+                    merged.first, merged.second);
+    EXPECT_TRUE(
+        all_near(merged.first, whole.first, 8 * (epsilon(dtype) + epsilon(DType::float32))));
+    EXPECT_TRUE(all_near(merged.second, whole.second, 8 * epsilon(DType::float32)));
   });
 }
 

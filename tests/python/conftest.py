@@ -1,4 +1,8 @@
 import json
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,6 +46,30 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("there is no ../shared folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The name of a small language model on the Hugging Face hub."""
+    return "distilbert/distilgpt2"
+
+
+@pytest.fixture
+def launch():
+    """Runs a script under torchrun, on loopback, and returns what its ranks print."""
+
+    def run(ranks, *command):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        return subprocess.check_output(
+            [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+            text=True,
+            timeout=300,
+        )
+
+    return run
 
 
 @pytest.fixture

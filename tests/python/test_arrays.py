@@ -212,4 +212,6 @@ def test_bad_thread_counts_are_refused(count):
 
 
 def test_only_what_is_listed_is_public():
-    assert {name for name in dir(tilery) if name[0] != "_"} == set(tilery.__all__) - {"__version__"}
+    need_torch = {"compat", "nn", "torch_ops"}  # There only once they have been imported.
+    found = {name for name in dir(tilery) if name[0] != "_"} - need_torch
+    assert found == set(tilery.__all__) - {"__version__"}

@@ -7,12 +7,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilery
-
-DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-
-
-def normal(*shape, dtype=torch.float32, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+from attention_support import DTYPES, assert_close, normal
 
 
 def sdpa(q, k, v, visible, scale=None):
@@ -20,12 +15,6 @@ def sdpa(q, k, v, visible, scale=None):
     q, k, v = (x.double().transpose(1, 2) for x in (q, k, v))
     sdpa = torch.nn.functional.scaled_dot_product_attention
     return sdpa(q, k, v, visible, scale=scale, enable_gqa=True).transpose(1, 2)
-
-
-def assert_close(found, expected):
-    # Values stay below 4, and both weights and results are rounded to the dtype.
-    tolerance = 4 * (torch.finfo(found.dtype).eps + 8 * torch.finfo(torch.float32).eps)
-    assert_allclose(found.double(), expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -160,6 +149,11 @@ PROBLEM = {"q_heads": 4, "kv_heads": 2, "head_dim": 16, "dtype": "float32"}
         ({"mask": np.ones((3, 8), bool)}, r"mask has shape \[3, 8\]"),
         ({"softcap": -1}, "softcap is -1"),
         ({"scale": math.nan}, "scale is nan"),
+        ({"alibi_slopes": [1, 2, 3]}, r"alibi_slopes has shape \[3\], .* to \[2, 4\]"),
+        ({"alibi_slopes": "steep"}, "alibi_slopes must be an array, a number or a list"),
+        ({"sinks": [0, 0, math.inf, 0]}, "sinks holds inf"),
+        ({"k_scale": 1.0}, "k_scale is only for an int8 cache"),
+        ({"k": KV.astype(np.int8), "v": KV.astype(np.int8), "k_scale": 1}, "needs v_scale"),
         (
             {"plan": tilery.plan_attention(q_lens=[4, 4], kv_lens=[8, 4], **PROBLEM)},
             r"the plan was made for kv_lens\[1\] = 4, but this call has 5",

@@ -53,7 +53,8 @@ def _best_of_turn(call: Call) -> float:
 
 
 class Bench:
-    def __init__(self, *, with_peers: bool) -> None:
+    def __init__(self, *, with_peers: bool, turns: int | None = None) -> None:
+        self.turns = turns or ROUNDS
         self._with_peers = with_peers
         self._ceilings = _core.Ceilings(ROTATION_BYTES)
 
@@ -61,7 +62,7 @@ class Bench:
         calls = {}
         for peer in setup.peers if self._with_peers else ():
             module = import_if_installed(peer.module)
-            if module is None:
+            if module is None or (peer.also_needs and not import_if_installed(peer.also_needs)):
                 continue
             if peer.module == "torch":
                 module.set_num_threads(_core.num_threads())
@@ -85,7 +86,7 @@ class Bench:
         seconds = math.inf
         peer_seconds = dict.fromkeys(peers, math.inf)
         ceilings = {kind: 0.0 for kind in setup.work if kind in _UNITS}
-        for turn in range(ROUNDS):
+        for turn in range(self.turns):
             for kind in ceilings:
                 ceilings[kind] = max(ceilings[kind], self._ceiling(kind))
             seconds = min(seconds, _best_of_turn(setup.call) / setup.repeats)

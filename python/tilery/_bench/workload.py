@@ -27,6 +27,7 @@ class Peer:
     name: str
     module: str  # It takes part if this is installed.
     prepare: Callable[[Any], Call]  # From the imported module to the same job, done its way.
+    also_needs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,20 @@ class Workload:
     op: str
     name: str
     set_up: Callable[[], Setup]
+    in_tour: bool = True  # Whether it is run when no operator is named.
 
 
 def import_if_installed(module: str) -> Any:
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+def aligned(array: NDArray[Any], copies: int = 1) -> NDArray[Any]:
+    """Copies, end to end, that start on a cache line as PyTorch's do and NumPy's do not."""
+    room = np.empty(copies * array.nbytes + 64, np.uint8)
+    start = -room.ctypes.data % 64
+    result = room[start : start + copies * array.nbytes].view(array.dtype)
+    result.reshape(copies, *array.shape)[...] = array
+    return result.reshape(copies * len(array), *array.shape[1:])
 
 
 def random_floats(rng: np.random.Generator, shape: Sequence[int], dtype: str) -> NDArray[Any]:
@@ -61,7 +72,7 @@ def random_floats(rng: np.random.Generator, shape: Sequence[int], dtype: str) ->
     block = rng.standard_normal(min(math.prod(shape), 1_000_003), np.float32).astype(
         numpy_dtype(dtype)
     )
-    return np.resize(block, shape)
+    return aligned(np.resize(block, shape))
 
 
 def copies_to_rotate(size_bytes: int) -> int:

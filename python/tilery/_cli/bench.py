@@ -42,7 +42,8 @@ def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser(
         "bench",
         help="time the operators against this machine's ceilings",
-        description="Times generated workloads or, if any files are given, those instead.",
+        description="Times a few workloads of each operator, or all those of the one named; "
+        "or, if any files are given, those instead.",
     )
     parser.add_argument(
         "op", nargs="?", choices=list(_GENERATED), metavar="OP", help=", ".join(_GENERATED)
@@ -60,6 +61,8 @@ def add_to(commands: options.Commands) -> None:
     )
     add("--num-experts", type=options.positive, help="for --routing (default: enough for its ids)")
     add("--num-ranks", type=options.positive, default=8, help="for --routing (default: 8)")
+    add("--only", default="", metavar="TEXT", help="just the workloads with this in their name")
+    add("--turns", type=options.positive, help=f"the best of this many counts (default: {ROUNDS})")
     add("--peers", action="store_true", help="also time the peers that are installed")
     add("--plot", type=Path, metavar="FILE", help="draw a chart: .png, .svg or .pdf")
     options.add_threads(parser, default=1)
@@ -76,8 +79,15 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
         *map(lut_matmul.from_checkpoint, args.weights),
         *(sparse_conv3d.from_cloud(p, args.cloud_columns, args.voxel_size) for p in args.cloud),
         *(dispatch_layout.from_routing(p, args.num_experts, args.num_ranks) for p in args.routing),
-    ] or [generate() for op, generate in _GENERATED.items() if args.op in (None, op)]
-    return [workload for group in groups for workload in group]
+    ]
+    if not groups and args.op:
+        groups = [_GENERATED[args.op]()]
+    elif not groups:
+        groups = [[w for w in generate() if w.in_tour] for generate in _GENERATED.values()]
+    workloads = [w for group in groups for w in group if args.only in w.name]
+    if args.only and not workloads:
+        raise tilery.Error(f"bench: --only is {args.only!r}, but no workload's name holds that")
+    return workloads
 
 
 def _bench(args: argparse.Namespace) -> int:
@@ -85,10 +95,10 @@ def _bench(args: argparse.Namespace) -> int:
         check_plot_path(args.plot)
     tilery.set_num_threads(args.threads)
     isa = _core.active_isa()
-    workloads, bench = _workloads(args), Bench(with_peers=args.peers)
+    workloads, bench = _workloads(args), Bench(with_peers=args.peers, turns=args.turns)
     results = list(map(bench.measure, with_progress(workloads, lambda w: f"{w.op} {w.name}")))
 
-    title = f"{args.threads} thread{'s' * (args.threads > 1)}, {isa}, best of {ROUNDS} turns"
+    title = f"{args.threads} thread{'s' * (args.threads > 1)}, {isa}, best of {bench.turns} turns"
     if args.json:
         about = {"version": tilery.__version__, "threads": args.threads, "isa": isa}
         print_json(about | {"results": [asdict(result) for result in results]})

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from tilery import _core
-from tilery._arrays import forward_only
+from tilery._arrays import forward_only, is_compiling
 from tilery._plans import make_plan
-from tilery._types import Array, DType, IntegerRows, Integers, Target
+from tilery._types import Array, DType, Floats, IntegerRows, Integers, Target
 
 Causal: TypeAlias = bool | Literal["top_left"]
 
@@ -23,6 +23,10 @@ def attention(
     mask: Array | None = None,
     softcap: float | None = None,
     scale: float | None = None,
+    alibi_slopes: Floats | None = None,
+    sinks: Floats | None = None,
+    k_scale: Floats | None = None,
+    v_scale: Floats | None = None,
     return_lse: bool = False,
     plan: _core.Plan | None = None,
     out: Array | tuple[Array, Array] | None = None,
@@ -41,11 +45,20 @@ def attention(
         mask: bool, True where visible, broadcast to [B, H, queries, keys].
         softcap: turns a score s into softcap * tanh(s / softcap).
         scale: defaults to 1 / sqrt(D).
+        alibi_slopes: [H] or [B, H]. A score loses its slope for each step off the diagonal.
+        sinks: [H]. The score of one more key, whose value is zero.
+        k_scale, v_scale: for int8 k and v, which stand for k * k_scale and v * v_scale.
+            float32, broadcast to k's shape less the last axis.
         return_lse: also return the natural log of each softmax's total, as float32.
 
-    Padding rows and queries that see no key give zeros, and an lse of -inf.
+    Padding rows and queries that see no key give zeros, and an lse of -inf (or their sink).
     """
-    return forward_only("attention", _core.run("attention", locals()), q, k, v)
+    arguments = locals()
+    if is_compiling():
+        from tilery._torch.attention import traced_attention
+
+        return traced_attention(**arguments)
+    return forward_only("attention", _core.run("attention", arguments), q, k, v, sinks)
 
 
 def plan_attention(
@@ -64,3 +77,43 @@ def plan_attention(
 ) -> _core.Plan:
     """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask."""
     return make_plan("attention", locals())
+
+
+def append_kv(
+    k: Array,
+    v: Array,
+    k_cache: Array,
+    v_cache: Array,
+    *,
+    cache_lens: Integers,
+    new_lens: Integers | None = None,
+    page_table: IntegerRows | None = None,
+    k_scale: Floats | None = None,
+    v_scale: Floats | None = None,
+    fixed_scales: bool = False,
+) -> None:
+    """Writes each request's new keys and values into its cache, after those that it has.
+
+    Args:
+        k, v: packed [tokens, Hkv, D] or padded [B, S, Hkv, D].
+        k_cache, v_cache: [B, capacity, Hkv, D] or, with `page_table`, [pages, page_size, Hkv, D];
+            of k's dtype, or int8.
+        cache_lens: how many tokens each request holds so far.
+        new_lens: how many it gains. Default: all there is.
+        k_scale, v_scale: for an int8 cache; float32, with its shape less the last axis.
+            Each new row writes its own: its largest magnitude over 127.
+        fixed_scales: only read the scales, which may then be broadcast. Larger values are clipped.
+    """
+    _core.append_kv(locals())
+
+
+def merge_attention(
+    states: Sequence[tuple[Array, Array]], *, out: Array | tuple[Array, Array] | None = None
+) -> tuple[Any, Any]:
+    """Combines the (o, lse) of the same queries over separate keys into that over all of them.
+
+    A row whose lse is infinite, of either sign, has seen no key and counts for nothing.
+    """
+    merged = _core.merge_attention(locals())
+    result: tuple[Any, Any] = forward_only("merge_attention", merged, *(o for o, _ in states))
+    return result

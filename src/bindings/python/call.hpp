@@ -1,8 +1,6 @@
 // The arguments of one operator call, with its arrays seen as tensor views and never copied.
 #pragma once
 
-#include <nanobind/ndarray.h>
-
 #include "bindings/python/fields.hpp"
 #include "plan/execution.hpp"
 
@@ -10,13 +8,19 @@ namespace tilery::python {
 
 class Call : public Fields {
  public:
-  using Fields::Fields;
+  Call(const Checks& checks, nb::handle arguments) : Fields(checks, arguments) { list_entries(); }
 
   TensorView tensor(const char* name) { return view(name, get(name), false); }
   std::optional<TensorView> optional_tensor(const char* name);
 
   // Also takes a nested list of integers, which it converts to `dtype`.
   TensorView index_tensor(const char* name, DType dtype);
+
+  // Also take a number, or a nested list of them, which they convert to float32.
+  MutableTensorView floats(const char* name);
+  std::optional<TensorView> optional_floats(const char* name);
+
+  MutableTensorView view(std::string_view name, nb::handle array, bool writable);
 
   // Appends to the call's results the caller's own array, from `out=`, or else a new one of the
   // same kind as `like`. `count` is how many results there are in all.
@@ -25,9 +29,7 @@ class Call : public Fields {
   nb::object results() const;  // One array, or a tuple of them.
 
  private:
-  MutableTensorView view(std::string_view name, nb::handle array, bool writable);
-
-  std::vector<nb::ndarray<nb::ro>> borrowed_;  // Keeps the views' memory alive.
+  nb::list borrowed_;  // Keeps the views' memory alive.
   nb::list results_;
 };
 

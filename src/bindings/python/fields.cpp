@@ -1,14 +1,13 @@
 #include "bindings/python/fields.hpp"
 
+#include <nanobind/stl/string_view.h>
+
 #include "base/elements.hpp"
 
 namespace tilery::python {
 namespace {
 
-bool is_sequence(nb::handle value) {
-  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value) ||
-         PyRange_Check(value.ptr());
-}
+bool is_sequence(nb::handle value) { return is_list(value) || PyRange_Check(value.ptr()); }
 
 // Arrays, and NumPy's scalars, become lists and Python's own numbers.
 nb::object plain(nb::handle value) {
@@ -45,7 +44,20 @@ void Fields::refuse(std::string_view name, nb::handle value, std::string_view wa
   checks_.fail(label(name), " is ", utf8(short_repr(value)), ", but must be ", wanted);
 }
 
+void Fields::list_entries() {
+  listed_.emplace().reserve(nb::len(dict_));
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(dict_.ptr(), &at, &key, &value) != 0;) {
+    if (value != Py_None) listed_->push_back({nb::cast<std::string_view>(nb::handle(key)), value});
+  }
+}
+
 nb::handle Fields::find(const char* name) const {
+  if (listed_) {
+    const auto found = std::ranges::find(*listed_, std::string_view(name), &Entry::name);
+    return found == listed_->end() ? nb::handle() : found->value;
+  }
   PyObject* value = PyDict_GetItemString(dict_.ptr(), name);
   return value == Py_None ? nullptr : value;
 }
@@ -84,6 +96,7 @@ std::optional<double> Fields::number(const char* name) const {
 bool Fields::flag(const char* name) const {
   const nb::handle value = find(name);
   if (!value.is_valid()) return false;
+  if (PyBool_Check(value.ptr())) return value.is(Py_True);
   const nb::object truth = plain(value);
   const int64_t number = PyLong_Check(truth.ptr()) != 0 ? nb::bool_(truth) ? 1 : 0 : -1;
   if (number < 0 || !truth.equal(nb::int_(number))) refuse(name, value, "True or False");
@@ -110,14 +123,13 @@ std::vector<int64_t> Fields::integers(const char* name) const {
   if (PyLong_Check(values.ptr()) != 0) return {as_integer(name, values)};
   if (!is_sequence(values)) refuse(name, values, "a list of integers");
   checks_.require(nb::len(values) <= 1 << 24, name, " has more than 2^24 entries");
-  std::vector<int64_t> integers;
-  integers.reserve(nb::len(values));
-  for (const nb::handle value : values) {
-    int64_t integer = 0;
-    if (!PyLong_CheckExact(value.ptr()) || !nb::try_cast(value, integer)) {
-      integer = as_integer(concat(name, "[", integers.size(), "]"), value);
-    }
-    integers.push_back(integer);
+  const auto items = nb::tuple(values);  // Which no conversion below can change.
+  std::vector<int64_t> integers(items.size());
+  for (size_t i = 0; i < integers.size(); ++i) {
+    PyObject* item = PyTuple_GET_ITEM(items.ptr(), i);
+    int overflow = 1;
+    if (PyLong_CheckExact(item)) integers[i] = PyLong_AsLongLongAndOverflow(item, &overflow);
+    if (overflow != 0) integers[i] = as_integer(concat(name, "[", i, "]"), item);
   }
   return integers;
 }
@@ -143,8 +155,7 @@ Size3 Fields::size3(const char* name) const {
 nb::list Fields::list(const char* name) const {
   if (!has(name)) return {};
   const nb::handle value = get(name);
-  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value))
-    refuse(name, value, "a list");
+  if (!is_list(value)) refuse(name, value, "a list");
   return nb::list(value);
 }
 

@@ -58,14 +58,28 @@ class Fields {
 
   [[noreturn]] void refuse(std::string_view name, nb::handle value, std::string_view wanted) const;
 
+ protected:
+  // Makes find() several times faster, for a small dict of strings that will not change.
+  void list_entries();
+
  private:
+  struct Entry {
+    std::string_view name;
+    nb::handle value;
+  };
+
   std::string label(std::string_view name) const;
   int64_t as_integer(std::string_view name, nb::handle value) const;
 
   Checks checks_;
   nb::handle dict_;
   std::string what_;
+  std::optional<std::vector<Entry>> listed_;
 };
+
+inline bool is_list(nb::handle value) {
+  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
 
 nb::str to_python(std::string_view text);
 nb::list to_python(std::span<const int64_t> values);

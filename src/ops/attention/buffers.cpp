@@ -17,14 +17,18 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   bool chunked = false;
   for (size_t i = 0; i < plan.requests.size(); ++i) {
     const RequestLayout& request = plan.requests[i];
-    if (request.decode_rows == 0) prefill_rows = greater(prefill_rows, problem.q_lens[i] * group);
     decode_slots = greater(decode_slots, round_up(request.decode_rows, 4) * problem.kv_heads);
     chunked |= problem.kv_lens[i] > request.chunk_keys;
+  }
+  for (const Tile& tile : plan.tiling.tiles) {
+    if (plan.requests[tile.box.begin[kRequest]].decode_rows > 0) continue;
+    prefill_rows = greater(prefill_rows, along(tile.box, kQuery).size() * group);
   }
 
   ScratchLayout& layout = plan.scratch;
   // A strip's weights are read once for every few value elements, so they must stay in L1.
-  layout.key_block = 128 * kStripRows * 4 <= target.bytes_of("l1") / 2 ? 128 : 64;
+  layout.key_block =
+      kMaxPrefillKeys * kStripRows * 4 <= target.bytes_of("l1") / 2 ? kMaxPrefillKeys : 64;
   // Half of L2 holds a block's queries and sums. More rows would mean fewer passes over the keys.
   const int64_t rows_in_l2 = target.bytes_of("l2") / 2 / (query_bytes + state_bytes);
   layout.row_block = lesser(clamp(round_down(rows_in_l2, kStripRows), kStripRows, 64 * kStripRows),
@@ -34,13 +38,16 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   const int64_t rows = greater(layout.row_block, decode_slots);
   layout.queries = plan.add_scratch("queries", rows * query_bytes);
   layout.sums = plan.add_scratch("sums", rows * state_bytes);
-  layout.statistics = plan.add_scratch(
-      "statistics", greater(layout.row_block * 4 * 4, decode_slots * 2 * kLineBytes));
+  layout.statistics = plan.add_scratch("statistics", greater(layout.row_block * kRowStatisticsBytes,
+                                                             decode_slots * kSlotStatisticsBytes));
   if (prefill_rows > 0) {
     layout.keys = plan.add_scratch("keys", layout.key_block * 4 * row_stride(problem.head_dim));
-    layout.values = plan.add_scratch("values", layout.key_block * state_bytes);
+    layout.values = plan.add_scratch("values", (layout.key_block + 1) * state_bytes);
     layout.scores = plan.add_scratch("scores", layout.key_block * kStripRows * 4);
-    layout.states = plan.add_scratch("states", kWidestLanes * state_bytes);
+  }
+  layout.states = plan.add_scratch("states", kWidestLanes * state_bytes);
+  if (decode_slots > 0) {
+    layout.lookahead = plan.add_scratch("lookahead", 2 * problem.kv_heads * kDecodeKeys * 8);
   }
   if (chunked) layout.folded = plan.add_scratch("folded states", greater(rows, 1) * state_bytes);
 }

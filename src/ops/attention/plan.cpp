@@ -14,13 +14,20 @@ enum GridAxis : uint8_t { kKvHead, kQueryBlock, kChunk, kGridRank };
 // Multiply-adds that take about as long as waking a thread.
 constexpr double kThreadCost = 500'000;
 
+// For lengths and heads, which are below 2^31. On some CPUs, dividing in 64 bits would be a third
+// of the time that planning takes.
+int64_t short_div(int64_t n, int64_t step) {
+  return static_cast<uint32_t>(n) / static_cast<uint32_t>(step);
+}
+int64_t short_ceil_div(int64_t n, int64_t step) { return short_div(n + step - 1, step); }
+
 // Looks only at the request itself, which is what keeps its bits the same in any batch.
 int64_t cpu_chunk_keys(int64_t kv_len, int64_t strips, bool decode) {
   constexpr int64_t kEnoughPieces = 2048;  // To balance the largest CPUs.
-  const int64_t chunks = clamp(kEnoughPieces / greater(strips, 1), 1, 256);
+  const int64_t chunks = clamp(short_div(kEnoughPieces, clamp(strips, 1, kEnoughPieces)), 1, 256);
   // Ending a chunk costs about 1% of these many keys.
   const int64_t shortest = decode ? 512 : 2048;
-  return round_up(greater(ceil_div(kv_len, chunks), shortest), 128);
+  return round_up(greater(short_ceil_div(kv_len, chunks), shortest), 128);
 }
 
 int64_t floor_div(int64_t n, int64_t step) { return n >= 0 ? n / step : -ceil_div(-n, step); }
@@ -31,7 +38,7 @@ class RequestGrid {
   RequestGrid(const AttentionPlan& plan, int64_t request)
       : region_(plan.tiling.space.regions[request]),
         band_(region_.band.value_or(Band{})),
-        group_(plan.problem.q_heads / plan.problem.kv_heads),
+        group_(short_div(plan.problem.q_heads, plan.problem.kv_heads)),
         on_cpu_(plan.tiling.target.kind == TargetKind::cpu),
         query_block_(plan.tiling.block[kQuery]),
         chunk_keys_(plan.tiling.block[kKey]) {
@@ -43,10 +50,10 @@ class RequestGrid {
       chunk_keys_ = cpu_chunk_keys(region_.box.end[kKey], strips, decode_rows_ > 0);
       // A tile with only some of the keys has one block of queries, so that should fill a vector.
       const bool keys_stay_whole = decode_rows_ == 0 && region_.box.end[kKey] <= chunk_keys_;
-      query_block_ = keys_stay_whole ? 1 : greater(kWidestLanes / group_, 1);
+      query_block_ = keys_stay_whole ? 1 : greater(short_div(kWidestLanes, group_), 1);
     }
-    extent_[kQueryBlock] = ceil_div(region_.box.end[kQuery], query_block_);
-    extent_[kChunk] = ceil_div(region_.box.end[kKey], chunk_keys_);
+    extent_[kQueryBlock] = short_ceil_div(region_.box.end[kQuery], query_block_);
+    extent_[kChunk] = short_ceil_div(region_.box.end[kKey], chunk_keys_);
     head_cost_ = cost({0, extent_[kQueryBlock]}, {0, extent_[kChunk]});
   }
 
@@ -98,6 +105,8 @@ class RequestGrid {
     return cell;
   }
 
+  Box whole_box() const { return shrink_to_band(region_.box, band_); }
+
   // The smallest box around the visible pairs of some cells.
   Box box_of_cells(const Box& cells) const {
     return shrink_to_band(box_of({along(region_.box, kRequest),
@@ -147,6 +156,7 @@ class Planner {
     const auto per_pair = static_cast<double>(problem.head_dim + value_dim_of(problem));
     cores_ = busy_cores(tiling_, total_cost_ * per_pair, kThreadCost);
     tiling_.tiles.reserve(batch + 4 * cores_);
+    plan.partial_states.reserve(batch + 4 * cores_);
   }
 
   void cut() {
@@ -156,6 +166,12 @@ class Planner {
     for (const RequestGrid& grid : grids_) {
       if (grid.total_cost() == 0) continue;
       const double cost_after = cost_before + grid.total_cost();
+      const bool uncut = core + 1 >= cores_ || end_of_run(core) >= cost_after;
+      if (uncut && grid.decode_rows() > 0) {
+        add_whole_request(grid, core);
+        cost_before = cost_after;
+        continue;
+      }
       Point from{};
       for (; core + 1 < cores_ && end_of_run(core) < cost_after; ++core) {
         const Point to = std::max(grid.locate(end_of_run(core) - cost_before, tolerance), from);
@@ -170,6 +186,14 @@ class Planner {
  private:
   double end_of_run(int64_t core) const {
     return total_cost_ * static_cast<double>(core + 1) / static_cast<double>(cores_);
+  }
+
+  // Most of a large batch, so it is kept short.
+  void add_whole_request(const RequestGrid& grid, int64_t core) {
+    const Box box = grid.whole_box();
+    if (is_empty(box, kRank)) return;
+    tiling_.tiles.push_back({.core = core, .box = box, .cost = grid.total_cost()});
+    plan_.partial_states.push_back(-1);
   }
 
   void add_run(const RequestGrid& grid, int64_t core, const Point& from, const Point& to) {

@@ -22,14 +22,9 @@ void check_masking(Causal causal, Window window) {
                   window.right, "), but each side must be at least 0, or -1 for no limit");
 }
 
-void check_length(std::string_view name, int64_t request, int64_t length, int64_t most) {
-  kChecks.require(length >= 0 && length <= lesser(most, kMaxLength), name, "[", request, "] is ",
-                  length, ", but must be 0 to ", lesser(most, kMaxLength));
-}
-
 Band band_of(const AttentionProblem& problem, int64_t request) {
   const int64_t diagonal =
-      problem.causal == Causal::top_left ? 0 : problem.kv_lens[request] - problem.q_lens[request];
+      diagonal_of(problem.causal, problem.q_lens[request], problem.kv_lens[request]);
   const auto reach = [](int64_t side) {
     return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
   };
@@ -55,11 +50,48 @@ void validate(const AttentionProblem& problem) {
   kChecks.require(problem.kv_starts.empty() || std::ssize(problem.kv_starts) == batch,
                   "q_lens has ", batch, " requests, but kv_starts has ", problem.kv_starts.size());
   for (int64_t request = 0; request < batch; ++request) {
-    check_length("q_lens", request, problem.q_lens[request], kMaxLength);
-    check_length("kv_lens", request, problem.kv_lens[request], kMaxLength);
+    check_length(kChecks, "q_lens", request, problem.q_lens[request], kMaxLength);
+    check_length(kChecks, "kv_lens", request, problem.kv_lens[request], kMaxLength);
     if (problem.kv_starts.empty()) continue;
-    check_length("kv_starts", request, problem.kv_starts[request], problem.kv_lens[request]);
+    check_length(kChecks, "kv_starts", request, problem.kv_starts[request],
+                 problem.kv_lens[request]);
   }
+}
+
+void check_token_rows(const Checks& checks, std::string_view name, const TensorView& tensor) {
+  checks.rank(name, tensor, tensor.rank() == 3 ? 3 : 4,
+              "[tokens, heads, size] or [batch, length, heads, size]");
+  checks.dense(name, tensor, tensor.rank() - 1);
+}
+
+void check_length(const Checks& checks, std::string_view name, int64_t request, int64_t length,
+                  int64_t most) {
+  checks.require(length >= 0 && length <= lesser(most, kMaxLength), name, "[", request, "] is ",
+                 length, ", but must be 0 to ", lesser(most, kMaxLength));
+}
+
+void check_pages(const Checks& checks, const TensorView& page_table, const TensorView& cache,
+                 int64_t request, Range tokens) {
+  if (tokens.empty()) return;
+  const int64_t pages = cache.shape[0];
+  const int64_t end = ceil_div(tokens.end, cache.shape[1]);
+  for (int64_t slot = tokens.begin / cache.shape[1]; slot < end; ++slot) {
+    const int64_t page = integer_at(page_table, request, slot);
+    checks.require(page >= 0 && page < pages, "page_table[", request, "][", slot, "] is ", page,
+                   ", but the cache holds ", pages, " pages (valid: 0 to ", pages - 1, ")");
+  }
+}
+
+std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
+                                    const std::optional<TensorView>& scales,
+                                    const TensorView& cache) {
+  if (cache.dtype != DType::int8) {
+    checks.require(!scales, name, " is only for an int8 cache, but this one is ", cache.dtype);
+    return std::nullopt;
+  }
+  if (!scales) checks.fail("the cache is int8, so it needs ", name);
+  checks.dtype(name, scales->dtype, {DType::float32});
+  return checks.broadcast(name, *scales, leading_axes(cache.shape));
 }
 
 Space space_of(const AttentionProblem& problem) {
@@ -83,6 +115,9 @@ Inputs::Inputs(const AttentionArgs& args) : args_(args) {
   check_lengths();
   check_masking(args.causal, args.window);
   check_mask();
+  check_head_terms();
+  k_scale_ = scales_of(kChecks, "k_scale", args.k_scale, args.k);
+  v_scale_ = scales_of(kChecks, "v_scale", args.v_scale, args.v);
   kChecks.require(std::abs(scale()) < 1e30, "scale is ", scale(),
                   ", but must be finite and below 1e30 in size");
   const double softcap = args.softcap.value_or(1);
@@ -113,20 +148,19 @@ Dims Inputs::out_shape() const {
   return shape;
 }
 
-Dims Inputs::lse_shape() const {
-  return Dims(std::span(args_.q.shape.begin(), args_.q.rank() - 1));
-}
+Dims Inputs::lse_shape() const { return leading_axes(args_.q.shape); }
 
 void Inputs::check_tensors() const {
   const auto& [q, k, v] = std::tie(args_.q, args_.k, args_.v);
   kChecks.float_dtype("q", q.dtype);
-  for (const auto& [name, tensor] : {std::pair{"q", &q}, {"k", &k}, {"v", &v}}) {
-    kChecks.rank(name, *tensor, tensor->rank() == 3 ? 3 : 4,
-                 "[tokens, heads, size] or [batch, length, heads, size]");
-    kChecks.require(tensor->dtype == q.dtype, name, " is ", tensor->dtype, ", but q is ", q.dtype,
-                    "; they must be the same");
-    kChecks.dense(name, *tensor, tensor->rank() - 1);
-  }
+  check_token_rows(kChecks, "q", q);
+  check_token_rows(kChecks, "k", k);
+  check_token_rows(kChecks, "v", v);
+  const bool quantised = k.dtype == DType::int8;
+  kChecks.require(quantised || k.dtype == q.dtype, "k is ", k.dtype, ", but q is ", q.dtype,
+                  "; they must be the same, unless k and v are int8");
+  kChecks.require(v.dtype == k.dtype, "v is ", v.dtype, ", but ", quantised ? "k" : "q", " is ",
+                  k.dtype, "; they must be the same");
   kChecks.require(k.shape.back() == q.shape.back(), "q has head size ", q.shape.back(),
                   ", but k has ", k.shape.back());
   kChecks.require(
@@ -166,9 +200,11 @@ void Inputs::check_lengths() const {
   int64_t queries = 0;
   int64_t keys = 0;
   for (int64_t request = 0; request < batch_; ++request) {
-    check_length("q_lens", request, q_len(request), q_packed ? kMaxLength : args_.q.shape[1]);
-    check_length("kv_lens", request, kv_len(request), kv_packed ? kMaxLength : kv_capacity());
-    check_length("kv_starts", request, kv_start(request), kv_len(request));
+    check_length(kChecks, "q_lens", request, q_len(request),
+                 q_packed ? kMaxLength : args_.q.shape[1]);
+    check_length(kChecks, "kv_lens", request, kv_len(request),
+                 kv_packed ? kMaxLength : kv_capacity());
+    check_length(kChecks, "kv_starts", request, kv_start(request), kv_len(request));
     queries += q_len(request);
     keys += kv_len(request);
   }
@@ -202,28 +238,44 @@ void Inputs::check_mask() {
   }
 }
 
+void Inputs::check_head_terms() {
+  const auto check_values = [](std::string_view name, const TensorView& terms, double lowest) {
+    kChecks.float_dtype(name, terms.dtype);
+    for (int64_t i = 0; i < element_count(terms.shape); ++i) {
+      const double value = read_element(terms, offset_of_row(terms, terms.rank(), i));
+      kChecks.require(value >= lowest && value < 1e20, name, " holds ", value,
+                      ", but must hold finite numbers below 1e20 in size");
+    }
+  };
+  if (args_.alibi_slopes) {
+    slopes_ = kChecks.broadcast("alibi_slopes", *args_.alibi_slopes, {batch_, q_heads()});
+    check_values("alibi_slopes", *args_.alibi_slopes, -1e20);
+  }
+  if (args_.sinks) {
+    kChecks.exactly("sinks", *args_.sinks, args_.sinks->dtype, {q_heads()});
+    check_values("sinks", *args_.sinks, -INFINITY);  // Which is a head with no sink.
+  }
+}
+
 void Inputs::check_outputs() const {
+  const auto check_apart = [&](std::string_view name, const TensorView& output) {
+    kChecks.writable(name, output,
+                     {args_.q, args_.k, args_.v, args_.page_table, args_.mask, args_.alibi_slopes,
+                      args_.sinks, args_.k_scale, args_.v_scale});
+  };
   kChecks.exactly("out", args_.out, args_.q.dtype, out_shape());
   kChecks.dense("out", args_.out, args_.out.rank() - 1);
-  kChecks.writable("out", args_.out, {args_.q, args_.k, args_.v, args_.page_table, args_.mask});
+  check_apart("out", args_.out);
   if (!args_.lse) return;
   kChecks.exactly("lse", *args_.lse, DType::float32, lse_shape());
-  kChecks.writable("lse", *args_.lse,
-                   {args_.q, args_.k, args_.v, args_.page_table, args_.mask, args_.out});
+  check_apart("lse", *args_.lse);
+  kChecks.writable("lse", *args_.lse, {args_.out});
 }
 
 void Inputs::check_page_table() const {
   if (!args_.page_table) return;
-  const int64_t pages = args_.k.shape[0];
-  const int64_t page_size = args_.k.shape[1];
   for (int64_t request = 0; request < batch_; ++request) {
-    if (kv_start(request) == kv_len(request)) continue;
-    const int64_t end = ceil_div(kv_len(request), page_size);
-    for (int64_t slot = kv_start(request) / page_size; slot < end; ++slot) {
-      const int64_t page = integer_at(*args_.page_table, request, slot);
-      kChecks.require(page >= 0 && page < pages, "page_table[", request, "][", slot, "] is ", page,
-                      ", but the cache holds ", pages, " pages (valid: 0 to ", pages - 1, ")");
-    }
+    check_pages(kChecks, *args_.page_table, args_.k, request, {kv_start(request), kv_len(request)});
   }
 }
 

@@ -24,6 +24,23 @@ inline int64_t value_dim_of(const AttentionProblem& problem) {
   return problem.value_dim.value_or(problem.head_dim);
 }
 
+// The key on the diagonal of a request's first query.
+inline int64_t diagonal_of(Causal causal, int64_t q_len, int64_t kv_len) {
+  return causal == Causal::top_left ? 0 : kv_len - q_len;
+}
+
+// Checks that attention shares with the calls that fill its cache.
+void check_token_rows(const Checks& checks, std::string_view name, const TensorView& tensor);
+void check_length(const Checks& checks, std::string_view name, int64_t request, int64_t length,
+                  int64_t most);
+void check_pages(const Checks& checks, const TensorView& page_table, const TensorView& cache,
+                 int64_t request, Range tokens);
+
+// The scales of an int8 cache, one to each of its rows; nothing for a cache of floats.
+std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
+                                    const std::optional<TensorView>& scales,
+                                    const TensorView& cache);
+
 // One region per request. Queries that see no key are outside its band.
 Space space_of(const AttentionProblem& problem);
 
@@ -45,6 +62,11 @@ class Inputs {
   // The mask's steps along request, head, query and key; 0 where it is broadcast.
   const Point& mask_strides() const { return mask_strides_; }
 
+  // Each broadcast to its full shape.
+  const std::optional<TensorView>& slopes() const { return slopes_; }
+  const std::optional<TensorView>& k_scale() const { return k_scale_; }
+  const std::optional<TensorView>& v_scale() const { return v_scale_; }
+
   Dims out_shape() const;
   Dims lse_shape() const;
 
@@ -57,11 +79,15 @@ class Inputs {
   void find_batch();
   void check_lengths() const;
   void check_mask();
+  void check_head_terms();
   int64_t kv_capacity() const;
 
   const AttentionArgs& args_;
   int64_t batch_ = -1;
   Point mask_strides_{};
+  std::optional<TensorView> slopes_;
+  std::optional<TensorView> k_scale_;
+  std::optional<TensorView> v_scale_;
 };
 
 }  // namespace tilery::ops::attention

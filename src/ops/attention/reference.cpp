@@ -29,6 +29,9 @@ class Reference {
 
  private:
   bool is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const;
+  int64_t keys_ahead(int64_t request, int64_t query, int64_t key) const;  // Of the diagonal.
+  double scale_of(const std::optional<TensorView>& scales, int64_t request, int64_t key,
+                  int64_t head) const;
   int64_t query_offset(const TensorView& tensor, int64_t request, int64_t query,
                        int64_t head) const;
   int64_t key_offset(const TensorView& tensor, int64_t request, int64_t key, int64_t head) const;
@@ -63,15 +66,23 @@ int64_t Reference::key_offset(const TensorView& tensor, int64_t request, int64_t
     const int64_t page = integer_at(*args_.page_table, request, key / tensor.shape[1]);
     return offset_of(tensor, page, key % tensor.shape[1], head);
   }
-  return tensor.rank() == 4 ? offset_of(tensor, request, key, head)
-                            : offset_of(tensor, first_key_rows_[request] + key, head);
+  return args_.k.rank() == 4 ? offset_of(tensor, request, key, head)
+                             : offset_of(tensor, first_key_rows_[request] + key, head);
+}
+
+double Reference::scale_of(const std::optional<TensorView>& scales, int64_t request, int64_t key,
+                           int64_t head) const {
+  return scales ? read_element(*scales, key_offset(*scales, request, key, head)) : 1;
+}
+
+int64_t Reference::keys_ahead(int64_t request, int64_t query, int64_t key) const {
+  const int64_t extra_keys = inputs_.kv_len(request) - inputs_.q_len(request);
+  return key - query - (args_.causal == Causal::top_left ? 0 : extra_keys);
 }
 
 bool Reference::is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const {
-  const int64_t q_len = inputs_.q_len(request);
-  const int64_t kv_len = inputs_.kv_len(request);
-  if (query >= q_len || key < inputs_.kv_start(request)) return false;
-  const int64_t ahead = key - query - (args_.causal == Causal::top_left ? 0 : kv_len - q_len);
+  if (query >= inputs_.q_len(request) || key < inputs_.kv_start(request)) return false;
+  const int64_t ahead = keys_ahead(request, query, key);
   if (args_.causal != Causal::none && ahead > 0) return false;
   if (args_.window.left >= 0 && -ahead > args_.window.left) return false;
   if (args_.window.right >= 0 && ahead > args_.window.right) return false;
@@ -89,24 +100,29 @@ Reference::State Reference::attend(int64_t request, int64_t head, int64_t query)
   }
 
   std::vector<std::pair<int64_t, double>> scores;
-  double peak = -INFINITY;
+  const double sink =
+      args_.sinks && query < inputs_.q_len(request) ? element_at(*args_.sinks, head) : -INFINITY;
+  const double slope = inputs_.slopes() ? element_at(*inputs_.slopes(), request, head) : 0;
+  double peak = sink;
   for (int64_t key = 0; key < inputs_.kv_len(request); ++key) {
     if (!is_visible(request, head, query, key)) continue;
     const int64_t k = key_offset(args_.k, request, key, kv_head);
     double score = 0;
     for (int64_t d = 0; d < std::ssize(q); ++d) score += q[d] * read_element(args_.k, k + d);
-    score *= inputs_.scale();
+    score *= inputs_.scale() * scale_of(inputs_.k_scale(), request, key, kv_head);
     if (args_.softcap) score = *args_.softcap * std::tanh(score / *args_.softcap);
+    score -= slope * static_cast<double>(std::abs(keys_ahead(request, query, key)));
     scores.emplace_back(key, score);
     peak = std::max(peak, score);
   }
 
-  double total = 0;
+  double total = std::isinf(sink) ? 0 : std::exp(sink - peak);
   for (const auto& [key, score] : scores) total += std::exp(score - peak);
   State state{std::vector<double>(args_.v.shape.back()), peak + std::log(total)};
   for (const auto& [key, score] : scores) {
     const int64_t v = key_offset(args_.v, request, key, kv_head);
-    const double weight = std::exp(score - peak) / total;
+    const double weight =
+        std::exp(score - peak) / total * scale_of(inputs_.v_scale(), request, key, kv_head);
     for (int64_t j = 0; j < std::ssize(state.mean); ++j) {
       state.mean[j] += weight * read_element(args_.v, v + j);
     }

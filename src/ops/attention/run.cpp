@@ -5,22 +5,12 @@
 
 #include "base/elements.hpp"
 #include "ops/attention/plan.hpp"
+#include "ops/attention/rows.hpp"
 #include "plan/execution.hpp"
 #include "simd/dispatch.hpp"
 
 namespace tilery::ops::attention {
 namespace {
-
-// `token_axis` is 0 in a packed tensor, where the request starts at `first_row`. It is 1 in a
-// padded one, and in pages, for which `request` is 0.
-Rows rows_of(const TensorView& tensor, int token_axis, int64_t request, int64_t first_row) {
-  const int64_t bytes = size_of(tensor.dtype);
-  const int64_t start = (token_axis == 0 ? first_row : request) * tensor.strides[0];
-  return {.data = static_cast<std::byte*>(const_cast<void*>(tensor.data)) + start * bytes,
-          .token_step = tensor.strides[token_axis] * bytes,
-          .head_step = tensor.strides[token_axis + 1] * bytes,
-          .page_step = tensor.strides[0] * bytes};
-}
 
 class Driver {
  public:
@@ -49,6 +39,7 @@ class Driver {
     const double scale = inputs_.scale();
     Job job{
         .dtype = args_.q.dtype,
+        .cache_dtype = args_.k.dtype,
         .head_dim = args_.q.shape.back(),
         .value_dim = args_.v.shape.back(),
         .group = inputs_.q_heads() / inputs_.kv_heads(),
@@ -59,6 +50,10 @@ class Driver {
         .k = rows_of(args_.k, kv_axis, kv_request, layout.first_key_row),
         .v = rows_of(args_.v, kv_axis, kv_request, layout.first_key_row),
         .out = rows_of(args_.out, q_axis, request, layout.first_query_row),
+        .slopes = inputs_.slopes() ? &*inputs_.slopes() : nullptr,
+        .sinks = args_.sinks ? &*args_.sinks : nullptr,
+        .request = request,
+        .diagonal = diagonal_of(args_.causal, inputs_.q_len(request), inputs_.kv_len(request)),
         .low = band.low,
         .high = band.high,
         .chunk_keys = layout.chunk_keys,
@@ -66,6 +61,10 @@ class Driver {
         .layout = &plan_.scratch,
     };
     if (args_.lse) job.lse = rows_of(*args_.lse, q_axis, request, layout.first_query_row);
+    if (inputs_.k_scale() && inputs_.v_scale()) {
+      job.k_scale = rows_of(*inputs_.k_scale(), kv_axis, kv_request, layout.first_key_row);
+      job.v_scale = rows_of(*inputs_.v_scale(), kv_axis, kv_request, layout.first_key_row);
+    }
     if (args_.page_table) {
       job.pages = rows_of(*args_.page_table, 1, request, 0);
       job.wide_pages = args_.page_table->dtype == DType::int64;
@@ -103,7 +102,10 @@ class Driver {
       for (int64_t query = blind.begin; query < blind.end; ++query) {
         for (int64_t head = 0; head < inputs_.q_heads(); ++head) {
           std::memset(job.out.at<std::byte>(query, head), 0, job.value_dim * size_of(job.dtype));
-          if (args_.lse) *job.lse.at<float>(query, head) = -INFINITY;
+          if (!args_.lse) continue;
+          const bool sunk = args_.sinks && query < inputs_.q_len(request);
+          *job.lse.at<float>(query, head) =
+              sunk ? static_cast<float>(element_at(*args_.sinks, head)) : -INFINITY;
         }
       }
     }
@@ -138,6 +140,17 @@ class Driver {
 };
 
 }  // namespace
+
+float Job::slope(int64_t head) const {
+  if (slopes == nullptr) return 0;
+  return static_cast<float>(element_at(*slopes, request, head) * std::numbers::log2e);
+}
+
+float Job::sink(int64_t head) const {
+  if (sinks == nullptr) return -INFINITY;
+  return static_cast<float>(element_at(*sinks, head) * std::numbers::log2e);
+}
+
 }  // namespace tilery::ops::attention
 
 void tilery::run(const Plan& plan, const AttentionArgs& args, const Context& context) {

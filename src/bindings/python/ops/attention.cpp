@@ -1,6 +1,8 @@
 #include "bindings/python/operators.hpp"
+#include "ops/attention/merge.hpp"
 #include "ops/attention/plan.hpp"
 #include "ops/attention/reference.hpp"
+#include "ops/attention/rotary.hpp"
 
 namespace tilery::python {
 namespace {
@@ -40,7 +42,11 @@ struct Arguments {
              .kv_starts = kv_starts,
              .mask = call.optional_tensor("mask"),
              .softcap = call.number("softcap"),
-             .scale = call.number("scale")} {
+             .scale = call.number("scale"),
+             .alibi_slopes = call.optional_floats("alibi_slopes"),
+             .sinks = call.optional_floats("sinks"),
+             .k_scale = call.optional_floats("k_scale"),
+             .v_scale = call.optional_floats("v_scale")} {
     if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
     const Inputs inputs(args);
     const size_t results = call.flag("return_lse") ? 2 : 1;
@@ -91,9 +97,66 @@ nb::dict describe_problem(const Plan& plan) {
   return dict;
 }
 
+void append(nb::handle arguments) {
+  Call call(Checks("append_kv"), arguments);
+  const std::vector<int64_t> cache_lens = call.integers("cache_lens");
+  const std::optional<std::vector<int64_t>> new_lens = call.optional_integers("new_lens");
+  const bool fixed = call.flag("fixed_scales");
+  const auto scales = [&](const char* name) -> std::optional<MutableTensorView> {
+    if (!call.has(name)) return std::nullopt;
+    return fixed ? call.floats(name) : call.view(name, call.get(name), true);
+  };
+  AppendKvArgs args{.k = call.tensor("k"),
+                    .v = call.tensor("v"),
+                    .k_cache = call.view("k_cache", call.get("k_cache"), true),
+                    .v_cache = call.view("v_cache", call.get("v_cache"), true),
+                    .cache_lens = cache_lens,
+                    .new_lens = new_lens,
+                    .k_scale = scales("k_scale"),
+                    .v_scale = scales("v_scale"),
+                    .fixed_scales = fixed};
+  if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
+  without_gil([&] { append_kv(args); });
+}
+
+nb::object merge(nb::handle arguments) {
+  Call call(Checks("merge_attention"), arguments);
+  const nb::list pairs = call.list("states");
+  std::vector<AttentionState> states;
+  for (const nb::handle pair : pairs) {
+    const std::string name = concat("states[", states.size(), "]");
+    if (!is_list(pair) || nb::len(pair) != 2) call.refuse(name, pair, "a pair (o, lse)");
+    states.push_back(
+        {call.view(name + "'s o", pair[0], false), call.view(name + "'s lse", pair[1], false)});
+  }
+  check_states(states);
+  const nb::object like = pairs[0][0];
+  const MutableTensorView out = call.output(like, states[0].out.dtype, states[0].out.shape, 2);
+  const MutableTensorView lse = call.output(like, DType::float32, states[0].lse.shape, 2);
+  without_gil([&] { merge_attention(states, out, lse); });
+  return call.results();
+}
+
+nb::object rotated(nb::handle arguments) {
+  Call call(Checks("flash_attn_with_kvcache"), arguments);
+  const std::vector<int64_t> positions = call.integers("positions");
+  const TensorView x = call.tensor("x");
+  rotate(call.checks(), {.x = x,
+                         .out = call.output(call.get("x"), x.dtype, x.shape),
+                         .cos = call.tensor("rotary_cos"),
+                         .sin = call.tensor("rotary_sin"),
+                         .positions = positions,
+                         .advance = call.flag("advance"),
+                         .interleaved = call.flag("rotary_interleaved")});
+  return call.results();
+}
+
 }  // namespace
 
-void bind_attention(nb::module_& /*module*/) {
+void bind_attention(nb::module_& module) {
+  module.def("append_kv", append);
+  module.def("merge_attention", merge);
+  module.def("rotate", rotated);
   add_operator({
       .name = kChecks.op(),
       .run = [](Call& call) { return plan_and_run(call, Arguments(call).args, plan_attention); },

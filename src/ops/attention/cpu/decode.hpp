@@ -1,17 +1,12 @@
-// Attention for a few rows to a KV head, where the cost is reading K and V. They are read in
-// place, once, with a head's elements along the lanes, for kRows rows at a time.
-//
-// The heads of a token lie side by side in memory, so a block of keys is taken for all of the
-// tile's heads together. Meanwhile the next block is prefetched in address order: hardware
-// prefetchers cannot guess the next page.
+// Attention for a few rows to a KV head, where the cost is reading K and V. They are read once,
+// a block of keys at a time, for kRows rows together.
 #pragma once
 
-#include "ops/attention/cpu/states.hpp"
-#include "simd/gemm.hpp"
+#include "ops/attention/cpu/decode_products.hpp"
 
 namespace tilery::TILERY_ISA {
 
-template <class T, int kRows>
+template <class Products, int kRows>
 class Decode {
  public:
   Decode(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
@@ -19,64 +14,34 @@ class Decode {
   void run() {
     load_queries();
     const Range chunks = job_.chunks_of(job_.keys);
-    KeyWalk walk(job_, job_.keys.begin);
-    find_block(walk, round_down(job_.keys.begin, kBlockKeys), next_);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
       clear_states();
-      while (next_.start < lesser(job_.keys.end, (chunk + 1) * job_.chunk_keys)) {
-        block_ = next_;
-        find_block(walk, block_.start + kBlockKeys, next_);
-        attend_block();
-      }
+      while (stream_.advance((chunk + 1) * job_.chunk_keys)) attend_block(stream_.block());
       deliver_states(chunks, chunk);
     }
   }
 
  private:
-  static constexpr int kBlockKeys = 16;
+  using Block = KeyStream::Block;
+
   static constexpr int kKeysPerVector = kLanes / kRows;  // Scores lie as [key][row].
-  static constexpr int kScoreVectors = kBlockKeys / kKeysPerVector;
-  static constexpr int64_t kStep = 2 * kLanes;  // Elements that load_step takes.
-  static constexpr int kValueSteps = lesser(kRegisters / 4 / kRows, 4);
-  static constexpr bool kInterleaved = std::is_same_v<T, BFloat16>;
-
-  struct Block {
-    int64_t start = 0;
-    Range keys;
-    const std::byte* k[kBlockKeys] = {};
-    const std::byte* v[kBlockKeys] = {};
-  };
-
-  // A key's row for the head in hand, and the row to prefetch while it is read.
-  struct Lookahead {
-    const T* now[kBlockKeys];
-    const T* later[kBlockKeys];
-  };
+  static constexpr int kScoreVectors = kDecodeKeys / kKeysPerVector;
+  static constexpr bool kScaled = std::is_same_v<typename Products::Element, int8_t>;
 
   struct Statistics {
     F32 peak;   // Each row's, repeated along the lanes.
     F32 total;  // Each row's, in parts.
+    F32 slope;
+    F32 scale;  // From a dot product to a score.
   };
-
-  // bfloat16 widens in one instruction if a vector takes every other element. The order matters to
-  // no product, so queries and sums keep it too, until a state is delivered.
-  TILERY_INLINE static void load_step(const T* from, int64_t count, F32 (&step)[2]) {
-    if constexpr (kInterleaved) {
-      const U32 pairs = load_up_to<U32>(from, 2 * count);
-      step[0] = bits_as<F32>(pairs << 16);
-      step[1] = bits_as<F32>(pairs & 0xffff0000);
-    } else {
-      step[0] = load_floats(from, count);
-      step[1] = count > kLanes ? load_floats(from + kLanes, count - kLanes) : F32{};
-    }
-  }
+  static_assert(sizeof(Statistics) <= kSlotStatisticsBytes);
 
   // Slots are rows, [head][row], with each head's padded to a multiple of kRows.
-  float* query_of(int64_t slot) const {
-    return reinterpret_cast<float*>(scratch_ + job_.layout->queries) + slot * query_stride_;
-  }
-  float* state_of(int64_t slot) const {
-    return reinterpret_cast<float*>(scratch_ + job_.layout->sums) + slot * state_stride_;
+  float* query_of(int64_t slot) const { return row_in(job_.layout->queries, query_stride_, slot); }
+  float* sums_of(int64_t slot) const { return row_in(job_.layout->sums, sum_stride_, slot); }
+  float* row_in(int64_t buffer, int64_t stride, int64_t slot) const {
+    return reinterpret_cast<float*>(scratch_ + buffer) + round_down(slot, kRows) * stride +
+           slot % kRows * kStep;
   }
   Statistics& statistics_of(int64_t slot) const {
     return reinterpret_cast<Statistics*>(scratch_ + job_.layout->statistics)[slot / kRows];
@@ -98,12 +63,12 @@ class Decode {
   void load_queries() {
     std::memset(query_of(0), 0, slots_ * query_stride_ * sizeof(float));
     for_each_row([&](int64_t slot, int64_t query, int64_t head) {
-      const T* from = job_.q.template at<T>(query, head);
-      for (int64_t d = 0; d < job_.head_dim; d += kStep) {
-        F32 step[2];
-        load_step(from + d, job_.head_dim - d, step);
-        std::memcpy(query_of(slot) + d, step, sizeof step);
-      }
+      const float unit = Products::load_query(job_, job_.q.at<void>(query, head), query_of(slot));
+      // The lanes of later slots too, so that those of padding are never left unset.
+      const auto lanes = lane_numbers() % kRows >= static_cast<int32_t>(slot % kRows);
+      Statistics& statistics = statistics_of(slot);
+      statistics.scale = lanes ? job_.scale * unit : statistics.scale;
+      statistics.slope = lanes ? job_.slope(head) : statistics.slope;
     });
     for (int64_t row = 0; row < slots_per_head_; ++row) {
       const int64_t query = job_.queries.begin + lesser(row, rows_ - 1) / job_.group;
@@ -111,97 +76,83 @@ class Decode {
       for (int64_t lane = row % kRows; lane < kLanes; lane += kRows) {
         first_key_[row / kRows][lane] = static_cast<int32_t>(keys.begin);
         end_key_[row / kRows][lane] = static_cast<int32_t>(keys.end);
+        diagonal_[row / kRows][lane] = static_cast<int32_t>(job_.diagonal + query);
       }
     }
   }
 
   void clear_states() const {
-    std::memset(state_of(0), 0, slots_ * state_stride_ * sizeof(float));
+    std::memset(sums_of(0), 0, slots_ * sum_stride_ * sizeof(float));
     for (int64_t slot = 0; slot < slots_; slot += kRows) {
-      statistics_of(slot) = {splat<F32>(-kInfinity), F32{}};
+      statistics_of(slot).peak = splat<F32>(-kInfinity);
+      statistics_of(slot).total = F32{};
     }
   }
 
-  // Places outside the tile point at a key inside it. Their scores are computed, then hidden.
-  void find_block(KeyWalk& walk, int64_t start, Block& block) const {
-    block.start = start;
-    block.keys = job_.keys.intersect({start, start + kBlockKeys});
-    if (block.keys.empty()) return;
-    KeyWalk::Key rows = walk.next();
-    for (int i = 0; i < kBlockKeys; ++i) {
-      if (start + i > block.keys.begin && start + i < block.keys.end) rows = walk.next();
-      block.k[i] = rows.k;
-      block.v[i] = rows.v;
-    }
-  }
-
-  void attend_block() {
-    const Range heads = job_.kv_heads;
-    const int64_t k_step = job_.k.head_step;
-    const int64_t v_step = job_.v.head_step;
-    int64_t later_key = 0;
-    int64_t later_head = heads.begin;
+  void attend_block(const Block& block) const {
+    const Range seen_by_all =
+        job_.keys.intersect({job_.queries.end - 1 + job_.low, job_.queries.begin + job_.high + 1});
+    const bool plain = job_.cap == 0 && job_.slopes == nullptr && !block.masked &&
+                       seen_by_all.begin <= block.start &&
+                       block.start + kDecodeKeys <= seen_by_all.end;
+    // Softmax is one long chain of dependent steps, so the next rows' scores are started behind it.
+    alignas(F32) float buffers[2][kDecodeKeys * kRows];
+    const auto start_scores = [&](int64_t head, int64_t slot) TILERY_INLINE_LAMBDA {
+      Products::compute_scores(stream_.keys(head), query_of(slot), job_.head_dim,
+                               statistics_of(slot).scale, buffers[slot / kRows % 2]);
+    };
+    const Range places{block.keys.begin - block.start, block.keys.end - block.start};
+    start_scores(job_.kv_heads.begin, 0);
     int64_t slot = 0;
-    for (int64_t head = heads.begin; head < heads.end; ++head) {
-      Lookahead keys;
-      Lookahead values;
-      for (int i = 0; i < kBlockKeys; ++i) {
-        keys.now[i] = reinterpret_cast<const T*>(block_.k[i] + head * k_step);
-        values.now[i] = reinterpret_cast<const T*>(block_.v[i] + head * v_step);
-        keys.later[i] = reinterpret_cast<const T*>(next_.k[later_key] + later_head * k_step);
-        values.later[i] = reinterpret_cast<const T*>(next_.v[later_key] + later_head * v_step);
-        const bool token_done = ++later_head == heads.end;
-        later_key += token_done ? 1 : 0;
-        later_head = token_done ? heads.begin : later_head;
-      }
+    for (int64_t head = job_.kv_heads.begin; head < job_.kv_heads.end; ++head) {
       for (int64_t row = 0; row < rows_; row += kRows, slot += kRows) {
-        alignas(F32) float scores[kBlockKeys * kRows];
-        compute_scores(keys, query_of(slot), scores);
-        adjust_scores(head, row, scores);
-        add_values(values, state_of(slot), scores, scores_to_weights(statistics_of(slot), scores));
+        float* scores = buffers[slot / kRows % 2];
+        if constexpr (kScaled) scale_by_key(block.k_scale, head * job_.k_scale.head_step, scores);
+        if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
+        alignas(F32) float decay[kLanes];
+        store(decay, scores_to_weights(statistics_of(slot), scores));
+        if constexpr (kScaled) scale_by_key(block.v_scale, head * job_.v_scale.head_step, scores);
+        if (slot + kRows < slots_)
+          start_scores(row + kRows < rows_ ? head : head + 1, slot + kRows);
+        Products::add_values(stream_.values(head), places, job_.value_dim, scores, decay,
+                             sums_of(slot));
       }
     }
   }
 
-  [[gnu::noinline]] void compute_scores(const Lookahead& keys, const float* queries,
-                                        float* scores) const {
-    const int64_t size = job_.head_dim;
-    const int64_t stride = query_stride_;
-    for (int first = 0; first < kBlockKeys; first += kKeysPerVector) {
-      F32 dots[kLanes] = {};
-      const auto add = [&](int64_t d, int64_t count) TILERY_INLINE_LAMBDA {
-        TILERY_UNROLL
-        for (int i = 0; i < kKeysPerVector; ++i) {
-          prefetch(keys.later[first + i] + d, kStep * sizeof(T));
-          F32 key[2];
-          load_step(keys.now[first + i] + d, count, key);
-          for_each_register<2, kRows>([&](int half, int r) TILERY_INLINE_LAMBDA {
-            F32& dot = dots[i * kRows + r];
-            dot = multiply_add(key[half], load<F32>(queries + r * stride + d + half * kLanes), dot);
-          });
-        }
-      };
-      int64_t d = 0;
-      for (; d + kStep <= size; d += kStep) add(d, kStep);
-      if (d < size) add(d, size - d);
-      store(scores + first * kRows, sum_each(dots) * job_.scale);
+  TILERY_INLINE static void scale_by_key(const std::byte* const* scales, int64_t offset,
+                                         float* scores) {
+    TILERY_UNROLL
+    for (int v = 0; v < kScoreVectors; ++v) {
+      F32 factors{};
+      TILERY_UNROLL
+      for (int i = 0; i < kKeysPerVector; ++i) {
+        const F32 scale = splat<F32>(load<float>(scales[v * kKeysPerVector + i] + offset));
+        factors = lane_numbers() / kRows >= i ? scale : factors;
+      }
+      store(scores + v * kLanes, load<F32>(scores + v * kLanes) * factors);
     }
   }
 
-  TILERY_INLINE void adjust_scores(int64_t kv_head, int64_t first_row, float* scores) const {
+  // The cap, ALiBi and the masks.
+  [[gnu::noinline]] void adjust_scores(const Block& block, int64_t kv_head, int64_t first_row,
+                                       F32 slopes, float* scores) const {
     const I32 first = first_key_[first_row / kRows];
     const I32 end = end_key_[first_row / kRows];
-    I32 key = static_cast<int32_t>(block_.start) + lane_numbers() / kRows;
-    for (int v = 0; v < kScoreVectors; ++v, key += kKeysPerVector) {
-      F32 score = load<F32>(scores + v * kLanes);
-      if (job_.cap != 0) score = job_.cap * tanh(score);
-      store(scores + v * kLanes, key < first ? -kInfinity : key < end ? score : -kInfinity);
+    U32 shown = ~U32{};
+    for (int64_t row = first_row; block.masked && row < lesser(first_row + kRows, rows_); ++row) {
+      const auto* mask = job_.mask.at<uint8_t>(job_.queries.begin + row / job_.group,
+                                               kv_head * job_.group + row % job_.group);
+      const uint32_t bits = mask_bits(job_, mask, block.start, block.keys);
+      shown = lane_numbers() % kRows == static_cast<int32_t>(row - first_row) ? bits : shown;
     }
-    if (job_.mask.data == nullptr) return;
-    for (int64_t row = first_row; row < lesser(first_row + kRows, rows_); ++row) {
-      apply_mask(job_, job_.queries.begin + row / job_.group,
-                 kv_head * job_.group + row % job_.group, block_.keys,
-                 scores + (block_.keys.begin - block_.start) * kRows + row - first_row, kRows);
+    I32 place = lane_numbers() / kRows;
+    for (int v = 0; v < kScoreVectors; ++v, place += kKeysPerVector) {
+      const I32 key = static_cast<int32_t>(block.start) + place;
+      F32 score = bias_scores(job_, load<F32>(scores + v * kLanes), slopes,
+                              key - diagonal_[first_row / kRows]);
+      score = (shown >> bits_as<U32>(place) & 1) != 0 ? score : -kInfinity;
+      store(scores + v * kLanes, key < first ? -kInfinity : key < end ? score : -kInfinity);
     }
   }
 
@@ -218,78 +169,40 @@ class Decode {
       store(scores + v * kLanes, weights);
       total += weights;
     }
-    statistics = {peak, total};
+    statistics.peak = peak;
+    statistics.total = total;
     return decay;
   }
 
-  TILERY_INLINE void add_values(const Lookahead& values, float* states, const float* weights,
-                                F32 decay) const {
-    const int64_t size = job_.value_dim;
-    int64_t j = 0;
-    for (; j + kValueSteps * kStep <= size; j += kValueSteps * kStep) {
-      add_value_steps<kValueSteps, true>(values, states, weights, decay, j);
-    }
-    for (; j + kStep <= size; j += kStep)
-      add_value_steps<1, true>(values, states, weights, decay, j);
-    if (j < size) add_value_steps<1, false>(values, states, weights, decay, j);
-  }
-
-  template <int kSteps, bool kWhole>
-  [[gnu::noinline]] void add_value_steps(const Lookahead& values, float* states,
-                                         const float* weights, F32 decay, int64_t j) const {
-    const int64_t count = kWhole ? kStep : job_.value_dim - j;
-    const int64_t stride = state_stride_;
-    const int64_t end = block_.keys.end - block_.start;
-    F32 sums[kRows][2 * kSteps];
-    for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
-      sums[r][v] = load<F32>(states + r * stride + j + v * kLanes) * decay[r];
-    });
-    for (int64_t i = block_.keys.begin - block_.start; i < end; ++i) {
-      prefetch(values.later[i] + j, kSteps * kStep * sizeof(T));
-      TILERY_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        F32 value[2];
-        load_step(values.now[i] + j + step * kStep, count, value);
-        for_each_register<2, kRows>([&](int half, int r) TILERY_INLINE_LAMBDA {
-          F32& sum = sums[r][2 * step + half];
-          sum = multiply_add(splat<F32>(weights[i * kRows + r]), value[half], sum);
-        });
-      }
-    }
-    for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
-      store(states + r * stride + j + v * kLanes, sums[r][v]);
-    });
-  }
-
   void deliver_states(Range chunks, int64_t chunk) const {
+    auto* state = reinterpret_cast<float*>(scratch_ + job_.layout->states);
     auto* folded = reinterpret_cast<float*>(scratch_ + job_.layout->folded);
     for_each_row([&](int64_t slot, int64_t query, int64_t head) {
       const Statistics& statistics = statistics_of(slot);
       const F32 total = reduce_lanes<kRows>(statistics.total, [](F32 a, F32 b) { return a + b; });
-      float* state = state_of(slot);
-      for (int64_t j = 0; kInterleaved && j < job_.value_dim; j += kStep) {
-        const F32 even = load<F32>(state + j);
-        const F32 odd = load<F32>(state + j + kLanes);
-        store(state + j, zip<0>(even, odd));
-        store(state + j + kLanes, zip<1>(even, odd));
+      for (int64_t j = 0; j < job_.value_dim; j += kStep) {
+        const float* sums = sums_of(slot) + j * kRows;
+        Products::store_in_order(state + j, load<F32>(sums), load<F32>(sums + kLanes));
       }
       state[padded(job_.value_dim)] = statistics.peak[slot % kRows];
       state[padded(job_.value_dim) + 1] = total[slot % kRows];
-      deliver_state<T>(job_, state, folded + slot * state_stride_, chunks, chunk, query, head);
+      deliver_state(job_, state, folded + slot * row_stride(job_.value_dim), chunks, chunk, query,
+                    head);
     });
   }
 
-  I32 first_key_[kMaxDecodeRows / kRows] = {};  // The keys that each lane's row sees.
-  I32 end_key_[kMaxDecodeRows / kRows] = {};
+  static constexpr int kRowGroups = ceil_div(kMaxDecodeRows, kRows);
+  I32 first_key_[kRowGroups] = {};  // The keys that each lane's row sees.
+  I32 end_key_[kRowGroups] = {};
+  I32 diagonal_[kRowGroups] = {};
   const Job& job_;
   std::byte* scratch_;
   const int64_t rows_ = job_.queries.size() * job_.group;
   const int64_t slots_per_head_ = round_up(rows_, kRows);
   const int64_t slots_ = slots_per_head_ * job_.kv_heads.size();
   const int64_t query_stride_ = padded(job_.head_dim);
-  const int64_t state_stride_ = row_stride(job_.value_dim);
-  Block block_;
-  Block next_;
+  const int64_t sum_stride_ = padded(job_.value_dim);
+  KeyStream stream_{job_, scratch_};
 };
 
 }  // namespace tilery::TILERY_ISA

@@ -5,16 +5,39 @@ namespace tilery::ops::attention {
 
 using namespace TILERY_ISA;
 
+namespace {
+
+// Calls visit.operator()<rows>() with how many rows decode should take together.
+template <class Visit>
+void with_row_group(const Job& job, const Visit& visit) {
+  if constexpr (kIsa != Isa::portable) {
+    if (job.decode_rows == 1) return visit.template operator()<1>();
+    if (job.decode_rows == 2) return visit.template operator()<2>();
+  }
+  if constexpr (kRegisters == 32) {
+    if (job.decode_rows > 4 && job.decode_rows <= 8) return visit.template operator()<8>();
+  }
+  visit.template operator()<4>();
+}
+
+}  // namespace
+
 template <Isa kBuild>
 void Kernels<kBuild>::attend(const Job& job, std::byte* scratch) {
-  with_float_type(job.dtype, [&]<class T>(T) {
-    switch (job.decode_rows) {
-      case 0: return Prefill<T>(job, scratch).run();
-      case 1: return Decode<T, 1>(job, scratch).run();
-      case 2: return Decode<T, 2>(job, scratch).run();
-      default: return Decode<T, 4>(job, scratch).run();
+  if (job.decode_rows == 0) return Prefill(job, scratch).run();
+  if (job.cache_dtype != DType::int8) {
+    return with_float_type(job.dtype, [&]<class T>(T) {
+      with_row_group(
+          job, [&]<int kRows>() { Decode<FloatProducts<T, kRows>, kRows>(job, scratch).run(); });
+    });
+  }
+  if constexpr (kBuild != Isa::portable) {
+    if (job.dtype != DType::float32 && job.head_dim <= kMaxIntegerDepth) {
+      return with_row_group(
+          job, [&]<int kRows>() { Decode<IntegerProducts<kRows>, kRows>(job, scratch).run(); });
     }
-  });
+  }
+  Decode<FloatProducts<int8_t, 4>, 4>(job, scratch).run();
 }
 
 template <Isa kBuild>
@@ -24,7 +47,7 @@ void Kernels<kBuild>::fold(float* folded, const float* state, int64_t value_dim)
 
 template <Isa kBuild>
 void Kernels<kBuild>::finish(const Job& job, const float* state, int64_t query, int64_t head) {
-  with_float_type(job.dtype, [&]<class T>(T) { finish_row<T>(job, state, query, head); });
+  finish_row(job, state, query, head);
 }
 
 template struct Kernels<kIsa>;

@@ -25,6 +25,17 @@ inline constexpr int64_t kStripRows = 3 * kWidestLanes;
 // takes it instead, with the head's elements along the lanes.
 inline constexpr int64_t kMaxDecodeRows = 12;
 
+// Decode takes keys this many at a time; prefill, up to this many.
+inline constexpr int kDecodeKeys = 32;
+inline constexpr int64_t kMaxPrefillKeys = 128;
+
+// Decode may multiply an int8 cache in integers, whose sums hold this many products.
+inline constexpr int64_t kMaxIntegerDepth = 512;
+
+// What the kernels keep beside each row's sums.
+inline constexpr int64_t kRowStatisticsBytes = 32;               // In prefill.
+inline constexpr int64_t kSlotStatisticsBytes = 4 * kLineBytes;  // In decode.
+
 // Floats in a row of `size` elements, padded to whole pairs of vectors.
 TILERY_INLINE constexpr int64_t padded(int64_t size) { return round_up(size, 2 * kWidestLanes); }
 
@@ -44,6 +55,13 @@ struct ScratchLayout {
   int64_t scores = 0;
   int64_t states = 0;
   int64_t folded = 0;
+  int64_t lookahead = 0;
+};
+
+// Where a token lies in a cache. One that is not paged has only page 0.
+struct Place {
+  int64_t page = 0;
+  int64_t token = 0;
 };
 
 // One request's part of a tensor. Steps are in bytes.
@@ -57,11 +75,17 @@ struct Rows {
   TILERY_INLINE T* at(int64_t token, int64_t head) const {
     return reinterpret_cast<T*>(data + token * token_step + head * head_step);
   }
+
+  template <class T>
+  TILERY_INLINE T* at(Place place, int64_t head) const {
+    return reinterpret_cast<T*>(at<std::byte>(place.token, head) + place.page * page_step);
+  }
 };
 
 // One tile, with everything that its kernel reads and writes.
 struct Job {
   DType dtype = DType::float32;
+  DType cache_dtype = DType::float32;  // The same, or int8.
   int64_t head_dim = 0;
   int64_t value_dim = 0;
   int64_t group = 0;  // Query heads to a KV head.
@@ -70,9 +94,15 @@ struct Job {
 
   Rows q{}, k{}, v{}, out{}, lse{};  // lse.data may be null.
   Rows mask{};                       // May be null. Its page_step is the step between keys.
+  Rows k_scale{}, v_scale{};         // For an int8 cache.
   Rows pages{};  // The request's row of the page table, by token_step. Null if not paged.
   bool wide_pages = false;  // int64 rather than int32.
   int64_t page_size = 0;
+
+  const TensorView* slopes = nullptr;  // [request][head]
+  const TensorView* sinks = nullptr;
+  int64_t request = 0;
+  int64_t diagonal = 0;  // The key on query 0's diagonal.
 
   Range kv_heads{};
   Range queries{};  // Each sees some key in the tile: query + low to query + high, inclusive.
@@ -85,6 +115,10 @@ struct Job {
   // If the tile has only some of its rows' keys: where its states go, as [chunk][query][head].
   float* partial = nullptr;
   const ScratchLayout* layout = nullptr;
+
+  // In units of log2, as scores are. With none given, they are 0 and -inf.
+  float slope(int64_t head) const;
+  float sink(int64_t head) const;
 
   TILERY_INLINE Range keys_seen_by(Range some) const {
     return keys.intersect({some.begin + low, some.end + high});

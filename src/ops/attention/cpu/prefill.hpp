@@ -8,12 +8,11 @@
 // then used by every strip of rows that sees any of it.
 #pragma once
 
-#include "ops/attention/cpu/states.hpp"
-#include "simd/gemm.hpp"
+#include "ops/attention/cpu/key_block.hpp"
+#include "ops/attention/cpu/strip_mask.hpp"
 
 namespace tilery::TILERY_ISA {
 
-template <class T>
 class Prefill {
  public:
   Prefill(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
@@ -31,17 +30,16 @@ class Prefill {
   }
 
  private:
-  static constexpr int kStripVectors = 3;
-  static constexpr int64_t kStrip = int64_t{kStripVectors} * kLanes;
-  static constexpr int kTileRows = kRegisters / 4;  // Three quarters of the registers hold sums.
-  static constexpr bool kPairs = kInPairs<T>;
-
   struct Statistics {
     F32 peak[kStripVectors];
     F32 total[kStripVectors];
     int32_t first_key[kStrip];  // The keys that each row sees.
     int32_t end_key[kStrip];
+    int32_t diagonal[kStrip];
+    float slope[kStrip];
+    const uint8_t* mask_row[kStrip];
   };
+  static_assert(sizeof(Statistics) <= kStrip * kRowStatisticsBytes);
 
   struct Strip {
     int64_t first_row;
@@ -85,30 +83,37 @@ class Prefill {
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
       for (int64_t row = 0; row < rows_; row += kStrip) clear_strip(strip_at(row));
       const Range span = keys.intersect({chunk * job_.chunk_keys, (chunk + 1) * job_.chunk_keys});
-      for (block_start_ = round_down(span.begin, layout_.key_block); block_start_ < span.end;
-           block_start_ += layout_.key_block) {
-        const int64_t block_end = block_start_ + layout_.key_block;
-        attend_key_block(span.intersect({block_start_, block_end}),
-                         keys.intersect({block_end, block_end + layout_.key_block}));
+      const int64_t step = layout_.key_block;
+      for (int64_t start = round_down(span.begin, step); start < span.end; start += step) {
+        block_.move_to(kv_head_, start, span.intersect({start, start + step}),
+                       keys.intersect({start + step, start + 2 * step}));
+        attend_key_block();
       }
       for (int64_t row = 0; row < rows_; row += kStrip) deliver_strip(strip_at(row), chunks, chunk);
     }
   }
 
   void load_strip(const Strip& strip) const {
-    const T* from[kStrip];
+    Statistics& statistics = strip.statistics;
+    const void* from[kStrip];
     for (int64_t r = 0; r < kStrip; ++r) {
       const Position at = position_of(strip.first_row + lesser(r, strip.rows - 1));
       const Range keys = job_.keys_seen_by({at.query, at.query + 1});
-      strip.statistics.first_key[r] = static_cast<int32_t>(keys.begin);
-      strip.statistics.end_key[r] = static_cast<int32_t>(keys.end);
-      from[r] = job_.q.template at<T>(at.query, at.head);
+      statistics.first_key[r] = static_cast<int32_t>(keys.begin);
+      statistics.end_key[r] = static_cast<int32_t>(keys.end);
+      statistics.diagonal[r] = static_cast<int32_t>(job_.diagonal + at.query);
+      statistics.slope[r] = job_.slopes != nullptr ? job_.slope(at.head) : 0;
+      statistics.mask_row[r] = job_.mask.at<uint8_t>(at.query, at.head);
+      from[r] = job_.q.at<void>(at.query, at.head);
     }
-    for (int64_t r = 0; r < strip.rows; r += kLanes) {
-      pack_transposed<T>(
-          strip.queries + r, kStrip, [&](int lane) { return from[r + lane]; }, strip.rows - r,
-          job_.head_dim);
-    }
+    with_float_type(job_.dtype, [&]<class T>(T) {
+      for (int64_t r = 0; r < strip.rows; r += kLanes) {
+        pack_transposed<T>(
+            strip.queries + r, kStrip,
+            [&](int lane) { return static_cast<const T*>(from[r + lane]); }, strip.rows - r,
+            job_.head_dim);
+      }
+    });
   }
 
   void clear_strip(const Strip& strip) const {
@@ -119,65 +124,24 @@ class Prefill {
     }
   }
 
-  static Range whole_tiles(Range keys) {
-    return {round_down(keys.begin, kTileRows), round_up(keys.end, kTileRows)};
-  }
-
-  float* key_row(int64_t key) const {
-    return buffer(layout_.keys) + (key - block_start_) * key_stride_;
-  }
-
-  float* value_row(int64_t key) const {
-    return buffer(layout_.values) + (key - block_start_) / kPerWord<T> * value_stride_;
-  }
-
-  // Keys that only fill out a tile become zeros: what memory holds there may be NaN.
-  void load_key_block(Range keys) const {
-    KeyWalk walk(job_, keys.begin);
-    const Range tiles = whole_tiles(keys);
-    for (int64_t key = tiles.begin; key < tiles.end; ++key) {
-      const T* value = nullptr;
-      if (keys.contains(key)) {
-        const KeyWalk::Key rows = walk.next();
-        copy_as_words(key_row(key),
-                      reinterpret_cast<const T*>(rows.k + kv_head_ * job_.k.head_step),
-                      job_.head_dim);
-        value = reinterpret_cast<const T*>(rows.v + kv_head_ * job_.v.head_step);
-      } else {
-        std::memset(key_row(key), 0, key_stride_ * sizeof(float));
-      }
-      float* to = value_row(key);
-      for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
-        U32 words = bits_as<U32>(value ? load_floats(value + j, job_.value_dim - j) : F32{});
-        // The summed axis is now the key, so a pair holds one element of each of two keys.
-        if constexpr (kPairs) words = key % 2 == 0 ? words >> 16 : words | load<U32>(to + j);
-        store(to + j, words);
-      }
-    }
-  }
-
-  void attend_key_block(Range keys, Range next_keys) {
-    load_key_block(keys);
-    KeyWalk ahead(job_, next_keys.begin);
-    ahead_ = &ahead;
-    keys_to_prefetch_ = next_keys.size();
+  void attend_key_block() {
     for (int64_t row = 0; row < rows_; row += kStrip) {
       const Strip strip = strip_at(row);
       const Statistics& statistics = strip.statistics;
-      const Range seen = keys.intersect({statistics.first_key[0], statistics.end_key[kStrip - 1]});
+      Range seen =
+          block_.keys().intersect({statistics.first_key[0], statistics.end_key[kStrip - 1]});
+      if (job_.mask.data != nullptr) seen = mask_.read(job_, statistics.mask_row, seen);
       if (seen.empty()) continue;
+      block_.load_once();
+      // Any sooner, and the strips to come would push the next block out of L2 again.
+      const int64_t later = row + prefetch_rows_;
+      if (later >= rows_ || strip_at(later).statistics.first_key[0] >= block_.keys().end) {
+        block_.start_prefetching();
+      }
       with_count<kStripVectors>(ceil_div(strip.rows, kLanes), [&]<int kVectors>() {
         attend_strip<kVectors>(strip, whole_tiles(seen));
       });
     }
-  }
-
-  // Called between register tiles, so that the next block arrives a little at a time.
-  TILERY_INLINE void prefetch_a_key() {
-    if (keys_to_prefetch_-- <= 0) return;
-    const KeyWalk::Key rows = ahead_->next();
-    prefetch(rows.k + kv_head_ * job_.k.head_step, job_.head_dim * int64_t{sizeof(T)});
-    prefetch(rows.v + kv_head_ * job_.v.head_step, job_.value_dim * int64_t{sizeof(T)});
   }
 
   template <int kVectors>
@@ -191,14 +155,14 @@ class Prefill {
 
   template <int kVectors>
   [[gnu::noinline]] void compute_scores(const Strip& strip, Range keys) {
-    const int64_t stride = key_stride_;
-    const int64_t depth = ceil_div(job_.head_dim, kPerWord<T>);
+    const int64_t stride = block_.key_stride();
+    const int64_t depth = ceil_div(job_.head_dim, kKeysPerWord);
     float* scores = buffer(layout_.scores);
     for (int64_t key = keys.begin; key < keys.end; key += kTileRows, scores += kTileRows * kStrip) {
-      prefetch_a_key();
-      const float* rows = key_row(key);
+      block_.prefetch_a_key();
+      const float* rows = block_.key_row(key);
       F32 dots[kTileRows][kVectors] = {};
-      multiply_tile<kPairs>(
+      multiply_tile<kHasPairDot>(
           dots, [=](int r, int64_t word) { return rows + r * stride + word; }, strip.queries,
           kStrip, depth);
       const float scale = job_.scale;
@@ -208,31 +172,27 @@ class Prefill {
     }
   }
 
-  // The cap and the masks. Away from the diagonal there is usually nothing to do.
-  void adjust_scores(const Strip& strip, Range keys, int vectors) const {
+  // The cap, ALiBi and the masks. Away from the diagonal there is usually nothing to do.
+  [[gnu::noinline]] void adjust_scores(const Strip& strip, Range keys, int vectors) const {
     const Statistics& statistics = strip.statistics;
     float* scores = buffer(layout_.scores);
+    const bool biased = job_.cap != 0 || job_.slopes != nullptr;
     const Range seen_by_all{statistics.first_key[kStrip - 1], statistics.end_key[0]};
-    if (job_.cap != 0 || seen_by_all.intersect(keys) != keys) {
+    if (biased || seen_by_all.intersect(keys) != keys) {
       for (int64_t lane = 0; lane < int64_t{vectors} * kLanes; lane += kLanes) {
         const I32 first = load<I32>(statistics.first_key + lane);
         const I32 end = load<I32>(statistics.end_key + lane);
+        const I32 diagonal = load<I32>(statistics.diagonal + lane);
+        const F32 slopes = load<F32>(statistics.slope + lane);
         for (auto key = static_cast<int32_t>(keys.begin); key < keys.end; ++key) {
-          if (job_.cap == 0 && seen_by_all.contains(key)) continue;
+          if (!biased && seen_by_all.contains(key)) continue;
           float* at = scores + (key - keys.begin) * kStrip + lane;
-          const F32 score = job_.cap == 0 ? load<F32>(at) : job_.cap * tanh(load<F32>(at));
+          const F32 score = bias_scores(job_, load<F32>(at), slopes, key - diagonal);
           store(at, key < first ? -kInfinity : key < end ? score : -kInfinity);
         }
       }
     }
-    if (job_.mask.data == nullptr) return;
-    for (int64_t r = 0; r < strip.rows; ++r) {
-      const Position at = position_of(strip.first_row + r);
-      const Range seen = keys.intersect({statistics.first_key[r], statistics.end_key[r]});
-      if (seen.empty()) continue;
-      apply_mask(job_, at.query, at.head, seen, scores + (seen.begin - keys.begin) * kStrip + r,
-                 kStrip);
-    }
+    if (job_.mask.data != nullptr) mask_.hide(keys, vectors, scores);
   }
 
   // One step of online softmax, in place. `decay` is what the earlier sums must be scaled by.
@@ -264,7 +224,7 @@ class Prefill {
         const F32 even = exp2(load<F32>(at) - peak[v]);
         const F32 odd = exp2(load<F32>(at + kStrip) - peak[v]);
         total[v] += even + odd;
-        if constexpr (kPairs) {
+        if constexpr (kHasPairDot) {
           store(scores + key / 2 * kStrip + v * kLanes,
                 (bits_as<U32>(even) + 0x8000) >> 16 | ((bits_as<U32>(odd) + 0x8000) & 0xffff0000));
         } else {
@@ -281,19 +241,18 @@ class Prefill {
 
   template <int kVectors>
   [[gnu::noinline]] void add_values(const Strip& strip, Range keys, const F32 (&decay)[kVectors]) {
-    const int64_t stride = value_stride_;
     const float* weights = buffer(layout_.scores);
     for (int64_t j = 0; j < job_.value_dim; j += kTileRows) {
-      prefetch_a_key();
-      const float* values = value_row(keys.begin) + j;
+      block_.prefetch_a_key();
+      const float* values = block_.value_tile(keys.begin, j);
       float* stored = strip.sums + j * kStrip;
       F32 sums[kTileRows][kVectors];
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         sums[r][v] = load<F32>(stored + r * kStrip + v * kLanes) * decay[v];
       });
-      multiply_tile<kPairs>(
-          sums, [=](int r, int64_t word) { return values + word * stride + r; }, weights, kStrip,
-          keys.size() / kPerWord<T>);
+      multiply_tile<kHasPairDot>(
+          sums, [=](int r, int64_t word) { return values + word * kLanes + r; }, weights, kStrip,
+          keys.size() / kKeysPerWord);
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         store(stored + r * kStrip + v * kLanes, sums[r][v]);
       });
@@ -318,8 +277,8 @@ class Prefill {
         state[padded(job_.value_dim) + 1] = strip.statistics.total[first / kLanes][lane];
         const int64_t row = strip.first_row + first + lane;
         const Position at = position_of(row);
-        deliver_state<T>(job_, state, buffer(layout_.folded) + row * value_stride_, chunks, chunk,
-                         at.query, at.head);
+        deliver_state(job_, state, buffer(layout_.folded) + row * value_stride_, chunks, chunk,
+                      at.query, at.head);
       }
     }
   }
@@ -327,18 +286,20 @@ class Prefill {
   const Job& job_;
   std::byte* scratch_;
   const ScratchLayout& layout_ = *job_.layout;
-  const int64_t key_stride_ = row_stride(job_.head_dim);
   const int64_t value_stride_ = row_stride(job_.value_dim);
 
-  // The block of rows in hand, and the block of keys.
+  // The strips that it takes to prefetch a block, at a key for each register tile.
+  const int64_t prefetch_rows_ =
+      kStrip * ceil_div(layout_.key_block * kTileRows, layout_.key_block + job_.value_dim);
+  KeyBlock block_{job_, scratch_};
+  StripMask mask_;
+
+  // The block of rows in hand.
   int64_t kv_head_ = 0;
   int64_t first_row_ = 0;
   int64_t rows_ = 0;
   int64_t first_query_ = 0;
   int64_t first_member_ = 0;
-  int64_t block_start_ = 0;
-  KeyWalk* ahead_ = nullptr;
-  int64_t keys_to_prefetch_ = 0;
 };
 
 }  // namespace tilery::TILERY_ISA

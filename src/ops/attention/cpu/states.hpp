@@ -10,48 +10,60 @@ namespace tilery::TILERY_ISA {
 
 using namespace ops::attention;
 
+// Calls visit(T{}) with the C++ type of the cache's elements.
+template <class Visit>
+TILERY_INLINE void with_cache_type(const Job& job, const Visit& visit) {
+  if (job.cache_dtype == DType::int8) return visit(int8_t{});
+  with_float_type(job.cache_dtype, visit);
+}
+
 // Walks a request's keys in order, paged or not, with one division for the whole walk.
 class KeyWalk {
  public:
   KeyWalk(const Job& job, int64_t first_key)
-      : job_(job),
+      : job_(&job),
         slot_(job.pages.data != nullptr ? first_key / job.page_size : 0),
         token_(first_key - slot_ * job.page_size) {}
 
-  struct Key {
-    const std::byte* k;
-    const std::byte* v;
-  };
-
-  // The rows of KV head 0.
-  TILERY_INLINE Key next() {
+  TILERY_INLINE Place next() {
     int64_t page = 0;
-    if (job_.pages.data != nullptr) {
-      if (token_ == job_.page_size) {
+    if (job_->pages.data != nullptr) {
+      if (token_ == job_->page_size) {
         token_ = 0;
         ++slot_;
       }
-      page =
-          job_.wide_pages ? *job_.pages.at<int64_t>(slot_, 0) : *job_.pages.at<int32_t>(slot_, 0);
+      page = job_->wide_pages ? *job_->pages.at<int64_t>(slot_, 0)
+                              : *job_->pages.at<int32_t>(slot_, 0);
     }
-    const int64_t token = token_++;
-    return {job_.k.at<std::byte>(token, 0) + page * job_.k.page_step,
-            job_.v.at<std::byte>(token, 0) + page * job_.v.page_step};
+    return {page, token_++};
   }
 
  private:
-  const Job& job_;
+  const Job* job_;
   int64_t slot_;
   int64_t token_;
 };
 
-// Hides the scores of one row, `stride` floats apart, that the explicit mask hides.
-inline void apply_mask(const Job& job, int64_t query, int64_t head, Range keys, float* scores,
-                       int64_t stride) {
-  const uint8_t* visible = job.mask.at<uint8_t>(query, head);
-  for (int64_t key = keys.begin; key < keys.end; ++key, scores += stride) {
-    *scores = visible[key * job.mask.page_step] != 0 ? *scores : -kInfinity;
+// Bit i says whether the explicit mask shows a row key `first + i`. Only `keys` are looked at,
+// which must lie within 32 of `first`.
+inline uint32_t mask_bits(const Job& job, const uint8_t* row, int64_t first, Range keys) {
+  uint64_t bits = 0;
+  if (job.mask.page_step == 1) {
+    for (int64_t key = keys.begin; key < keys.end; key += kVectorBytes) {
+      bits |= nonzero_bytes(load_up_to<U8>(row + key, keys.end - key)) << (key - first);
+    }
+  } else {
+    for (int64_t key = keys.begin; key < keys.end; ++key) {
+      bits |= uint64_t{row[key * job.mask.page_step] != 0} << (key - first);
+    }
   }
+  return static_cast<uint32_t>(bits);
+}
+
+// The cap, then ALiBi. `ahead` is how far each lane's key lies past its row's diagonal.
+TILERY_INLINE F32 bias_scores(const Job& job, F32 scores, F32 slopes, I32 ahead) {
+  if (job.cap != 0) scores = job.cap * tanh(scores);
+  return job.slopes == nullptr ? scores : multiply_add(-slopes, abs(to_floats(ahead)), scores);
 }
 
 // What to subtract from scores. A row that has seen no key must not compute -inf - -inf.
@@ -77,34 +89,45 @@ TILERY_INLINE F32 safe_peak(F32 peak) { return peak == -kInfinity ? F32{} : peak
   folded[peak] = highest[0];
 }
 
-template <class T>
-void finish_row(const Job& job, const float* state, int64_t query, int64_t head) {
-  const float peak = state[padded(job.value_dim)];
-  const float total = state[padded(job.value_dim) + 1];
-  T* out = job.out.at<T>(query, head);
-  const float inverse = 1 / total;
-  for (int64_t j = 0; j < job.value_dim; j += kLanes) {
-    store_floats(out + j, total == 0 ? F32{} : load<F32>(state + j) * inverse, job.value_dim - j);
+[[gnu::noinline]] inline void finish_row(const Job& job, const float* state, int64_t query,
+                                         int64_t head) {
+  float peak = state[padded(job.value_dim)];
+  float total = state[padded(job.value_dim) + 1];
+  const bool blind = total == 0;
+  float weight = 1;
+  if (job.sinks != nullptr) {
+    const F32 own = splat<F32>(blind ? -kInfinity : peak);
+    const F32 sink = splat<F32>(job.sink(head));
+    const F32 highest = safe_peak(max(own, sink));
+    weight = exp2(own - highest)[0];
+    total = total * weight + exp2(sink - highest)[0];
+    peak = highest[0];
   }
+  const float factor = weight / total;
+  with_float_type(job.dtype, [&]<class T>(T) {
+    T* out = job.out.at<T>(query, head);
+    for (int64_t j = 0; j < job.value_dim; j += kLanes) {
+      store_floats(out + j, blind ? F32{} : load<F32>(state + j) * factor, job.value_dim - j);
+    }
+  });
   if (job.lse.data == nullptr) return;
   *job.lse.at<float>(query, head) =
       static_cast<float>(peak * std::numbers::ln2 + __builtin_log(total));
 }
 
 // Takes a row's state for `chunk`, one of `chunks`, to wherever it goes next.
-template <class T>
-void deliver_state(const Job& job, const float* state, float* folded, Range chunks, int64_t chunk,
-                   int64_t query, int64_t head) {
+inline void deliver_state(const Job& job, const float* state, float* folded, Range chunks,
+                          int64_t chunk, int64_t query, int64_t head) {
   const int64_t bytes = row_stride(job.value_dim) * int64_t{sizeof(float)};
   if (job.partial != nullptr) {
     std::memcpy(job.partial_state(chunk, query, head), state, bytes);
   } else if (chunks.size() == 1) {
-    finish_row<T>(job, state, query, head);
+    finish_row(job, state, query, head);
   } else if (chunk == chunks.begin) {
     std::memcpy(folded, state, bytes);
   } else {
     fold_state(folded, state, job.value_dim);
-    if (chunk + 1 == chunks.end) finish_row<T>(job, folded, query, head);
+    if (chunk + 1 == chunks.end) finish_row(job, folded, query, head);
   }
 }
 

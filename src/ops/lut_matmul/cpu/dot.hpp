@@ -31,7 +31,7 @@ struct HalfDot {
     return bits_as<U8>(step == 0 ? bits_as<U16>(weights) & 0xff : bits_as<U16>(weights) >> 8);
   }
   TILERY_INLINE static U32 add(U32 sums, U8 weights, U32 word) {
-    return sums + dot_halves(bits_as<I16>(weights), bits_as<I16>(word));
+    return dot_halves(sums, bits_as<I16>(weights), bits_as<I16>(word));
   }
 };
 

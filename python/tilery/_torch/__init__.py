@@ -1,0 +1,1 @@
+"""The operators as `torch.library` ops, a file for each."""

@@ -1,0 +1,3 @@
+"""Other libraries' calls, computed by tilery. Each module needs PyTorch."""
+
+__all__: list[str] = []

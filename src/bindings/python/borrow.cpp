@@ -1,0 +1,169 @@
+#include "bindings/python/borrow.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include "base/elements.hpp"
+
+namespace tilery::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+// What an array's __array_struct__ holds, in NumPy's array interface.
+struct ArrayInterface {
+  static constexpr int kAligned = 0x100;
+  static constexpr int kNativeOrder = 0x200;
+  static constexpr int kWritable = 0x400;
+
+  int version;
+  int rank;
+  char kind;
+  int item_bytes;
+  int flags;
+  const int64_t* shape;
+  const int64_t* byte_strides;
+  void* data;
+};
+
+// The handles in this file are never released: that would be at exit, after the interpreter is
+// gone.
+nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
+bool is_instance(nb::handle value, nb::handle type) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+bool is_numpy(nb::handle value) {
+  static const nb::handle type =
+      nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return is_instance(value, type);
+}
+
+// PyTorch is not imported for the asking: a caller who has a tensor has imported it already.
+bool is_torch(nb::handle value) {
+  static nb::handle type;
+  if (!type.is_valid()) {
+    const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!torch.is_valid() || !nb::hasattr(torch, "Tensor")) return false;
+    type = nb::object(torch.attr("Tensor")).release();
+  }
+  return is_instance(value, type);
+}
+
+std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
+
+std::optional<DType> dtype_of(Code code, int64_t bits) {
+  const auto of_width = [&](std::initializer_list<DType> candidates) -> std::optional<DType> {
+    for (const DType candidate : candidates) {
+      if (size_of(candidate) * 8 == bits) return candidate;
+    }
+    return std::nullopt;
+  };
+  switch (code) {
+    case Code::Bool: return of_width({DType::boolean});
+    case Code::Int: return of_width({DType::int8, DType::int16, DType::int32, DType::int64});
+    case Code::UInt: return of_width({DType::uint8, DType::uint16, DType::uint32, DType::uint64});
+    case Code::Float: return of_width({DType::float16, DType::float32, DType::float64});
+    case Code::Bfloat: return of_width({DType::bfloat16});
+    default: return std::nullopt;
+  }
+}
+
+class Borrower {
+ public:
+  Borrower(const Checks& checks, std::string_view name, nb::handle array)
+      : checks_(checks), name_(name), array_(array) {}
+
+  Borrowed from_numpy(bool writable) const {
+    static const nb::handle attribute = interned("__array_struct__");
+    nb::object capsule = array_.attr(attribute);
+    const auto& face = *static_cast<ArrayInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+    const DType dtype = known(dtype_of(code_of(face.kind), int64_t{face.item_bytes} * 8));
+    checks_.require(!writable || (face.flags & ArrayInterface::kWritable) != 0, name_,
+                    " is read-only, but must be written to");
+    if ((face.flags & ArrayInterface::kNativeOrder) == 0) {
+      checks_.fail(name_, " is byte-swapped (", text_of(array_.attr("dtype").attr("str")),
+                   "); convert it first");
+    }
+    checks_.require((face.flags & ArrayInterface::kAligned) != 0, name_, " is not aligned to its ",
+                    dtype, " elements; copy it first");
+    Dims strides = dims(face.byte_strides, face.rank);
+    for (int axis = 0; axis < face.rank; ++axis) {
+      strides[axis] >>= __builtin_ctz(face.item_bytes);
+    }
+    return {{face.data, dtype, dims(face.shape, face.rank), strides}, std::move(capsule)};
+  }
+
+  Borrowed from_torch() const {
+    static const nb::handle is_cpu = interned("is_cpu");
+    static const nb::handle is_neg = interned("is_neg");
+    static const nb::handle to_dlpack =
+        nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
+    if (!array_.attr(is_cpu).is(nb::bool_(true))) {
+      checks_.fail(name_, " is on ", text_of(array_.attr("device")), ", but must be on the CPU");
+    }
+    checks_.require(array_.attr(is_neg)().is(nb::bool_(false)), name_,
+                    " is a lazily negated view; call resolve_neg() on it first");
+    nb::object capsule;
+    try {
+      capsule = to_dlpack(array_);
+    } catch (const nb::python_error&) {
+      checks_.fail(name_,
+                   " has a dtype or layout that cannot be shared without a copy; pass a "
+                   "plain, contiguous array");
+    }
+    const auto& tensor =
+        *static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+    const DType dtype = known(dtype_of(static_cast<Code>(tensor.dtype.code), tensor.dtype.bits));
+    const Dims shape = dims(tensor.shape, tensor.ndim);
+    return {{static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype, shape,
+             tensor.strides != nullptr ? dims(tensor.strides, tensor.ndim) : dense_strides(shape)},
+            std::move(capsule)};
+  }
+
+ private:
+  Code code_of(char kind) const {
+    switch (kind) {
+      case 'b': return Code::Bool;
+      case 'i': return Code::Int;
+      case 'u': return Code::UInt;
+      case 'f': return Code::Float;
+      default: break;
+    }
+    const nb::object type = array_.attr("dtype").attr("type");
+    const std::string_view name = reinterpret_cast<PyTypeObject*>(type.ptr())->tp_name;
+    return name.ends_with("bfloat16") ? Code::Bfloat : Code::Complex;
+  }
+
+  DType known(std::optional<DType> dtype) const {
+    if (dtype) return *dtype;
+    checks_.fail(name_, "'s dtype is ", text_of(array_.attr("dtype")),
+                 ", but must be bool, an integer or a float of 16 bits or more");
+  }
+
+  Dims dims(const int64_t* values, int rank) const {
+    checks_.require(rank <= Dims::kMaxRank, name_, " has ", rank, " axes, but the limit is ",
+                    Dims::kMaxRank);
+    return Dims(std::span(values, rank));
+  }
+
+  const Checks& checks_;
+  std::string_view name_;
+  nb::handle array_;
+};
+
+}  // namespace
+
+bool is_array(nb::handle value) { return is_numpy(value) || is_torch(value); }
+
+Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array,
+                      bool writable) {
+  const Borrower borrower(checks, name, array);
+  if (is_numpy(array)) return borrower.from_numpy(writable);
+  if (is_torch(array)) return borrower.from_torch();
+  checks.fail(name, " is a ", text_of(array.type().attr("__name__")),
+              ", but must be a NumPy array or a PyTorch tensor");
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,18 @@
+// NumPy arrays and PyTorch tensors as tensor views. No Python code runs on the way, since a few
+// microseconds for each array would be most of a small call.
+#pragma once
+
+#include "bindings/python/fields.hpp"
+
+namespace tilery::python {
+
+struct Borrowed {
+  MutableTensorView view;
+  nb::object owner;  // Keeps the memory alive.
+};
+
+bool is_array(nb::handle value);
+
+Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array, bool writable);
+
+}  // namespace tilery::python

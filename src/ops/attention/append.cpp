@@ -1,0 +1,219 @@
+// append_kv: checks every place that it will write, then copies or quantises.
+#include <cmath>
+#include <cstring>
+
+#include "base/elements.hpp"
+#include "base/memory.hpp"
+#include "base/parallel.hpp"
+#include "ops/attention/cpu/row_kernels.hpp"
+#include "ops/attention/problem.hpp"
+#include "ops/attention/rows.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery::ops::attention {
+namespace {
+
+constexpr Checks kAppendChecks("append_kv");
+
+// New tokens that lie together in one page. A cache that is not paged has a page to each request.
+struct Stretch {
+  Place place;
+  int64_t tokens;
+  int64_t request;
+  int64_t first_row;  // Counted from the request's start if k is padded, else from k's.
+};
+
+// K or V.
+struct Side {
+  TensorView rows;
+  TensorView cache;
+  std::optional<TensorView> scales;
+};
+
+class Append {
+ public:
+  explicit Append(const AppendKvArgs& args)
+      : args_(args),
+        sides_{check_side("k", "k_cache", "k_scale", args.k, args.k_cache, args.k_scale),
+               check_side("v", "v_cache", "v_scale", args.v, args.v_cache, args.v_scale)} {
+    kAppendChecks.exactly("v", args.v, args.k.dtype, like(args.k, args.v));
+    kAppendChecks.exactly("v_cache", args.v_cache, args.k_cache.dtype, like(args.k_cache, args.v));
+    check_batch();
+    check_lengths();
+    find_stretches();
+    if (args.fixed_scales) {
+      check_fixed_scales("k_scale", sides_[0]);
+      check_fixed_scales("v_scale", sides_[1]);
+    }
+  }
+
+  void run() const {
+    constexpr int64_t kThreadElements = 1 << 17;
+    const Workers workers(nullptr, element_count(args_.k.shape) / kThreadElements);
+    with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
+      workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
+        for (const Side& side : sides_) write<Kernels>(side, stretches_[i]);
+      });
+    });
+  }
+
+ private:
+  // The shape of one tensor with the head size of another.
+  static Dims like(const TensorView& tensor, const TensorView& sized) {
+    Dims shape = tensor.shape;
+    shape[shape.size() - 1] = sized.shape.back();
+    return shape;
+  }
+
+  Side check_side(const char* name, const char* cache_name, const char* scale_name,
+                  const TensorView& rows, const TensorView& cache,
+                  const std::optional<TensorView>& scales) const {
+    const Checks& checks = kAppendChecks;
+    checks.float_dtype(name, rows.dtype);
+    check_token_rows(checks, name, rows);
+    checks.rank(cache_name, cache, 4, "[batch or pages, length, heads, size]");
+    checks.dense(cache_name, cache, 3);
+    checks.dtype(cache_name, cache.dtype, {rows.dtype, DType::int8});
+    checks.require(std::equal(rows.shape.end() - 2, rows.shape.end(), cache.shape.end() - 2), name,
+                   " has shape ", rows.shape, " and ", cache_name, " has ", cache.shape,
+                   ", but their heads and sizes must be the same");
+    // K and V may be views of one tensor, so they are not compared with each other.
+    checks.writable(cache_name, cache, {args_.k, args_.v, args_.page_table, scales});
+    const Side side{rows, cache, scales_of(checks, scale_name, scales, cache)};
+    if (!scales) return side;
+    if (!args_.fixed_scales) {
+      checks.require(scales->shape == leading_axes(cache.shape), scale_name, " has shape ",
+                     scales->shape, ", but must be ", leading_axes(cache.shape),
+                     " to take each row's scale; or pass fixed_scales");
+      checks.writable(scale_name, *scales, {args_.k, args_.v, args_.page_table});
+    }
+    return side;
+  }
+
+  int64_t batch() const { return std::ssize(args_.cache_lens); }
+  bool packed() const { return args_.k.rank() == 3; }
+  int64_t page_size() const { return args_.k_cache.shape[1]; }
+  int64_t new_len(int64_t request) const {
+    return args_.new_lens ? (*args_.new_lens)[request] : args_.k.shape[packed() ? 0 : 1];
+  }
+  Range new_tokens(int64_t request) const {
+    return {args_.cache_lens[request], args_.cache_lens[request] + new_len(request)};
+  }
+
+  void check_batch() const {
+    const auto count = [&](std::string_view name, int64_t requests) {
+      kAppendChecks.require(requests == batch(), "cache_lens has ", batch(), " requests, but ",
+                            name, " has ", requests);
+    };
+    if (!packed()) count("k", args_.k.shape[0]);
+    if (args_.new_lens) count("new_lens", std::ssize(*args_.new_lens));
+    if (packed() && !args_.new_lens) count("a packed k without new_lens", 1);
+    if (!args_.page_table) return count("k_cache", args_.k_cache.shape[0]);
+    kAppendChecks.rank("page_table", *args_.page_table, 2, "[batch, max_pages]");
+    kAppendChecks.dtype("page_table", args_.page_table->dtype, {DType::int32, DType::int64});
+    count("page_table", args_.page_table->shape[0]);
+  }
+
+  void check_lengths() const {
+    const Checks& checks = kAppendChecks;
+    const int64_t capacity =
+        saturating_product(page_size(), args_.page_table ? args_.page_table->shape[1] : 1);
+    int64_t rows = 0;
+    for (int64_t request = 0; request < batch(); ++request) {
+      check_length(checks, "cache_lens", request, args_.cache_lens[request], capacity);
+      check_length(checks, "new_lens", request, new_len(request),
+                   packed() ? kMaxLength : args_.k.shape[1]);
+      const Range tokens = new_tokens(request);
+      checks.require(tokens.end <= capacity, "request ", request, " holds ", tokens.begin,
+                     " tokens and gains ", tokens.size(), ", but has room for ", capacity);
+      if (args_.page_table) check_pages(checks, *args_.page_table, args_.k_cache, request, tokens);
+      rows += tokens.size();
+    }
+    checks.require(!packed() || rows == args_.k.shape[0], "k has ", args_.k.shape[0],
+                   " rows, but new_lens adds up to ", rows);
+  }
+
+  void find_stretches() {
+    int64_t most = 0;
+    for (int64_t request = 0; request < batch(); ++request) {
+      if (new_len(request) > 0) most += new_len(request) / page_size() + 2;
+    }
+    auto* first = reinterpret_cast<Stretch*>(thread_workspace(most * sizeof(Stretch)).data());
+    Stretch* end = first;
+    int64_t row = 0;
+    for (int64_t request = 0; request < batch(); ++request) {
+      if (!packed()) row = 0;
+      for (Range left = new_tokens(request); !left.empty();) {
+        const int64_t slot = left.begin / page_size();
+        const int64_t page =
+            args_.page_table ? integer_at(*args_.page_table, request, slot) : request;
+        const int64_t tokens = lesser(left.end, (slot + 1) * page_size()) - left.begin;
+        *end++ = {{page, left.begin % page_size()}, tokens, request, row};
+        left.begin += tokens;
+        row += tokens;
+      }
+    }
+    stretches_ = {first, end};
+    check_apart();
+  }
+
+  // Requests that share a prefix may share its last page, which one must copy before both append.
+  void check_apart() {
+    std::ranges::sort(stretches_, {}, [](const Stretch& stretch) {
+      return std::tuple(stretch.place.page, stretch.place.token, stretch.request);
+    });
+    for (size_t i = 1; i < stretches_.size(); ++i) {
+      const Stretch& a = stretches_[i - 1];
+      const Stretch& b = stretches_[i];
+      kAppendChecks.require(
+          a.place.page != b.place.page || a.place.token + a.tokens <= b.place.token, "requests ",
+          a.request, " and ", b.request, " would both write token ", b.place.token, " of page ",
+          b.place.page);
+    }
+  }
+
+  void check_fixed_scales(std::string_view name, const Side& side) const {
+    if (!side.scales) return;
+    const Rows scales = rows_of(*side.scales, 1, 0, 0);
+    for (const Stretch& stretch : stretches_) {
+      for (Place at = stretch.place; at.token < stretch.place.token + stretch.tokens; ++at.token) {
+        for (int64_t head = 0; head < side.cache.shape[2]; ++head) {
+          const double scale = *scales.at<float>(at, head);
+          kAppendChecks.require(scale > 0 && std::isfinite(scale), name, " holds ", scale,
+                                ", but a fixed scale must be positive and finite");
+        }
+      }
+    }
+  }
+
+  template <class Kernels>
+  void write(const Side& side, const Stretch& stretch) const {
+    const DType dtype = side.rows.dtype;
+    const int64_t size = side.rows.shape.back();
+    const Rows rows = rows_of(side.rows, packed() ? 0 : 1, stretch.request, 0);
+    const Rows cache = rows_of(side.cache, 1, 0, 0);
+    const Rows scales = side.scales ? rows_of(*side.scales, 1, 0, 0) : Rows{};
+    for (int64_t token = 0; token < stretch.tokens; ++token) {
+      const Place place{stretch.place.page, stretch.place.token + token};
+      for (int64_t head = 0; head < side.cache.shape[2]; ++head) {
+        const void* row = rows.at<void>(stretch.first_row + token, head);
+        if (!side.scales) {
+          std::memcpy(cache.at<void>(place, head), row, size * size_of(dtype));
+          continue;
+        }
+        float& scale = *scales.at<float>(place, head);
+        if (!args_.fixed_scales) scale = Kernels::int8_scale(dtype, row, size);
+        Kernels::quantise(dtype, row, size, scale, cache.at<int8_t>(place, head));
+      }
+    }
+  }
+
+  const AppendKvArgs& args_;
+  std::array<Side, 2> sides_;
+  std::span<Stretch> stretches_;
+};
+
+}  // namespace
+}  // namespace tilery::ops::attention
+
+void tilery::append_kv(const AppendKvArgs& args) { ops::attention::Append(args).run(); }

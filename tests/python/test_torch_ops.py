@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+import tilery
+import tilery.torch_ops
+from attention_support import normal
+from tilery.compat.flash_attn import flash_attn_func
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="aot_eager", dynamic=True)
+
+
+def test_attention_passes_opcheck():
+    q, k, v = normal(2, 4, 5, 8).transpose(1, 2), normal(3, 4, 2, 8), normal(3, 4, 2, 6)
+    options = {"kv_lens": torch.tensor([7, 3]), "page_table": torch.tensor([[2, 0], [1, 1]])}
+    results = torch.library.opcheck(
+        torch.ops.tilery.attention, (q, k, v), options | {"causal": True}
+    )
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_attention_and_its_front_trace_into_one_graph():
+    def layer(q, out):
+        options = {"kv_lens": [3, 2], "causal": "top_left", "window": (1, -1), "sinks": [0.0, 1.0]}
+        o, lse = tilery.attention(q * 2, q, q, return_lse=True, out=out, **options)
+        return o + 1, lse, flash_attn_func(q, q, q, causal=True)
+
+    traced = compiled(layer)
+    for length in (4, 9):
+        q = normal(2, length, 2, 8)
+        ours, theirs = torch.empty(2, *q.shape)
+        assert all(map(torch.equal, traced(q, ours), layer(q, theirs)))
+        assert torch.equal(ours, theirs)
+
+
+def test_a_compiled_forward_pass_takes_gradients_and_its_backward_pass_says_why_not():
+    q = normal(3, 2, 8).requires_grad_()
+    out = compiled(lambda q: tilery.attention(q, q, q))(q)
+    assert torch.equal(out, tilery.attention(q, q, q))
+    with pytest.raises(tilery.Error, match="attention: tilery is for inference only"):
+        out.sum().backward()

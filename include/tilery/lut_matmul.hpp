@@ -20,6 +20,18 @@ namespace detail {
 struct PackedCodes;
 }
 
+// Weights in their stored form, which is the same on every machine and in every release.
+template <class Void>
+struct BasicLutArrays {
+  // uint8 [N, ceil(K * bits / 8)]. Code k begins at bit k * bits of its row, counted from the
+  // lowest.
+  BasicTensorView<Void> codes;
+  BasicTensorView<Void> tables;  // These two as lut_pack takes them.
+  std::optional<BasicTensorView<Void>> scales{};
+};
+
+using LutArrays = BasicLutArrays<const void>;
+
 // An [N, K] weight matrix, packed for the kernels. Immutable and cheap to copy.
 class TILERY_API LutWeights {
  public:
@@ -30,9 +42,12 @@ class TILERY_API LutWeights {
   int64_t bits() const;
   LutGroup group() const;
   int64_t nbytes() const;
+  std::optional<DType> scale_dtype() const;  // Empty if there are no scales.
 
-  // Writes the weights into `out`, [N, K], of int8 or any float dtype.
+  // Writes the weights into `out`, [N, K], of any float dtype or, with no scales, int8.
   void dequantize(const MutableTensorView& out) const;
+
+  void to_arrays(const BasicLutArrays<void>& out) const;  // Each must be dense.
 
   const detail::PackedCodes& packed() const { return *packed_; }  // For tilery's own use.
 
@@ -42,8 +57,19 @@ class TILERY_API LutWeights {
 
 // weight[n][k] = tables[n / group.n][k / group.k][codes[n][k]]
 // codes: uint8 [N, K]. tables: int8 [ceil(N / group.n), ceil(K / group.k), 2^bits].
+// scales: float32, float16 or bfloat16 [N, ceil(K / group.k)]; they multiply that, in lut_linear.
 TILERY_API LutWeights lut_pack(const TensorView& codes, const TensorView& tables, int64_t bits,
-                               LutGroup group);
+                               LutGroup group, const std::optional<TensorView>& scales = {});
+
+TILERY_API LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits,
+                                      LutGroup group);
+
+// Fits a table and scales to float weights [N, K], with a scale to each `group_size` along K.
+TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits,
+                                   int64_t group_size = 128);
+
+// blocks: uint8 [N, bytes of a row]. type: "Q4_0", "IQ4_NL", "MXFP4" or "TQ2_0".
+TILERY_API LutWeights lut_from_gguf(const TensorView& blocks, std::string_view type);
 
 struct LutMatmulProblem {
   int64_t m = 0;
@@ -67,5 +93,19 @@ TILERY_API Plan plan_lut_matmul(const LutMatmulProblem& problem,
                                 const Target& target = host_target());
 TILERY_API void run(const Plan& plan, const LutMatmulArgs& args, const Context& context);
 TILERY_API void lut_matmul(const LutMatmulArgs& args);
+
+// Floats in and out. x is rounded to int8 in groups along K.
+struct LutLinearArgs {
+  TensorView x;  // [..., K]: float32, float16 or bfloat16.
+  LutWeights weights;
+  MutableTensorView out;             // [..., N], of x's dtype.
+  std::optional<TensorView> bias{};  // [N], of any of those dtypes.
+};
+
+TILERY_API LutMatmulProblem problem_of(const LutLinearArgs& args);  // M counts all of x's rows.
+TILERY_API Plan plan_lut_linear(const LutMatmulProblem& problem,
+                                const Target& target = host_target());
+TILERY_API void run(const Plan& plan, const LutLinearArgs& args, const Context& context);
+TILERY_API void lut_linear(const LutLinearArgs& args);
 
 }  // namespace tilery

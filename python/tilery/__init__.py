@@ -9,7 +9,16 @@ from tilery._core import version as __version__
 from tilery._ops.attention import append_kv, attention, merge_attention, plan_attention
 from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
 from tilery._ops.feeds_repeat import feeds_repeat, plan_feeds_repeat
-from tilery._ops.lut_matmul import lut_matmul, lut_pack, plan_lut_matmul
+from tilery._ops.lut_matmul import (
+    lut_from_arrays,
+    lut_from_gguf,
+    lut_linear,
+    lut_matmul,
+    lut_pack,
+    lut_quantize,
+    plan_lut_linear,
+    plan_lut_matmul,
+)
 from tilery._ops.sparse_conv3d import (
     plan_sparse_conv3d,
     plan_sparse_conv3d_pairs,
@@ -32,12 +41,17 @@ __all__ = [
     "check",
     "dispatch_layout",
     "feeds_repeat",
+    "lut_from_arrays",
+    "lut_from_gguf",
+    "lut_linear",
     "lut_matmul",
     "lut_pack",
+    "lut_quantize",
     "merge_attention",
     "plan_attention",
     "plan_dispatch_layout",
     "plan_feeds_repeat",
+    "plan_lut_linear",
     "plan_lut_matmul",
     "plan_sparse_conv3d",
     "plan_sparse_conv3d_pairs",

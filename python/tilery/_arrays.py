@@ -27,6 +27,12 @@ def is_bfloat16(array: NDArray[Any]) -> bool:
     return bool(array.dtype.type.__name__ == "bfloat16")
 
 
+def to_torch(torch: Any, array: NDArray[Any]) -> Any:
+    if is_bfloat16(array):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def _is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -1,8 +1,9 @@
 """Importing this registers tilery's operators with PyTorch, as `torch.ops.tilery.*`.
 
-`torch.compile` needs no such step: tilery's own calls turn into these while they are traced.
+docs/fronts.md lists them, and says which calls turn into them under `torch.compile` by themselves.
 """
 
 from tilery._torch import attention as _attention  # noqa: F401
+from tilery._torch.lut_matmul import weights_tensor
 
-__all__: list[str] = []
+__all__ = ["weights_tensor"]

@@ -38,6 +38,15 @@ int64_t offset_of(const BasicTensorView<Void>& tensor, Indices... indices) {
   return offset;
 }
 
+template <class Void>
+BasicTensorView<Void> row_of(const BasicTensorView<Void>& matrix, int64_t row) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return {static_cast<Byte*>(matrix.data) + offset_of(matrix, row) * size_of(matrix.dtype),
+          matrix.dtype,
+          {matrix.shape[1]},
+          {matrix.strides[1]}};
+}
+
 // An element of an int32 or int64 tensor.
 template <class... Indices>
 int64_t integer_at(const TensorView& tensor, Indices... indices) {

@@ -63,9 +63,16 @@ TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
   return sums + bits_as<U32>(_mm256_madd_epi16(native(a), native(b)));
 }
 
+TILERY_INLINE U32 sum_halves(I16 halves) {
+  return bits_as<U32>(_mm256_madd_epi16(native(halves), native(I16{} + 1)));
+}
+
+TILERY_INLINE I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
+  return bits_as<I16>(_mm256_maddubs_epi16(native(unsigned_bytes), native(signed_bytes)));
+}
+
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
-  const __m256i pairs = _mm256_maddubs_epi16(native(unsigned_bytes), native(signed_bytes));
-  return dot_halves(sums, bits_as<I16>(pairs), I16{} + 1);
+  return sums + sum_halves(dot_byte_pairs(unsigned_bytes, signed_bytes));
 }
 
 TILERY_INLINE void stream(void* to, U8 bytes) {

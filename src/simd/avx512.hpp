@@ -76,6 +76,14 @@ TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
 #endif
 }
 
+TILERY_INLINE U32 sum_halves(I16 halves) {
+  return bits_as<U32>(_mm512_madd_epi16(native(halves), native(I16{} + 1)));
+}
+
+TILERY_INLINE I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
+  return bits_as<I16>(_mm512_maddubs_epi16(native(unsigned_bytes), native(signed_bytes)));
+}
+
 #if defined(__AVX512VNNI__) || defined(TILERY_EMULATE_DOT)
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
   return bits_as<U32>(
@@ -83,8 +91,7 @@ TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
 }
 #else
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
-  const __m512i pairs = _mm512_maddubs_epi16(native(unsigned_bytes), native(signed_bytes));
-  return dot_halves(sums, bits_as<I16>(pairs), I16{} + 1);
+  return sums + sum_halves(dot_byte_pairs(unsigned_bytes, signed_bytes));
 }
 #endif
 

@@ -78,14 +78,19 @@ TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
   return sums + bits_as<U32>((bits_as<I32>(products << 16) >> 16) + (bits_as<I32>(products) >> 16));
 }
 
-// sums + the four products of unsigned and signed bytes in each lane. Unless kHasByteDot, the
-// unsigned bytes must be at most 128, for two products are first added in 16 bits.
-TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
+TILERY_INLINE U32 sum_halves(I16 halves) { return dot_halves(U32{}, halves, I16{} + 1); }
+
+// The two products of unsigned and signed bytes in each half, added. That must fit 16 bits.
+TILERY_INLINE I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   const U16 a = bits_as<U16>(unsigned_bytes);
-  const U16 b = bits_as<U16>(signed_bytes);
-  const I16 pairs = bits_as<I16>(a & 0xff) * (bits_as<I16>(b << 8) >> 8) +
-                    bits_as<I16>(a >> 8) * (bits_as<I16>(b) >> 8);
-  return dot_halves(sums, pairs, I16{} + 1);
+  const I16 b = bits_as<I16>(signed_bytes);
+  return bits_as<I16>((a & 0xff) * bits_as<U16>(bits_as<I16>(bits_as<U16>(b) << 8) >> 8) +
+                      (a >> 8) * bits_as<U16>(b >> 8));
+}
+
+// sums + the four such products in each lane. Unless kHasByteDot, by way of dot_byte_pairs().
+TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
+  return sums + sum_halves(dot_byte_pairs(unsigned_bytes, signed_bytes));
 }
 
 // A store to an aligned address that need not pass through the caches. Other threads see such

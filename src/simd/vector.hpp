@@ -80,8 +80,8 @@ TILERY_INLINE V zip_blocks(V a, V b) {
   });
 }
 
-template <int kStride>
-TILERY_INLINE F32 swap_lanes(F32 values) {
+template <int kStride, class V>
+TILERY_INLINE V swap_lanes(V values) {
   return shuffle(values, values, [](int i, int) { return i ^ kStride; });
 }
 
@@ -133,8 +133,8 @@ TILERY_INLINE V sum_each(V (&rows)[kLanes]) {
 }
 
 // Combines the lanes that are equal modulo kPeriod, and leaves the result in each of them.
-template <int kPeriod, class Combine>
-TILERY_INLINE F32 reduce_lanes(F32 values, Combine combine) {
+template <int kPeriod, class V, class Combine>
+TILERY_INLINE V reduce_lanes(V values, Combine combine) {
   if constexpr (kPeriod < kLanes) {
     return reduce_lanes<2 * kPeriod>(combine(values, swap_lanes<kPeriod>(values)), combine);
   } else {
@@ -162,11 +162,21 @@ TILERY_INLINE void for_each_register(const Visit& visit) {
 // Hides a value from the optimiser. Left alone, it regroups integer sums until they spill.
 template <class V>
 TILERY_INLINE void keep_in_register(V& vector) {
+  V copy = vector;  // Naming an element of an array here would keep the array in memory.
 #ifdef __x86_64__
-  asm volatile("" : "+v"(vector));
+  asm volatile("" : "+v"(copy));
 #else
-  asm volatile("" : "+w"(vector));
+  asm volatile("" : "+w"(copy));
 #endif
+  vector = copy;
+}
+
+// The same pointer, but the optimiser no longer knows it, and so keeps no copy of what it points
+// to.
+template <class T>
+TILERY_INLINE T* untracked(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
 }
 
 // Calls visit.operator()<count>(), so that a count from 1 to kMost can size an array of registers.

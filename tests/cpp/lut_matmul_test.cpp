@@ -1,4 +1,5 @@
 #include <cmath>
+#include <map>
 
 #include "ops/lut_matmul/reference.hpp"
 #include "support.hpp"
@@ -8,15 +9,17 @@ namespace {
 
 TEST(LutMatmulKernels, EqualTheReferenceForAnyGroupsAndOutput) {
   for_each_isa_and_seed(300, [](Random& random) {
-    const auto m = random.pick<int64_t>({0, 1, 2, 3, 4, 5, random.between(6, 70)});
+    const auto m =
+        random.pick<int64_t>({0, 1, 2, 3, 4, random.between(5, 10), random.between(11, 70)});
     const int64_t n = random.between(1, 200);
     const int64_t k = random.chance(3) ? 0 : random.between(1, 700);
     const int64_t bits = random.pick({1, 2, 4});
     const LutGroup group{random.pick<int64_t>({1, 3, 16, 48, 64, kInt64Max}),
                          random.pick<int64_t>({1, 3, 8, 32, 96, 100, 128, kInt64Max})};
-    // Tables that span at most 128 take another path where there is no VNNI.
+    // Tables that span at most 16, or 128, take other paths where there is no VNNI.
     const int64_t lowest = random.pick({-128, -64, -8, 3});
-    const auto highest = random.pick<int64_t>({7, lesser(lowest + 128, 127), 127});
+    const auto highest =
+        random.pick<int64_t>({7, lowest + 16, lowest + 17, lesser(lowest + 128, 127), 127});
     const auto integers = [&](DType dtype, const Dims& shape, int64_t low, int64_t high) {
       const bool extreme = random.chance(30);
       return Tensor(dtype, shape).fill([&] {
@@ -46,6 +49,79 @@ TEST(LutMatmulKernels, EqualTheReferenceForAnyGroupsAndOutput) {
     args.out = out;
     run_checked(plan_lut_matmul(problem_of(args), random_cpu(random)), args);
     EXPECT_TRUE(all_near(out, expected, 0));
+  });
+}
+
+// Activations are either normal, and then judged by the bound on their rounding; or all of one
+// size, which rounds exactly and is the worst case for the 16-bit sums.
+TEST(LutLinearKernels, StayWithinTheRoundingOfXAndKeepARowsBitsInAnyBatch) {
+  for_each_isa_and_seed(300, [](Random& random) {
+    const auto m =
+        random.pick<int64_t>({0, 1, 2, 3, 4, random.between(5, 10), random.between(11, 40)});
+    const int64_t n = random.between(1, 150);
+    const int64_t k = random.chance(3) ? 0 : random.between(1, 600);
+    const int64_t bits = random.pick({1, 2, 4});
+    const LutGroup group{random.pick<int64_t>({1, 16, 64, kInt64Max}),
+                         random.pick<int64_t>({1, 3, 16, 32, 32, 96, 131, 160, 256, kInt64Max})};
+    const auto ends =
+        random.pick<Range>({{-128, 127}, {-8, 8}, {0, 16}, {-16, 0}, {-12, 12}, {100, 110}});
+    const Tensor codes =
+        Tensor(DType::uint8, {n, k}).fill([&] { return random.between(0, (1 << bits) - 1); });
+    const Tensor tables =
+        Tensor(DType::int8, {ceil_div(n, group.n), ceil_div(k, group.k), 1 << bits}).fill([&] {
+          return random.chance(5) ? ends.begin : ends.end - random.pick({0, 0, 3});
+        });
+    const auto normal = [&] { return random.normal() / 64; };
+    std::optional<Tensor> scales;
+    if (random.chance(85))
+      scales = Tensor(random.float_dtype(), {n, ceil_div(k, group.k)}).fill(normal);
+    const double level = random.pick({0, 0, 1, -1}) / 64.0;
+    const Tensor x =
+        Tensor(random.float_dtype(), {m, k}).fill([&] { return level != 0 ? level : normal(); });
+    const Tensor bias = Tensor(random.float_dtype(), {n}).fill(normal);
+
+    const Tensor expected(DType::float64, {m, n});
+    LutLinearArgs args{x, lut_pack(codes, tables, bits, group, scales), expected, bias};
+    ops::lut_matmul::reference(args);
+    const Tensor out(x.dtype, {m, n});
+    args.out = out;
+    run_checked(plan_lut_linear(problem_of(args), random_cpu(random)), args);
+
+    const Tensor weights(DType::float64, {n, k});
+    args.weights.dequantize(weights);
+    double largest = 0;
+    for (const double value : x.values()) largest = std::max(largest, std::abs(value));
+    // A step is at most 1/63 of the largest. Errors of half that add up as roots of squares do, to
+    // 6 sigma; equal activations all err alike, by less than 1/127.
+    for (int64_t column = 0; column < n; ++column) {
+      double squares = 0;
+      for (int64_t i = 0; i < k; ++i) squares += std::pow(weights[column * k + i], 2);
+      const double rounding = largest * std::sqrt(squares) * 6 / 63 / std::sqrt(12);
+      for (int64_t at = column; at < m * n; at += n) {
+        const double relative = epsilon(x.dtype) + (level != 0 ? 1.0 / 127 : 0);
+        ASSERT_NEAR(out[at], expected[at], rounding + std::abs(expected[at]) * relative + 1e-7);
+      }
+    }
+
+    if (m == 0) return;
+    const Tensor alone(x.dtype, {n});
+    lut_linear({row_of(x, m - 1), args.weights, alone, bias});
+    for (int64_t i = 0; i < n; ++i) ASSERT_EQ(alone[i], out[(m - 1) * n + i]);
+  });
+}
+
+TEST(LutQuantizeKernels, GiveTheSameWeightsOnEveryInstructionSet) {
+  std::map<int64_t, std::vector<double>> first_found;
+  for_each_isa_and_seed(6, [&](Random& random) {
+    const int64_t key = random.between(0, kInt32Max);
+    const Tensor weight =
+        Tensor(random.float_dtype(), {random.between(1, 40), random.between(1, 150)}).fill([&] {
+          return random.normal();
+        });
+    const Tensor rounded(DType::float32, weight.shape);
+    lut_quantize(weight, 4, random.pick({7, 32, 128})).dequantize(rounded);
+    EXPECT_TRUE(all_near(rounded, weight, 0.75));
+    EXPECT_EQ(first_found.emplace(key, rounded.values()).first->second, rounded.values());
   });
 }
 

@@ -25,7 +25,7 @@ def test_every_generated_workload_agrees_with_its_reference(cli):
     result = cli("bench", "--json", "--threads", 2)
     rows = result.json()["results"]
     assert result.code == 0
-    assert len({row["op"] for row in rows}) == 6
+    assert len({row["op"] for row in rows}) == 7
     assert all(row["ok"] and row["rate"] > 0 for row in rows)
 
 

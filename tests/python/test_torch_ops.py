@@ -41,3 +41,28 @@ def test_a_compiled_forward_pass_takes_gradients_and_its_backward_pass_says_why_
     assert torch.equal(out, tilery.attention(q, q, q))
     with pytest.raises(tilery.Error, match="attention: tilery is for inference only"):
         out.sum().backward()
+
+
+def test_the_matmuls_pass_opcheck_and_refuse_other_bytes():
+    x, codes = normal(2, 3, 40), torch.arange(200, dtype=torch.uint8).view(5, 40) % 4
+    scaled = tilery.lut_quantize(normal(5, 40), bits=4)
+    exact = tilery.lut_pack(
+        codes, torch.tensor([[[-3, 0, 1, 9]]], dtype=torch.int8), bits=2, group=(5, 40)
+    )
+    ops, packed = torch.ops.tilery, tilery.torch_ops.weights_tensor(scaled)
+    rows = (x[0].mul(40).to(torch.int8), tilery.torch_ops.weights_tensor(exact), 5)
+    for op, arguments in [
+        (ops.lut_linear, (x, packed, 5, normal(5))),
+        (ops.lut_matmul, rows),
+        (ops.lut_matmul, (*rows, torch.float16, None, normal(5))),
+    ]:
+        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+    assert torch.equal(ops.lut_linear(x, packed, 5), tilery.lut_linear(x, scaled))
+    assert torch.equal(ops.lut_matmul(*rows), tilery.lut_matmul(rows[0], exact))
+    for wrong, message in [
+        ((packed[:-1], 5), "should have"),
+        ((packed[1:], 5), "weights_tensor"),
+        ((packed, 6), "n is 6"),
+    ]:
+        with pytest.raises(tilery.Error, match=message):
+            ops.lut_linear(x, *wrong)

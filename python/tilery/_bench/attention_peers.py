@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilery._arrays import to_torch
 from tilery._bench import workload as common
 from tilery._bench.attention_batch import Batch
 from tilery._bench.onnx_node import OnnxNode
@@ -27,7 +28,7 @@ def _sdpa(batch: Batch, dtype: str, torch: Any) -> Call:
 
     def prepare(*arrays: NDArray[Any]) -> Call:
         q, k, v = (
-            common.to_torch(torch, x).to(getattr(torch, dtype)).transpose(0, 1).contiguous()[None]
+            to_torch(torch, x).to(getattr(torch, dtype)).transpose(0, 1).contiguous()[None]
             for x in arrays
         )
         queries, keys = q.shape[2], k.shape[2]

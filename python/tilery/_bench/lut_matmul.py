@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery import _core
+from tilery._bench import lut_linear
 from tilery._bench import workload as common
 from tilery._bench.workload import Call, Peer, Setup, Workload
 from tilery._files.tensors import read_largest_matrices
@@ -23,10 +24,9 @@ def _table_shape(n: int, k: int, bits: int) -> tuple[int, int, int]:
     return (-(-n // GROUP[0]), -(-k // GROUP[1]), 2**bits)
 
 
-def _random_operands(n: int, k: int, bits: int) -> Operands:
-    """Tables span int8 for 4-bit codes and int4 for the others, as on Ascend."""
+def _random_operands(n: int, k: int, bits: int, table_bits: int) -> Operands:
     rng = np.random.default_rng(0)
-    reach = 128 if bits == 4 else 8
+    reach = 2 ** (table_bits - 1)
     tables = rng.integers(-reach, reach, _table_shape(n, k, bits), np.int8)
     return rng.integers(0, 2**bits, (n, k), np.uint8), tables
 
@@ -77,15 +77,26 @@ def _set_up(m: int, bits: int, make_operands: Callable[[], Operands]) -> Setup:
 
 
 def generated() -> list[Workload]:
-    n, k = 14336, 4096
+    """Tables span int8 for 4-bit codes and int4 for the others, as on Ascend. Without VNNI, int8
+    tables take a slower kernel than any narrower ones, so int7 is timed too."""
+    tour = [
+        (1, 14336, 4, 8),
+        (1, 14336, 2, 4),
+        (1, 14336, 1, 4),
+        (32, 4096, 2, 4),
+        (512, 4096, 4, 8),
+    ]
     return [
         Workload(
             "lut_matmul",
-            f"{m} x {n} x {k}, {bits}-bit",
-            partial(_set_up, m, bits, partial(_random_operands, n, k, bits)),
+            f"{m} x {n} x {k}, {bits}-bit to int{table_bits}",
+            partial(_set_up, m, bits, partial(_random_operands, n, k, bits, table_bits)),
+            in_tour=(m, n, bits, table_bits) in tour,
         )
-        for m, bits in [(1, 4), (1, 2), (1, 1), (8, 4), (32, 2), (512, 4)]
-    ]
+        for n, k in lut_linear.SHAPES
+        for bits, table_bits in [(4, 8), (4, 7), (2, 4), (1, 4)]
+        for m in (1, 8, 32, 512)
+    ] + lut_linear.generated()
 
 
 def from_checkpoint(path: Path) -> list[Workload]:

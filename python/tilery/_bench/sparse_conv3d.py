@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery import _core
+from tilery._arrays import to_torch
 from tilery._bench import workload as common
 from tilery._bench.workload import Call, Peer, Setup, Workload
 from tilery._files.clouds import occupied_voxels, read_points
@@ -60,7 +61,7 @@ def _gather_matmul_scatter(indices: Voxels, features: Any, weight: Any, torch: A
     steps = np.array([sides[1] * sides[2], sides[2], 1])
     keys = cells @ steps
     order = np.argsort(keys)
-    rows, kernel = common.to_torch(torch, features), common.to_torch(torch, weight)
+    rows, kernel = to_torch(torch, features), to_torch(torch, weight)
     taps = []
     for d, h, w in itertools.product(range(3), repeat=3):
         wanted = keys + np.array([d - 1, h - 1, w - 1]) @ steps

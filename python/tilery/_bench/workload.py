@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilery import _core
-from tilery._arrays import is_bfloat16, numpy_dtype
+from tilery._arrays import numpy_dtype
 
 Call = Callable[[], Any]
 
@@ -82,12 +82,6 @@ def copies_to_rotate(size_bytes: int) -> int:
 def in_turn(calls: Sequence[Call]) -> Call:
     turns = itertools.cycle(calls)
     return lambda: next(turns)()
-
-
-def to_torch(torch: Any, array: NDArray[Any]) -> Any:
-    if is_bfloat16(array):
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def to_float64(array: Any) -> NDArray[np.float64]:

@@ -84,7 +84,7 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
         groups = [_GENERATED[args.op]()]
     elif not groups:
         groups = [[w for w in generate() if w.in_tour] for generate in _GENERATED.values()]
-    workloads = [w for group in groups for w in group if args.only in w.name]
+    workloads = [w for group in groups for w in group if args.only in f"{w.op} {w.name}"]
     if args.only and not workloads:
         raise tilery.Error(f"bench: --only is {args.only!r}, but no workload's name holds that")
     return workloads

@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from tilery import _core
 from tilery._arrays import forward_only
@@ -7,7 +7,9 @@ from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, Target
 
 
-def lut_pack(codes: Array, tables: Array, *, bits: int, group: Sequence[int]) -> _core.LutWeights:
+def lut_pack(
+    codes: Array, tables: Array, *, bits: int, group: Sequence[int], scales: Array | None = None
+) -> _core.LutWeights:
     """Packs weight[n, k] = tables[n // gN, k // gK, codes[n, k]] for `lut_matmul`.
 
     Args:
@@ -15,8 +17,36 @@ def lut_pack(codes: Array, tables: Array, *, bits: int, group: Sequence[int]) ->
         tables: int8 [ceil(N / gN), ceil(K / gK), 2**bits].
         bits: 1, 2 or 4.
         group: (gN, gK), of any size.
+        scales: float32, float16 or bfloat16 [N, ceil(K / gK)], by which those weights are
+            multiplied. Weights with scales are for `lut_linear` only.
     """
     return _core.lut_pack(locals())
+
+
+def lut_quantize(weight: Array, *, bits: int, group_size: int = 128) -> _core.LutWeights:
+    """Fits a table, and a scale for each `group_size` along K, to float weights [N, K]."""
+    return _core.lut_quantize(locals())
+
+
+def lut_from_gguf(blocks: Any, ggml_type: Any = None) -> _core.LutWeights:
+    """A GGUF matrix of type Q4_0, IQ4_NL, MXFP4 or TQ2_0, without loss.
+
+    Takes a tensor of `gguf.GGUFReader`; or its blocks, uint8 [N, bytes of a row], and their type,
+    as a name or a `gguf.GGMLQuantizationType`.
+    """
+    if ggml_type is None and hasattr(blocks, "tensor_type"):
+        blocks, ggml_type = blocks.data, blocks.tensor_type
+    name = getattr(ggml_type, "name", ggml_type)
+    return _core.lut_from_gguf({"blocks": blocks, "ggml_type": name})
+
+
+def lut_from_arrays(arrays: Mapping[str, Array]) -> _core.LutWeights:
+    """Reverses `LutWeights.to_arrays`, for arrays from this or any earlier release."""
+    if not isinstance(arrays, Mapping):
+        raise _core.Error(
+            f"lut_from_arrays: arrays is a {type(arrays).__name__}, but must be a dict"
+        )
+    return _core.lut_from_arrays(dict(arrays))
 
 
 def lut_matmul(
@@ -48,3 +78,25 @@ def plan_lut_matmul(
 ) -> _core.Plan:
     """A plan for [m, k] activations and [n, k] weights, whatever the output's dtype."""
     return make_plan("lut_matmul", locals())
+
+
+def lut_linear(
+    x: ArrayT,
+    weights: _core.LutWeights,
+    bias: Array | None = None,
+    *,
+    plan: _core.Plan | None = None,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """x times the transposed weights, plus bias: [..., K] to [..., N], in x's dtype.
+
+    x is float32, float16 or bfloat16, and is rounded to int8 in groups along K, each row by itself.
+    """
+    return cast("ArrayT", forward_only("lut_linear", _core.run("lut_linear", locals()), x, bias))
+
+
+def plan_lut_linear(
+    *, m: int, n: int, k: int, bits: int, group: Sequence[int], target: Target = "host"
+) -> _core.Plan:
+    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU."""
+    return make_plan("lut_linear", locals())

@@ -1,4 +1,7 @@
-"""Importing this lets Hugging Face models take `attn_implementation="tilery"`."""
+"""Importing this lets Hugging Face models take `attn_implementation="tilery"`.
+
+It also saves and loads models whose linear layers are quantised.
+"""
 
 from typing import Any
 
@@ -7,11 +10,13 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 import tilery
+from tilery._torch.checkpoint import load_quantized, save_quantized
+from tilery._torch.layers import aligned
 
-__all__: list[str] = []
+__all__ = ["load_quantized", "save_quantized"]
 
 # Keywords that would change the result. Models pass many more, which do not.
-_UNSUPPORTED = ("position_bias", "head_mask", "indices", "block_indices", "cache")
+_UNSUPPORTED = ("position_bias", "head_mask", "indices", "block_indices")
 
 
 def _as_visibility(mask: torch.Tensor) -> torch.Tensor:
@@ -49,6 +54,8 @@ def _attend(
                 f"transformers: this model passes {name}, which tilery does not support; "
                 'use attn_implementation="sdpa" for it'
             )
+    if sinks is None:
+        sinks = s_aux
     if is_causal is None:
         is_causal = getattr(module, "is_causal", True)
     if attention_mask is not None:
@@ -63,7 +70,7 @@ def _attend(
         mask=attention_mask,
         softcap=softcap,
         scale=scaling,
-        sinks=sinks if s_aux is None else s_aux,
+        sinks=None if sinks is None else aligned(sinks),
     )
     return out, None
 

@@ -12,26 +12,39 @@ namespace {
 // Multiply-adds that take about as long as waking a thread.
 constexpr double kThreadCost = 500'000;
 
-// A multiple of the heights of both register tiles.
-constexpr int64_t kRowGranule = 12;
-
-// Returns the grid along which tiles may be cut.
-Point lay_out_cpu_scratch(LutMatmulPlan& plan) {
-  const LutMatmulProblem& problem = plan.problem;
+// Returns the grid along which tiles may be cut. A row of activations takes `row_bytes`.
+Point lay_out_cpu_blocks(TiledProduct& plan, int64_t row_bytes) {
   const Target& target = plan.tiling.target;
-  const int64_t row_bytes = activation_stride(problem.k);
   ScratchLayout& layout = plan.scratch;
-  // Activations take half of L2, and a slab of decoded weights half of L1, or all if 16-bit.
+  // Activations take half of L2, and a slab of decoded weights half of L1, or at least one span.
   const int64_t rows = round_down(target.bytes_of("l2") / 2 / row_bytes, kRowGranule);
-  layout.row_block = lesser(clamp(rows, kRowGranule, 20 * kRowGranule), greater(problem.m, 1));
+  layout.row_block = lesser(clamp(rows, kRowGranule, 20 * kRowGranule), greater(plan.problem.m, 1));
   layout.depth_block = clamp(round_down(target.bytes_of("l1") / 2 / kTileColumns, 64), 64, 1024);
-  layout.decoded = plan.add_scratch("decoded weights", layout.depth_block * kTileColumns * 2);
-  layout.sums = plan.add_scratch("sums", layout.row_block * kTileColumns * 4);
-  layout.row_terms = plan.add_scratch("row terms", layout.row_block * 4);
-  layout.activations = plan.add_scratch("activations", layout.row_block * row_bytes);
-  plan.rounded_offsets = plan.add_shared(problem.n * 4);
+  layout.decoded = plan.add_scratch("decoded weights",
+                                    greater(layout.depth_block, 2 * kLongestSpan) * kTileColumns);
+  layout.sums = plan.add_scratch("sums", (layout.row_block + 1) * kTileColumns * 4);
   plan.tiling.block = {layout.row_block, kTileColumns, layout.depth_block};
   return {kRowGranule, kTileColumns};
+}
+
+Point lay_out_cpu_memory(LutMatmulPlan& plan) {
+  const int64_t row_bytes = activation_stride(plan.problem.k);
+  const Point granule = lay_out_cpu_blocks(plan, row_bytes);
+  ScratchLayout& layout = plan.scratch;
+  layout.row_terms = plan.add_scratch("row terms", layout.row_block * 4);
+  layout.activations = plan.add_scratch("activations", (layout.row_block + 1) * row_bytes);
+  plan.rounded_offsets = plan.add_shared(plan.problem.n * 4);
+  return granule;
+}
+
+// The tables' values decide how long a span is, so there is room for either kind.
+Point lay_out_cpu_memory(LutLinearPlan& plan) {
+  const auto& [m, n, k, bits, group] = plan.problem;
+  const int64_t row_bytes =
+      greater(Spans(k, group.k, true, false).row_bytes(),
+              Spans(k, group.k, true, in_whole_strides(group.k, k)).row_bytes());
+  plan.quantised = plan.add_shared(saturating_product(m + 1, row_bytes));
+  return lay_out_cpu_blocks(plan, row_bytes);
 }
 
 // Each strip of columns reads all of x again, so strips are narrowed only to keep the cores even.
@@ -74,19 +87,30 @@ Point lay_out_ascend_buffers(const LutMatmulProblem& problem, Tiling& tiling) {
   return {kCubeSide, widest_balanced_columns(problem, tiling.cores, block[kN], granule)};
 }
 
+template <class State>
+Plan plan_product(const Checks& checks, const LutMatmulProblem& problem, const Target& target) {
+  validate(problem, checks);
+  auto plan = std::make_shared<State>();
+  plan->problem = problem;
+  Tiling& tiling = plan->tiling = begin_tiling(checks, target, CoreKind::matrix, space_of(problem));
+  const Point granule = target.kind == TargetKind::cpu ? lay_out_cpu_memory(*plan)
+                                                       : lay_out_ascend_buffers(problem, tiling);
+  for (const int axis : {kM, kN}) tiling.space.axes[axis].align = granule[axis];
+  split_evenly(tiling, {kN, kM}, granule, 1, kThreadCost);
+  return finish_plan(std::move(plan));
+}
+
 }  // namespace
 }  // namespace tilery::ops::lut_matmul
 
 tilery::Plan tilery::plan_lut_matmul(const LutMatmulProblem& problem, const Target& target) {
   using namespace ops::lut_matmul;
-  validate(problem);
-  auto plan = std::make_shared<LutMatmulPlan>();
-  plan->problem = problem;
-  Tiling& tiling = plan->tiling =
-      begin_tiling(kChecks, target, CoreKind::matrix, space_of(problem));
-  const Point granule = target.kind == TargetKind::cpu ? lay_out_cpu_scratch(*plan)
-                                                       : lay_out_ascend_buffers(problem, tiling);
-  for (const int axis : {kM, kN}) tiling.space.axes[axis].align = granule[axis];
-  split_evenly(tiling, {kN, kM}, granule, 1, kThreadCost);
-  return finish_plan(std::move(plan));
+  return plan_product<LutMatmulPlan>(kChecks, problem, target);
+}
+
+tilery::Plan tilery::plan_lut_linear(const LutMatmulProblem& problem, const Target& target) {
+  using namespace ops::lut_matmul;
+  kLinearChecks.require(target.kind == TargetKind::cpu, "target '", target.name,
+                        "' is not a CPU; plan its integer product with plan_lut_matmul");
+  return plan_product<LutLinearPlan>(kLinearChecks, problem, target);
 }

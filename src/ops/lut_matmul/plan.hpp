@@ -2,15 +2,30 @@
 
 #include "ops/lut_matmul/cpu/kernels.hpp"
 #include "ops/lut_matmul/problem.hpp"
+#include "plan/geometry.hpp"
 #include "plan/state.hpp"
 
 namespace tilery::ops::lut_matmul {
 
-struct LutMatmulPlan : detail::PlanState {
+struct TiledProduct : detail::PlanState {
   LutMatmulProblem problem;
   ScratchLayout scratch;
-  int64_t rounded_offsets = 0;  // In the shared workspace.
 };
+
+// Each offset is in the shared workspace.
+struct LutMatmulPlan : TiledProduct {
+  int64_t rounded_offsets = 0;
+};
+
+struct LutLinearPlan : TiledProduct {
+  int64_t quantised = 0;
+};
+
+inline Job job_for(Job whole, const Tile& tile) {
+  whole.rows = along(tile.box, kM);
+  whole.columns = along(tile.box, kN);
+  return whole;
+}
 
 // Ascend's matrix unit takes 1- and 2-bit codes as 4-bit weights, and 4-bit codes as 8-bit ones,
 // in granules of 32 bytes.

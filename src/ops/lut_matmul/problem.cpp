@@ -45,6 +45,15 @@ Space space_of(const LutMatmulProblem& problem) {
                      {problem.m, problem.n, greater(problem.k, 1)});
 }
 
+void check_planned(const Checks& checks, const LutMatmulProblem& found,
+                   const LutMatmulProblem& planned) {
+  checks.as_planned("[M, N, K]", Dims{found.m, found.n, found.k},
+                    Dims{planned.m, planned.n, planned.k});
+  checks.as_planned("bits", found.bits, planned.bits);
+  checks.as_planned("group", Dims{found.group.n, found.group.k},
+                    Dims{planned.group.n, planned.group.k});
+}
+
 void check_per_column(const Checks& checks, std::string_view name, const TensorView& values,
                       int64_t n) {
   checks.view(name, values);
@@ -108,6 +117,9 @@ int32_t rounded_offset(const TensorView& offsets, int64_t column) {
 tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
   using ops::lut_matmul::kChecks;
   const LutWeights& weights = args.weights;
+  kChecks.require(
+      !weights.scale_dtype(),
+      "the weights have scales, which an integer product cannot apply; call lut_linear");
   kChecks.rank("x", args.x, 2, "[M, K]");
   kChecks.dtype("x", args.x.dtype, {DType::int8});
   kChecks.require(args.x.shape[1] == weights.k(), "x has shape ", args.x.shape,

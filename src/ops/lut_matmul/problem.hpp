@@ -7,11 +7,21 @@
 namespace tilery::ops::lut_matmul {
 
 inline constexpr Checks kChecks("lut_matmul");
+inline constexpr Checks kLinearChecks("lut_linear");
 
 enum AxisIndex : uint8_t { kM, kN, kK };
 
 void validate(const LutMatmulProblem& problem, const Checks& checks = kChecks);
 Space space_of(const LutMatmulProblem& problem);
+
+void check_planned(const Checks& checks, const LutMatmulProblem& found,
+                   const LutMatmulProblem& planned);
+
+inline Dims linear_out_shape(const LutLinearArgs& args) {
+  Dims shape = args.x.shape;
+  shape[shape.size() - 1] = args.weights.n();
+  return shape;
+}
 
 // Everything about a call, the values of its bias, scale and offset too.
 void check_call(const LutMatmulArgs& args);

@@ -1,9 +1,11 @@
 #include "ops/lut_matmul/reference.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "base/elements.hpp"
+#include "ops/lut_matmul/weights.hpp"
 
 namespace tilery::ops::lut_matmul {
 namespace {
@@ -45,6 +47,24 @@ void reference(const LutMatmulArgs& args, const TensorView& codes, const TensorV
     }
     for (int64_t m = 0; m < problem.m; ++m) {
       write_result(args, m, n, reference_sum(args.x, m, 0, weights));
+    }
+  }
+}
+
+void reference(const LutLinearArgs& args, int64_t column_step) {
+  const LutMatmulProblem problem = problem_of(args);
+  const int axes = args.x.rank() - 1;
+  std::vector<double> x(problem.m * problem.k);
+  for (int64_t i = 0; i < std::ssize(x); ++i)
+    x[i] = read_element(args.x, offset_of_row(args.x, axes + 1, i));
+  std::vector<double> weights(problem.k);
+  for (int64_t n = 0; n < problem.n; n += column_step) {
+    args.weights.packed().dequantize(n, {weights.data(), DType::float64, {problem.k}});
+    for (int64_t m = 0; m < problem.m; ++m) {
+      const double bias = args.bias ? element_at(*args.bias, n) : 0;
+      write_element(
+          args.out, offset_of_row(args.out, axes, m) + n,
+          std::inner_product(weights.begin(), weights.end(), x.begin() + m * problem.k, bias));
     }
   }
 }

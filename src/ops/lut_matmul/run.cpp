@@ -2,7 +2,6 @@
 #include "ops/lut_matmul/plan.hpp"
 #include "ops/lut_matmul/weights.hpp"
 #include "plan/execution.hpp"
-#include "plan/geometry.hpp"
 #include "simd/dispatch.hpp"
 
 namespace tilery {
@@ -12,12 +11,7 @@ using namespace ops::lut_matmul;
 void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
   const auto& state = state_of<LutMatmulPlan>(plan, kChecks);
   const LutMatmulProblem found = problem_of(args);
-  const LutMatmulProblem& planned = state.problem;
-  kChecks.as_planned("[M, N, K]", Dims{found.m, found.n, found.k},
-                     Dims{planned.m, planned.n, planned.k});
-  kChecks.as_planned("bits", found.bits, planned.bits);
-  kChecks.as_planned("group", Dims{found.group.n, found.group.k},
-                     Dims{planned.group.n, planned.group.k});
+  check_planned(kChecks, found, state.problem);
   check_call(args);
   const Execution execution(plan, context);
 
@@ -28,7 +22,7 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
             .out_stride = args.out.strides[0],
             .out_dtype = args.out.dtype,
             .layout = state.scratch};
-  if (args.bias) whole.bias = static_cast<const int32_t*>(args.bias->data);
+  if (args.bias) whole.bias = args.bias->data;
   if (args.scale && element_count(args.scale->shape) == 1) {
     whole.scale = *static_cast<const float*>(args.scale->data);
   } else if (args.scale) {
@@ -42,10 +36,7 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
 
   with_kernels<Kernels, Isa::avx512vnni>([&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      Job job = whole;
-      job.rows = along(state.tiling.tiles[tile].box, kM);
-      job.columns = along(state.tiling.tiles[tile].box, kN);
-      kernels.multiply(job, scratch);
+      kernels.multiply(job_for(whole, state.tiling.tiles[tile]), scratch);
     });
   });
 }

@@ -1,6 +1,5 @@
-#include <nanobind/stl/string.h>
-
 #include "bindings/python/operators.hpp"
+#include "bindings/python/ops/lut_weights.hpp"
 #include "ops/lut_matmul/plan.hpp"
 #include "ops/lut_matmul/reference.hpp"
 
@@ -8,18 +7,12 @@ namespace tilery::python {
 namespace {
 
 using namespace ops::lut_matmul;
-using Weights = WithKind<LutWeights>;
-
-LutGroup read_group(const Fields& fields) {
-  const std::vector<int64_t> sizes = fields.integers("group", 2, "(gN, gK)");
-  return {sizes[0], sizes[1]};
-}
 
 // Owns the plain numbers that its arguments point to.
 struct Arguments {
   explicit Arguments(Call& call)
       : args{.x = call.tensor("x"),
-             .weights = call.object<Weights>("weights", "LutWeights, from lut_pack").value,
+             .weights = read_weights(call),
              .out = {},
              .bias = call.optional_tensor("bias"),
              .scale = tensor_or_number(call, "scale", scale),
@@ -46,12 +39,12 @@ struct Arguments {
 LutMatmulProblem read_problem(const Fields& fields) {
   const LutMatmulProblem problem{fields.integer("m"), fields.integer("n"), fields.integer("k"),
                                  fields.integer("bits"), read_group(fields)};
-  validate(problem);
+  validate(problem, fields.checks());
   return problem;
 }
 
 nb::dict describe_problem(const Plan& plan) {
-  const LutMatmulProblem& problem = state_of<LutMatmulPlan>(plan, kChecks).problem;
+  const LutMatmulProblem& problem = state_of<TiledProduct>(plan, kChecks).problem;
   nb::dict dict;
   dict["m"] = problem.m;
   dict["n"] = problem.n;
@@ -61,43 +54,21 @@ nb::dict describe_problem(const Plan& plan) {
   return dict;
 }
 
-Weights pack(nb::handle arguments) {
-  Call call(Checks("lut_pack"), arguments);
-  const TensorView codes = call.tensor("codes");
-  const TensorView tables = call.tensor("tables");
-  const int64_t bits = call.integer("bits");
-  const LutGroup group = read_group(call);
-  return {without_gil([&] { return lut_pack(codes, tables, bits, group); }), call.get("codes")};
-}
-
-nb::object dequantize(const Weights& weights) {
-  const nb::dict no_arguments;
-  Call call(Checks("dequantize"), no_arguments);
-  const MutableTensorView out =
-      call.output(weights.like, DType::float32, {weights.value.n(), weights.value.k()});
-  without_gil([&] { weights.value.dequantize(out); });
-  return call.results();
+LutLinearArgs read_linear(Call& call) {
+  LutLinearArgs args{.x = call.tensor("x"),
+                     .weights = read_weights(call),
+                     .out = {},
+                     .bias = call.optional_tensor("bias")};
+  problem_of(args);
+  args.out = call.output(call.get("x"), args.x.dtype, linear_out_shape(args));
+  return args;
 }
 
 }  // namespace
 
 void bind_lut_matmul(nb::module_& module) {
-  nb::class_<Weights>(module, "LutWeights", "An [N, K] matrix of codes and tables, from lut_pack.")
-      .def_prop_ro("shape",
-                   [](const Weights& w) { return nb::make_tuple(w.value.n(), w.value.k()); })
-      .def_prop_ro("bits", [](const Weights& w) { return w.value.bits(); })
-      .def_prop_ro(
-          "group",
-          [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); })
-      .def_prop_ro("nbytes", [](const Weights& w) { return w.value.nbytes(); })
-      .def("dequantize", dequantize, "The weights as float32 [N, K].")
-      .def("__repr__", [](const Weights& w) {
-        return concat("<tilery.LutWeights ", Dims{w.value.n(), w.value.k()}, ", ", w.value.bits(),
-                      "-bit>");
-      });
-  module.def("lut_pack", pack);
-
-  add_operator({
+  bind_lut_weights(module);
+  Operator op{
       .name = kChecks.op(),
       .run = [](Call& call) { return plan_and_run(call, Arguments(call).args, plan_lut_matmul); },
       .reference =
@@ -113,7 +84,20 @@ void bind_lut_matmul(nb::module_& module) {
           [](const Fields& problem, const Tiling& tiling) {
             return replay(read_problem(problem), tiling, problem.flag("table_per_block"));
           },
-  });
+  };
+  add_operator(op);
+
+  // Its tiles mean the same, so it is described and replayed as the integer product is.
+  op.name = kLinearChecks.op();
+  op.run = [](Call& call) { return plan_and_run(call, read_linear(call), plan_lut_linear); };
+  op.reference = [](Call& call, int64_t step) {
+    reference(read_linear(call), step);
+    return call.results();
+  };
+  op.plan = [](const Fields& problem, const Target& target) {
+    return plan_lut_linear(read_problem(problem), target);
+  };
+  add_operator(op);
 }
 
 }  // namespace tilery::python

@@ -1,4 +1,4 @@
-// Two exact ways to multiply a vector of unsigned weights, 4 to a column, by 4 activations.
+// Three exact ways to multiply a vector of unsigned weights, 4 to a column, by 4 activations.
 // Each does it in kSteps steps, and a step broadcasts one 32-bit word of packed activations.
 #pragma once
 
@@ -6,19 +6,34 @@
 
 namespace tilery::TILERY_ISA {
 
-// One instruction with VNNI. Without, three, and only for weights up to 128.
+// One instruction with VNNI. Without, three, and the sum of two neighbouring products must fit 16
+// bits.
 struct ByteDot {
+  using Sums = U32;
   static constexpr int kSteps = 1;
+  static constexpr bool kNarrow = false;
 
   TILERY_INLINE static void pack(std::byte* to, U8 activations) { store(to, activations); }
   TILERY_INLINE static U8 weights_for(int /*step*/, U8 weights) { return weights; }
   TILERY_INLINE static U32 add(U32 sums, U8 weights, U32 word) {
     return dot_bytes(sums, weights, bits_as<U8>(word));
   }
+  TILERY_INLINE static U32 finish(U32 sums) { return sums; }
 };
 
-// For any weights, in 16 bits: the even k in one step and the odd in the next.
-struct HalfDot {
+// Two instructions, for weights up to kNarrowWeights: sums stay in 16 bits for a stride of K.
+struct NarrowDot : ByteDot {
+  using Sums = U16;
+  static constexpr bool kNarrow = true;
+
+  TILERY_INLINE static U16 add(U16 sums, U8 weights, U32 word) {
+    return sums + bits_as<U16>(dot_byte_pairs(weights, bits_as<U8>(word)));
+  }
+  TILERY_INLINE static U32 finish(U16 sums) { return sum_halves(bits_as<I16>(sums)); }
+};
+
+// Four, for any weights: they are widened, the even k in one step and the odd in the next.
+struct HalfDot : ByteDot {
   static constexpr int kSteps = 2;
 
   TILERY_INLINE static void pack(std::byte* to, U8 activations) {

@@ -12,7 +12,7 @@
 
 #include <cstddef>
 
-#include "base/math.hpp"
+#include "ops/lut_matmul/cpu/spans.hpp"
 #include "target/isa.hpp"
 #include "tilery/tensor.hpp"
 
@@ -20,6 +20,8 @@ namespace tilery::ops::lut_matmul {
 
 inline constexpr int64_t kPanelColumns = 16;
 inline constexpr int64_t kTileColumns = 64;  // Of the widest register tile.
+// A multiple of the heights of both register tiles. A tile may compute one spare row past the last.
+inline constexpr int64_t kRowGranule = 12;
 inline constexpr int64_t kTableLoadBytes = 16;
 
 struct Codes {
@@ -32,7 +34,11 @@ struct Codes {
   int64_t group_k = 0;
   int32_t lowest = 0;  // Of all table entries.
   int32_t highest = 0;
+  const std::byte* scales = nullptr;  // [panel][group along K][16], or null.
+  DType scale_dtype = DType::float32;
 
+  TILERY_INLINE int64_t groups_along_k() const { return ceil_div(k, group_k); }
+  TILERY_INLINE int64_t scale_bytes() const { return scale_dtype == DType::float32 ? 4 : 2; }
   TILERY_INLINE int64_t line_depth() const { return 32 / bits; }
   TILERY_INLINE int64_t panel_bytes() const { return ceil_div(k, line_depth()) * kLineBytes; }
 
@@ -43,7 +49,12 @@ struct Codes {
 
   // A column's table for the first group along K.
   TILERY_INLINE const uint8_t* first_table(int64_t column) const {
-    return tables + (column / group_n * ceil_div(k, group_k) << bits);
+    return tables + (column / group_n * groups_along_k() << bits);
+  }
+
+  TILERY_INLINE int64_t scale_offset(int64_t column, int64_t group) const {
+    const int64_t row = column / kPanelColumns * groups_along_k() + group;
+    return (row * kPanelColumns + column % kPanelColumns) * scale_bytes();
   }
 };
 
@@ -67,10 +78,12 @@ struct Job {
   Codes codes;
   const int8_t* x = nullptr;
   int64_t x_stride = 0;
+  const std::byte* quantised = nullptr;  // lut_linear's x, as spans.hpp lays it out.
   void* out = nullptr;
   int64_t out_stride = 0;  // In elements.
   DType out_dtype = DType::int32;
-  const int32_t* bias = nullptr;  // Each of these three is [N], or null.
+  DType bias_dtype = DType::int32;
+  const void* bias = nullptr;  // Each of these three is [N], or null.
   const float* scales = nullptr;
   const int32_t* offsets = nullptr;
   float scale = 1;  // Used if `scales` is null.
@@ -81,6 +94,14 @@ struct Job {
 
 template <Isa>
 struct Kernels {
+  static void multiply(const Job& job, std::byte* scratch);
+};
+
+template <Isa>
+struct LinearKernels {
+  // Writes that row of `quantised`: from one row of x, or the spare one if `x` is null.
+  static void quantise(const Codes& codes, DType dtype, const void* x, int64_t row,
+                       std::byte* quantised);
   static void multiply(const Job& job, std::byte* scratch);
 };
 

@@ -1,0 +1,46 @@
+"""An op takes only tensors and numbers, so weights travel as their packed bytes and their N."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilery import _core
+from tilery._torch.library import inference_op
+
+
+def weights_tensor(weights: _core.LutWeights) -> Tensor:
+    """The weights' own memory, for the ops. It is not for storing, or for writing to."""
+    return torch.from_numpy(_core.packed_bytes(weights))
+
+
+def _linear(x: Tensor, packed: Tensor, n: int, bias: Tensor | None = None) -> Tensor:
+    result: Tensor = _core.run("lut_linear", locals())
+    return result
+
+
+def _fake_linear(x: Tensor, packed: Tensor, n: int, bias: Tensor | None = None) -> Tensor:
+    return x.new_empty(*x.shape[:-1], n)
+
+
+def _matmul(
+    x: Tensor,
+    packed: Tensor,
+    n: int,
+    out_dtype: torch.dtype = torch.int32,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+) -> Tensor:
+    result: Tensor = _core.run("lut_matmul", locals())
+    return result
+
+
+def _fake_matmul(
+    x: Tensor, packed: Tensor, n: int, out_dtype: torch.dtype = torch.int32, *args: Any, **more: Any
+) -> Tensor:
+    return x.new_empty(x.shape[0], n, dtype=out_dtype)
+
+
+lut_linear_op = inference_op("lut_linear", _linear, _fake_linear)
+inference_op("lut_matmul", _matmul, _fake_matmul)

@@ -1,0 +1,134 @@
+"""PyTorch modules."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tilery
+from tilery._arrays import to_torch
+from tilery._torch.layers import ARRAYS, aligned, is_linear, swap, weight_of
+from tilery._torch.lut_matmul import lut_linear_op, weights_tensor
+
+__all__ = ["LutLinear", "quantize_linears"]
+
+
+class LutLinear(torch.nn.Module):
+    """`torch.nn.Linear` with quantised weights. Its `state_dict` holds their stored form."""
+
+    def __init__(self, weights: tilery.LutWeights, bias: Tensor | None = None) -> None:
+        super().__init__()
+        if not isinstance(weights, tilery.LutWeights):
+            raise tilery.Error(
+                f"LutLinear: weights is a {type(weights).__name__}, but must be LutWeights; "
+                "see LutLinear.from_float"
+            )
+        self._hold(weights)
+        self.bias = None if bias is None else torch.nn.Parameter(aligned(bias.detach()), False)
+
+    @classmethod
+    def from_float(cls, layer: torch.nn.Module, *, bits: int, group_size: int = 128) -> "LutLinear":
+        """From a `torch.nn.Linear`, or transformers' `Conv1D`."""
+        weights = tilery.lut_quantize(weight_of(layer), bits=bits, group_size=group_size)
+        bias: Any = layer.bias
+        return cls(weights, bias)
+
+    @property
+    def weight(self) -> tilery.LutWeights:
+        return self._weights
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim > 0 and x.stride(-1) != 1:
+            x = x.contiguous()
+        if torch.compiler.is_compiling():
+            traced: Tensor = lut_linear_op(x, self._packed, self.out_features, self.bias)
+            return traced
+        return tilery.lut_linear(x, self._weights, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bits={self._weights.bits}, bias={self.bias is not None}"
+        )
+
+    def _hold(self, weights: tilery.LutWeights) -> None:
+        self._weights = weights
+        self._packed = weights_tensor(weights)
+        self.out_features, self.in_features = weights.shape
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_packed"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._hold(self._weights)
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        super()._save_to_state_dict(state, prefix, *args)  # type: ignore[no-untyped-call]
+        for name, array in self._weights.to_arrays().items():
+            state[prefix + name] = array if isinstance(array, Tensor) else to_torch(torch, array)
+
+    def _load_from_state_dict(  # type: ignore[override]
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        arrays = {name: state.pop(prefix + name) for name in ARRAYS if prefix + name in state}
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)  # type: ignore[no-untyped-call]
+        if not arrays:
+            missing.append(prefix + "codes")
+            return
+        weights = tilery.lut_from_arrays(arrays)
+        if weights.shape == self._weights.shape:
+            self._hold(weights)
+        else:
+            errors.append(f"{prefix}codes are for {weights.shape}, not {self._weights.shape}")
+
+
+def quantize_linears(
+    model: torch.nn.Module,
+    *,
+    bits: int,
+    group_size: int = 128,
+    skip: Collection[str] | None = None,
+    progress: Callable[[list[str]], Iterable[str]] = iter,
+) -> list[str]:
+    """Swaps a model's `Linear` and `Conv1D` layers for `LutLinear`, and returns their names.
+
+    If any layer is refused, the model is left as it was.
+
+    Args:
+        skip: layers to leave, by their whole name or its last parts. Default: a transformers
+            model's output layer, where rounding does the most harm.
+        progress: wraps the list of names, as `tqdm` does.
+    """
+    if is_linear(model):
+        raise tilery.Error("quantize_linears: the model is one layer; use LutLinear.from_float")
+    layers = {n: m for n, m in model.named_modules(remove_duplicate=False) if is_linear(m)}
+    if skip is None:
+        head = getattr(model, "get_output_embeddings", lambda: None)()
+        layers = {name: layer for name, layer in layers.items() if layer is not head}
+    left = set()
+    for ending in [skip] if isinstance(skip, str) else skip or ():
+        matches = {name for name in layers if f".{name}".endswith(f".{ending}")}
+        if not matches:
+            raise tilery.Error(f"quantize_linears: skip has {ending!r}, but no linear layer does")
+        left |= matches
+    names = [name for name in layers if name not in left]
+
+    swapped: dict[torch.nn.Module, LutLinear] = {}
+    for name in progress(names):
+        try:
+            if (layer := layers[name]) not in swapped:
+                swapped[layer] = LutLinear.from_float(layer, bits=bits, group_size=group_size)
+        except tilery.Error as error:
+            raise tilery.Error(f"{name}: {error}") from None
+    for name in names:
+        swap(model, name, swapped[layers[name]])
+    return names

@@ -1,0 +1,143 @@
+#include "bindings/python/ops/lut_weights.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include "base/elements.hpp"
+#include "ops/lut_matmul/weights.hpp"
+
+namespace tilery::python {
+namespace {
+
+using Weights = WithKind<LutWeights>;
+
+// The first entry of the array "layout", which goes on with K, bits, gN and gK.
+constexpr int64_t kArraysFormat = 1;
+
+Weights pack(nb::handle arguments) {
+  Call call(Checks("lut_pack"), arguments);
+  const TensorView codes = call.tensor("codes");
+  const TensorView tables = call.tensor("tables");
+  const std::optional<TensorView> scales = call.optional_tensor("scales");
+  const int64_t bits = call.integer("bits");
+  const LutGroup group = read_group(call);
+  return {without_gil([&] { return lut_pack(codes, tables, bits, group, scales); }),
+          call.get("codes")};
+}
+
+Weights quantize(nb::handle arguments) {
+  Call call(Checks("lut_quantize"), arguments);
+  const TensorView weight = call.tensor("weight");
+  const int64_t bits = call.integer("bits");
+  const int64_t group_size = call.integer("group_size");
+  return {without_gil([&] { return lut_quantize(weight, bits, group_size); }), call.get("weight")};
+}
+
+Weights from_gguf(nb::handle arguments) {
+  Call call(Checks("lut_from_gguf"), arguments);
+  const TensorView blocks = call.tensor("blocks");
+  const std::string type = call.text("ggml_type");
+  return {without_gil([&] { return lut_from_gguf(blocks, type); }), call.get("blocks")};
+}
+
+Weights from_arrays(nb::handle arguments) {
+  const Fields fields(Checks("lut_from_arrays"), arguments);
+  fields.allow_only({"codes", "tables", "scales", "layout"});
+  const std::vector<int64_t> layout = fields.integers("layout");
+  fields.checks().require(layout.empty() || layout[0] == kArraysFormat, "the arrays are of format ",
+                          layout.empty() ? 0 : layout[0], ", but this release reads only format ",
+                          kArraysFormat);
+  if (layout.size() != 5)
+    fields.refuse("layout", fields.get("layout"), "[format, K, bits, gN, gK]");
+  Call call(fields.checks(), arguments);
+  const LutArrays arrays{call.tensor("codes"), call.tensor("tables"),
+                         call.optional_tensor("scales")};
+  return {without_gil([&] {
+            return lut_from_arrays(arrays, layout[1], layout[2], {layout[3], layout[4]});
+          }),
+          call.get("codes")};
+}
+
+nb::dict to_arrays(const Weights& self) {
+  const LutWeights& weights = self.value;
+  const nb::dict no_arguments;
+  Call call(Checks("to_arrays"), no_arguments);
+  nb::dict arrays;
+  const auto add = [&](const char* name, DType dtype, const Dims& shape) {
+    const nb::object array = empty_like(self.like, dtype, shape, "to_arrays");
+    arrays[name] = array;
+    return call.view(name, array, true);
+  };
+  const LutGroup group = weights.group();
+  const int64_t groups = ceil_div(weights.k(), group.k);
+  BasicLutArrays<void> views{
+      add("codes", DType::uint8, {weights.n(), ceil_div(weights.k() * weights.bits(), 8)}),
+      add("tables", DType::int8, {ceil_div(weights.n(), group.n), groups, 1 << weights.bits()})};
+  if (const std::optional<DType> dtype = weights.scale_dtype()) {
+    views.scales = add("scales", *dtype, {weights.n(), groups});
+  }
+  const Dims layout{kArraysFormat, weights.k(), weights.bits(), group.n, group.k};
+  std::ranges::copy(layout,
+                    static_cast<int64_t*>(add("layout", DType::int64, {layout.size()}).data));
+  without_gil([&] { weights.to_arrays(views); });
+  return arrays;
+}
+
+nb::object dequantize(const Weights& weights) {
+  const nb::dict no_arguments;
+  Call call(Checks("dequantize"), no_arguments);
+  const MutableTensorView out =
+      call.output(weights.like, DType::float32, {weights.value.n(), weights.value.k()});
+  without_gil([&] { weights.value.dequantize(out); });
+  return call.results();
+}
+
+// Not read-only, because PyTorch has no such tensors.
+nb::ndarray<nb::numpy, uint8_t> packed_bytes(const Weights& weights) {
+  const std::span<const std::byte> bytes = weights.value.packed().bytes;
+  return {const_cast<std::byte*>(bytes.data()), {bytes.size()}, nb::find(weights)};
+}
+
+}  // namespace
+
+LutGroup read_group(const Fields& fields) {
+  const std::vector<int64_t> sizes = fields.integers("group", 2, "(gN, gK)");
+  return {sizes[0], sizes[1]};
+}
+
+LutWeights read_weights(Call& call) {
+  if (!call.has("packed"))
+    return call.object<Weights>("weights", "LutWeights, from lut_pack").value;
+  const LutWeights weights = ops::lut_matmul::borrow_packed(call.checks(), call.tensor("packed"));
+  call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
+                        ", but the weights have N = ", weights.n());
+  return weights;
+}
+
+void bind_lut_weights(nb::module_& module) {
+  nb::class_<Weights>(module, "LutWeights", "An [N, K] matrix of codes, tables and perhaps scales.")
+      .def_prop_ro("shape",
+                   [](const Weights& w) { return nb::make_tuple(w.value.n(), w.value.k()); })
+      .def_prop_ro("bits", [](const Weights& w) { return w.value.bits(); })
+      .def_prop_ro(
+          "group",
+          [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); })
+      .def_prop_ro("nbytes", [](const Weights& w) { return w.value.nbytes(); })
+      .def("dequantize", dequantize, "The weights as float32 [N, K].")
+      .def("to_arrays", to_arrays, "The stored form, by name, which lut_from_arrays() takes.")
+      .def("__getstate__", to_arrays)
+      .def("__setstate__",
+           [](Weights& self, nb::handle arrays) { new (&self) Weights(from_arrays(arrays)); })
+      .def("__repr__", [](const Weights& w) {
+        return concat("<tilery.LutWeights ", Dims{w.value.n(), w.value.k()}, ", ", w.value.bits(),
+                      "-bit>");
+      });
+  module.attr("LutWeights").attr("__module__") = "tilery";  // What pickles name.
+  module.def("lut_pack", pack);
+  module.def("lut_quantize", quantize);
+  module.def("lut_from_gguf", from_gguf);
+  module.def("lut_from_arrays", from_arrays);
+  module.def("packed_bytes", packed_bytes);
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,16 @@
+// tilery.LutWeights, and the calls that make them.
+#pragma once
+
+#include "bindings/python/call.hpp"
+#include "tilery/lut_matmul.hpp"
+
+namespace tilery::python {
+
+LutGroup read_group(const Fields& fields);
+
+// From "weights" or, in a torch.library op, from the tensor "packed".
+LutWeights read_weights(Call& call);
+
+void bind_lut_weights(nb::module_& module);
+
+}  // namespace tilery::python

@@ -1,0 +1,106 @@
+// Weights from plain arrays, and back.
+#include <cstring>
+
+#include "base/elements.hpp"
+#include "ops/lut_matmul/problem.hpp"
+#include "ops/lut_matmul/weights.hpp"
+
+namespace tilery {
+namespace {
+
+using namespace ops::lut_matmul;
+
+// One-dimensional, and of one dtype.
+void copy_elements(const TensorView& from, const MutableTensorView& to) {
+  const int64_t bytes = size_of(from.dtype);
+  for (int64_t i = 0; i < from.shape[0]; ++i) {
+    std::memcpy(static_cast<std::byte*>(to.data) + offset_of(to, i) * bytes,
+                static_cast<const std::byte*>(from.data) + offset_of(from, i) * bytes, bytes);
+  }
+}
+
+LutWeights pack_arrays(const Checks& checks, const LutMatmulProblem& shape,
+                       const TensorView& tables, const std::optional<TensorView>& scales,
+                       FunctionRef<void(int64_t, uint8_t*)> read_codes) {
+  validate(shape, checks);
+  const int64_t groups = ceil_div(shape.k, shape.group.k);
+  if (scales) checks.exactly("scales", *scales, scales->dtype, {shape.n, groups});
+  WeightsBuilder builder(checks, shape, tables,
+                         scales ? std::optional(scales->dtype) : std::nullopt);
+  return builder.build([&](const WeightsBuilder::Column& column) {
+    read_codes(column.n, column.codes);
+    if (scales) copy_elements(row_of(*scales, column.n), {column.scales, scales->dtype, {groups}});
+  });
+}
+
+}  // namespace
+
+LutWeights lut_pack(const TensorView& codes, const TensorView& tables, int64_t bits, LutGroup group,
+                    const std::optional<TensorView>& scales) {
+  constexpr Checks kOwnChecks("lut_pack");
+  kOwnChecks.rank("codes", codes, 2, "[N, K]");
+  kOwnChecks.dtype("codes", codes.dtype, {DType::uint8});
+  const int64_t k = codes.shape[1];
+  return pack_arrays(kOwnChecks, {.n = codes.shape[0], .k = k, .bits = bits, .group = group},
+                     tables, scales, [&](int64_t n, uint8_t* to) {
+                       const TensorView row = row_of(codes, n);
+                       if (codes.strides[1] != 1)
+                         return copy_elements(row, {to, DType::uint8, {k}});
+                       std::copy_n(static_cast<const uint8_t*>(row.data), k, to);
+                     });
+}
+
+LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits, LutGroup group) {
+  constexpr Checks kOwnChecks("lut_from_arrays");
+  const TensorView& codes = arrays.codes;
+  kOwnChecks.rank("codes", codes, 2, "[N, bytes]");
+  const LutMatmulProblem shape{.n = codes.shape[0], .k = k, .bits = bits, .group = group};
+  validate(shape, kOwnChecks);
+  kOwnChecks.exactly("codes", codes, DType::uint8, {shape.n, ceil_div(k * bits, 8)});
+  kOwnChecks.dense("codes", codes, 1);
+  return pack_arrays(kOwnChecks, shape, arrays.tables, arrays.scales, [&](int64_t n, uint8_t* to) {
+    const auto* from = static_cast<const uint8_t*>(row_of(codes, n).data);
+    for (int64_t bit = 0, end = k * bits, width = bits; bit < end; bit += width) {
+      *to++ = from[bit >> 3] >> (bit & 7) & ((1 << width) - 1);
+    }
+  });
+}
+
+void LutWeights::to_arrays(const BasicLutArrays<void>& out) const {
+  constexpr Checks kOwnChecks("to_arrays");
+  const Codes& codes = packed_->codes;
+  const int64_t groups = codes.groups_along_k();
+  const auto check = [&](std::string_view name, const TensorView& array, DType dtype,
+                         const Dims& shape) {
+    kOwnChecks.exactly(name, array, dtype, shape);
+    kOwnChecks.dense(name, array);
+  };
+  check("codes", out.codes, DType::uint8, {n(), ceil_div(k() * bits(), 8)});
+  check("tables", out.tables, DType::int8, {ceil_div(n(), codes.group_n), groups, 1 << bits()});
+  kOwnChecks.require(out.scales.has_value() == (codes.scales != nullptr),
+                     "scales must be given if the weights have them, and only then");
+  if (out.scales) check("scales", *out.scales, codes.scale_dtype, {n(), groups});
+  kOwnChecks.writable("codes", out.codes, {out.tables, out.scales});
+  kOwnChecks.writable("tables", out.tables, {out.scales});
+
+  std::transform(codes.tables, codes.tables + element_count(out.tables.shape),
+                 static_cast<int8_t*>(out.tables.data),
+                 [&](uint8_t entry) { return static_cast<int8_t>(entry + codes.lowest); });
+  std::array<uint8_t, 1024> some{};
+  const int64_t width = bits();
+  for (int64_t column = 0; column < n(); ++column) {
+    if (out.scales) copy_elements(packed_->scales_of(column), row_of(*out.scales, column));
+    auto* to = static_cast<uint8_t*>(row_of(out.codes, column).data);
+    std::fill_n(to, out.codes.shape[1], 0);
+    for (int64_t first = 0, bit = 0; first < k(); first += std::ssize(some)) {
+      const Range depth{first, lesser(first + std::ssize(some), k())};
+      packed_->read_codes(column, depth, some.data());
+      for (const uint8_t code : std::span(some.data(), depth.size())) {
+        to[bit >> 3] |= code << (bit & 7);
+        bit += width;
+      }
+    }
+  }
+}
+
+}  // namespace tilery

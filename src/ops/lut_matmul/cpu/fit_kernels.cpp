@@ -1,0 +1,98 @@
+// Each lane tries another scale on the same weights, so no sum crosses lanes and any size of group
+// fills the vectors. Nothing here fuses a multiply with an add, which only some CPUs could.
+#include "ops/lut_matmul/cpu/fit_kernels.hpp"
+
+#include "simd/floats.hpp"
+
+namespace tilery::ops::lut_matmul {
+
+using namespace TILERY_ISA;
+
+namespace {
+
+// Picks from `choices` by the level nearest to each value, halving the range at each step.
+template <int kCount>
+TILERY_INLINE F32 pick_nearest(F32 values, const F32* borders, const F32* choices) {
+  if constexpr (kCount == 1) {
+    return choices[0];
+  } else {
+    constexpr int kHalf = kCount / 2;
+    return values < borders[kHalf - 1]
+               ? pick_nearest<kHalf>(values, borders, choices)
+               : pick_nearest<kHalf>(values, borders + kHalf, choices + kHalf);
+  }
+}
+
+template <int kLevels>
+BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* codes) {
+  F32 levels[kLevels];
+  F32 indices[kLevels];
+  F32 borders[kLevels - 1];
+  TILERY_UNROLL
+  for (int i = 0; i < kLevels; ++i) {
+    levels[i] = splat<F32>(fit.levels[i]);
+    indices[i] = splat<F32>(static_cast<float>(i));
+    if (i > 0) borders[i - 1] = (levels[i - 1] + levels[i]) * 0.5F;
+  }
+
+  const float largest = largest_magnitude(weights, count);
+  float scale = largest - largest;
+  // Weights are taken as shares of the extreme one, so that no sum can overflow.
+  if (scale == 0 && largest > 0x1p-110F) {
+    const float* extreme = weights;
+    while (__builtin_fabsf(*extreme) < largest) ++extreme;
+    const float to_share = 1 / *extreme;
+    float best_gain = 0;
+    for (int first = 0; first < kCandidates; first += kLanes) {
+      const F32 candidates = load<F32>(fit.candidates + first);
+      F32 products{};
+      F32 squares{};
+      for (int64_t i = 0; i < count; ++i) {
+        const float share = weights[i] * to_share;
+        const F32 level = pick_nearest<kLevels>(candidates * share, borders, levels);
+        products += level * share;
+        squares += level * level;
+      }
+      const F32 scales = products / squares;
+      const F32 gains = scales * products;  // What the squared error falls by.
+      for (int lane = 0; lane < kLanes; ++lane) {
+        scale = gains[lane] > best_gain ? scales[lane] : scale;
+        best_gain = gains[lane] > best_gain ? gains[lane] : best_gain;
+      }
+    }
+    scale *= *extreme;
+  }
+
+  BFloat16 stored{};
+  store_floats(&stored, splat<F32>(scale), 1);
+  const F32 inverse = 1 / splat<F32>(load_floats(&stored, 1)[0]);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const F32 index =
+        pick_nearest<kLevels>(load_floats(weights + i, count - i) * inverse, borders, indices);
+    store_up_to(codes + i, narrow_to_bytes(bits_as<U32>(index + kRounder)), count - i);
+  }
+  return stored;
+}
+
+}  // namespace
+
+template <Isa kBuild>
+void FitKernels<kBuild>::widen(DType dtype, const void* from, int64_t count, float* to) {
+  with_float_type(dtype, [&]<class T>(T) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      store_floats(to + i, load_floats(static_cast<const T*>(from) + i, count - i), count - i);
+    }
+  });
+}
+
+template <Isa kBuild>
+BFloat16 FitKernels<kBuild>::fit_group(const Fit& fit, const float* weights, int64_t count,
+                                       uint8_t* codes) {
+  if (fit.bits == 4) return fit_with<16>(fit, weights, count, codes);
+  if (fit.bits == 2) return fit_with<4>(fit, weights, count, codes);
+  return fit_with<2>(fit, weights, count, codes);
+}
+
+template struct FitKernels<kIsa>;
+
+}  // namespace tilery::ops::lut_matmul

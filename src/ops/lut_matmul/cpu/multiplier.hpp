@@ -1,0 +1,301 @@
+// out[m][n] = sum over k of x[m][k] * table[code[n][k]]: exactly or, if kScaled, with each span's
+// exact sum scaled and added up in float32.
+//
+// A block of rows of x stays in L2; the tile's columns pass by, one register tile's width at a
+// time. Codes are decoded in registers where that is cheap beside the products: for a few rows, or
+// with VNNI. Otherwise a slab is decoded into L1 and serves all the rows.
+#pragma once
+
+// Otherwise g++ 12 gives each sum two registers, and spills most of a tile.
+#ifndef __clang__
+#pragma GCC optimize("no-tree-coalesce-vars")
+#endif
+
+#include "ops/lut_matmul/cpu/dot.hpp"
+#include "ops/lut_matmul/cpu/output.hpp"
+#include "ops/lut_matmul/cpu/sources.hpp"
+
+namespace tilery::TILERY_ISA {
+
+template <class Dot, bool kScaled>
+class Multiplier {
+ public:
+  Multiplier(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
+
+  void run() {
+    const int64_t blocks = ceil_div(job_.rows.size(), layout_.row_block);
+    const int64_t block = round_up(ceil_div(job_.rows.size(), blocks), kRowGranule);
+    for (int64_t row = job_.rows.begin; row < job_.rows.end; row += block) {
+      const Range rows = job_.rows.intersect({row, row + block});
+      if constexpr (kScaled) {
+        activations_ = job_.quantised + row * stride_;
+      } else {
+        pack_activations(rows);
+      }
+      for (int64_t column = job_.columns.begin; column < job_.columns.end; column += kColumns) {
+        multiply_columns(rows, column);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kDirectRows = 4;  // Tables and codes take the rest of the registers.
+  static constexpr int kSlabRows = 6;
+  static constexpr bool kFlushEachSpan = kScaled || Dot::kNarrow;
+
+  template <class T>
+  T* buffer(int64_t offset) const {
+    return reinterpret_cast<T*>(scratch_ + offset);
+  }
+
+  uint32_t* totals_of(int64_t row) const {
+    return buffer<uint32_t>(layout_.sums) + row * kTileColumns;
+  }
+
+  // Zeros past K cancel whatever the padding codes decode to.
+  void pack_activations(Range rows) const {
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      const int8_t* from = job_.x + (rows.begin + r) * job_.x_stride;
+      std::byte* to = buffer<std::byte>(layout_.activations) + r * stride_;
+      U32 sums{};
+      for (int64_t k = 0; k < round_up(codes_.k, kLineBytes); k += kVectorBytes) {
+        const U8 bytes = k < codes_.k ? load_up_to<U8>(from + k, codes_.k - k) : U8{};
+        Dot::pack(to + k * Dot::kSteps, bytes);
+        sums = dot_bytes(sums, U8{} + 1, bytes);
+      }
+      uint32_t sum = 0;
+      for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
+      buffer<uint32_t>(layout_.row_terms)[r] = sum * static_cast<uint32_t>(codes_.lowest);
+    }
+  }
+
+  void multiply_columns(Range rows, int64_t first) {
+    // Vectors past the last column repeat it, and are not written.
+    const int64_t last_vector = round_down(job_.columns.end - 1, kLanes);
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t column = lesser(first + v * kLanes, last_vector);
+      decoders_[v] = ColumnDecoder(codes_, column);
+      if (kScaled && codes_.scales != nullptr)
+        scales_[v] = codes_.scales + codes_.scale_offset(column, 0);
+    }
+    std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
+    if (shares_tables(kColumns) && (kHasByteDot || rows.size() <= int64_t{2} * kDirectRows)) {
+      if constexpr (kIsa != Isa::portable) multiply_directly(rows.size());
+    } else {
+      multiply_by_slabs(rows.size());
+    }
+    for (int64_t c = 0; c < lesser(kColumns, job_.columns.end - first); c += kLanes) {
+      if constexpr (kScaled) {
+        write_scaled_output(job_, totals_of(0) + c, rows, first + c);
+      } else {
+        write_output(job_, totals_of(0) + c, buffer<uint32_t>(layout_.row_terms), rows, first + c);
+      }
+    }
+  }
+
+  // Whether CodeSource can read this many columns through one table. Without a vector look-up, it
+  // would be no faster than the general decoder.
+  bool shares_tables(int64_t columns) const {
+    return kIsa != Isa::portable && in_whole_strides(codes_.group_k, codes_.k) &&
+           (codes_.group_n % columns == 0 || codes_.group_n >= codes_.n);
+  }
+
+  template <class Visit>
+  TILERY_INLINE void with_bits(const Visit& visit) const {
+    if (codes_.bits == 4) return visit.template operator()<4>();
+    if (codes_.bits == 2) return visit.template operator()<2>();
+    visit.template operator()<1>();
+  }
+
+  // Calls visit(span) for each of `spans`, after telling `source` of each new group.
+  template <class Source, class Visit>
+  TILERY_INLINE void for_each_span(Range spans, Source& source, const Visit& visit) const {
+    const int64_t per_group = spans_.per_group;
+    int64_t span = spans.begin;
+    for (int64_t group = spans_.group_of(span); span < spans.end; ++group) {
+      source.begin_group(group);
+      for (const int64_t end = lesser((group + 1) * per_group, spans.end); span < end; ++span) {
+        visit(span, group);
+      }
+    }
+  }
+
+  TILERY_INLINE int64_t quads_in(int64_t span) const {
+    return Dot::kNarrow ? kStride / 4 : spans_.quads_in(span);
+  }
+
+  TILERY_INLINE void load_scales(int64_t group, F32 (&scales)[kVectors]) const {
+    if (codes_.scales == nullptr) {
+      TILERY_UNROLL
+      for (F32& scale : scales) scale = splat<F32>(1.0F);
+      return;
+    }
+    with_float_type(codes_.scale_dtype, [&]<class T>(T) TILERY_INLINE_LAMBDA {
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        scales[v] = load_floats(reinterpret_cast<const T*>(scales_[v]) + group * kPanelColumns);
+      }
+      // The next columns' scales follow these, and are as many.
+      constexpr int64_t kPanels = ceil_div(kColumns, kPanelColumns);
+      prefetch(reinterpret_cast<const T*>(scales_[0]) + (groups_ + group) * kPanels * kPanelColumns,
+               kPanels * kPanelColumns * sizeof(T));
+    });
+  }
+
+  // Adds some spans to the totals of kRows rows, of which the last may be a spare one.
+  template <int kRows, class Source>
+  TILERY_INLINE void multiply_tile(int64_t row, Range spans, Source source) {
+    const int64_t stride = stride_;
+    const std::byte* words =
+        activations_ + row * stride + spans.begin * spans_.quads * 4 * Dot::kSteps;
+    const std::byte* terms = activations_ + row * stride + spans_.terms_offset();
+    const auto terms_of = [&](int r, int64_t span) TILERY_INLINE_LAMBDA {
+      return reinterpret_cast<const SpanTerms*>(terms + r * stride) + span;
+    };
+    uint32_t* const first_total = totals_of(row);
+    using Sums = typename Dot::Sums;
+    Sums sums[kRows][kVectors] = {};
+    // Or g++ would carry each sum through the loop twice, once in the type that it is used in
+    // after.
+    const auto finished = [&](int r, int v) TILERY_INLINE_LAMBDA {
+      keep_in_register(sums[r][v]);
+      return Dot::finish(sums[r][v]);
+    };
+    const auto flush_exact = [&]() TILERY_INLINE_LAMBDA {
+      uint32_t* totals = untracked(first_total);
+      for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+        uint32_t* at = totals + r * kTileColumns + v * kLanes;
+        store(at, load<U32>(at) + finished(r, v));
+      });
+    };
+
+    for_each_span(spans, source, [&](int64_t span, int64_t group) TILERY_INLINE_LAMBDA {
+      if constexpr (kFlushEachSpan) {
+        for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+          sums[r][v] = bits_as<Sums>(kScaled ? splat<U32>(terms_of(r, span)->first_sum) : U32{});
+        });
+      }
+      source.feed(quads_in(span), [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
+        TILERY_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const U32 word = splat<U32>(load<uint32_t>(words + r * stride));
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            sums[r][v] = Dot::add(sums[r][v], weights[v], word);
+            keep_in_register(sums[r][v]);
+          }
+        }
+        words += 4;
+      });
+      if constexpr (kScaled) {
+        F32 scales[kVectors];
+        load_scales(group, scales);
+        uint32_t* totals = untracked(first_total);
+        TILERY_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          F32 step = splat<F32>(terms_of(r, span)->scale);
+          keep_in_register(step);
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            uint32_t* at = totals + r * kTileColumns + v * kLanes;
+            const F32 sum = to_floats(bits_as<I32>(finished(r, v))) * scales[v];
+            store(at, multiply_add(sum, step, load<F32>(at)));
+          }
+        }
+      } else if constexpr (kFlushEachSpan) {
+        flush_exact();
+      }
+    });
+    if constexpr (!kFlushEachSpan) flush_exact();
+    ahead_ = source.ahead();
+  }
+
+  void multiply_directly(int64_t rows) {
+    // One pass prefetches just ahead of itself. Several share out the next columns.
+    const int64_t passes = ceil_div(rows, kDirectRows);
+    ahead_ = passes == 1 ? Prefetcher{lesser(kPrefetchBytes, panel_bytes_), kLineBytes}
+                         : Prefetcher{panel_bytes_, ceil_div(kLineBytes, passes)};
+    for (int64_t row = 0; row < rows; row += kDirectRows) {
+      with_bits([&]<int kBits>() {
+        if (rows - row == 1) return direct_tile<kBits, 1>(row);
+        if (rows - row == 2) return direct_tile<kBits, 2>(row);
+        direct_tile<kBits, kDirectRows>(row);
+      });
+    }
+  }
+
+  template <int kBits, int kRows>
+  [[gnu::noinline]] void direct_tile(int64_t row) {
+    multiply_tile<kRows>(row, {0, spans_.count},
+                         CodeSource<Dot, kBits, 1, true>(decoders_, 0, panel_bytes_, ahead_));
+  }
+
+  void multiply_by_slabs(int64_t rows) {
+    const int64_t room = layout_.depth_block * (kTileColumns / kColumns) / 4 / Dot::kSteps;
+    const int64_t slab_spans = greater(room / spans_.quads, 1);
+    const int64_t tiles = ceil_div(rows, kSlabRows);
+    ahead_ = {ceil_div(kColumns, kPanelColumns) * panel_bytes_,
+              ceil_div(kColumns * codes_.bits / 2, tiles)};
+    for (int64_t first = 0; first < spans_.count; first += slab_spans) {
+      const Range spans{first, lesser(first + slab_spans, spans_.count)};
+      decode_slab(spans);
+      for (int64_t row = 0; row < rows; row += kSlabRows) {
+        with_count<kSlabRows / 2>(ceil_div(rows - row, 2),
+                                  [&]<int kPairs>() { slab_tile<2 * kPairs>(row, spans); });
+      }
+    }
+  }
+
+  [[gnu::noinline]] void decode_slab(Range spans) const {
+    U8* slab = buffer<U8>(layout_.decoded);
+    if (shares_tables(kLanes)) {
+      if constexpr (kIsa != Isa::portable) {
+        with_bits([&]<int kBits>() TILERY_INLINE_LAMBDA {
+          CodeSource<Dot, kBits, kVectors, false> source(decoders_, spans.begin * spans_.depth, 0,
+                                                         {});
+          for_each_span(spans, source, [&](int64_t span, int64_t) TILERY_INLINE_LAMBDA {
+            source.feed(quads_in(span), [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
+              TILERY_UNROLL
+              for (int v = 0; v < kVectors; ++v) *slab++ = weights[v];
+            });
+          });
+        });
+      }
+      return;
+    }
+    // Steps that this leaves unwritten meet activations of zero.
+    for (int64_t span = spans.begin; span < spans.end; ++span) {
+      const Range depth = spans_.depth_of(span);
+      for (int v = 0; v < kVectors; ++v) {
+        U8* to = slab + (span - spans.begin) * spans_.quads * Dot::kSteps * kVectors + v;
+        decoders_[v].decode({round_down(depth.begin, 4), depth.end},
+                            [&](U8 bytes) TILERY_INLINE_LAMBDA {
+                              TILERY_UNROLL
+                              for (int step = 0; step < Dot::kSteps; ++step, to += kVectors)
+                                *to = Dot::weights_for(step, bytes);
+                            });
+      }
+    }
+  }
+
+  template <int kRows>
+  [[gnu::noinline]] void slab_tile(int64_t row, Range spans) {
+    multiply_tile<kRows>(
+        row, spans, SlabSource<Dot>(buffer<U8>(layout_.decoded), decoders_[0].lines(), ahead_));
+  }
+
+  const Job& job_;
+  std::byte* scratch_;
+  const Codes codes_ = job_.codes;
+  const ScratchLayout& layout_ = job_.layout;
+  const Spans spans_{codes_.k, codes_.group_k, kScaled, Dot::kNarrow};
+  const int64_t stride_ = kScaled ? spans_.row_bytes() : activation_stride(codes_.k);
+  const int64_t panel_bytes_ = codes_.panel_bytes();
+  const int64_t groups_ = codes_.groups_along_k();
+  const std::byte* activations_ = buffer<std::byte>(layout_.activations);
+  ColumnDecoder decoders_[kVectors];
+  const std::byte* scales_[kVectors] = {};
+  Prefetcher ahead_;
+};
+
+}  // namespace tilery::TILERY_ISA

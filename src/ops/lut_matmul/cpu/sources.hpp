@@ -1,0 +1,125 @@
+// Where a register tile gets its weights: straight from the codes, or from a decoded slab.
+// A source calls use(weights) for each step of the next `quads` fours of k.
+#pragma once
+
+#include "ops/lut_matmul/cpu/decode.hpp"
+
+namespace tilery::TILERY_ISA {
+
+inline constexpr int kVectors = kRegisters / 8;
+inline constexpr int64_t kColumns = int64_t{kVectors} * kLanes;
+
+// Runs through the codes ahead of the arithmetic, and on into those of the next columns.
+struct Prefetcher {
+  int64_t offset = 0;
+  int64_t step = 0;  // Less than a line, if several tiles share the job.
+};
+
+// For groups that hold whole strides of K, and whole vectors of columns; or whole register tiles,
+// if kTables is 1.
+//
+// A look-up takes a nibble, which holds 1, 2 or 4 codes. With a table spread out for each of them,
+// only the nibbles need shifting and masking.
+template <class Dot, int kBits, int kTables, bool kPrefetch>
+class CodeSource {
+ public:
+  TILERY_INLINE CodeSource(const ColumnDecoder (&decoders)[kVectors], int64_t first_k,
+                           int64_t panel_bytes, Prefetcher ahead)
+      : decoders_(decoders),
+        offset_(first_k * kBits * 2),
+        panel_bytes_(panel_bytes),
+        ahead_(ahead) {
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) lines_[v] = decoders[v].lines();
+  }
+
+  Prefetcher ahead() const { return ahead_; }
+
+  TILERY_INLINE void begin_group(int64_t group) {
+    const U8 nibbles = bits_as<U8>((lane_numbers() & 3) * 0x04040404 + 0x03020100);
+    for_each_register<kTables, kFields>([&](int t, int field) TILERY_INLINE_LAMBDA {
+      const U8 table = load_table(decoders_[t].first_table() + (group << kBits));
+      tables_[t][field] =
+          kBits == 4 ? table : look_up(table, field_of(nibbles, field * kBits, kBits));
+    });
+  }
+
+  template <class Use>
+  TILERY_INLINE void feed(int64_t quads, const Use& use) {
+    for (const int64_t end = offset_ + quads * kBits * 8; offset_ < end; offset_ += kLineBytes) {
+      if constexpr (kPrefetch) prefetch_lines();
+      TILERY_UNROLL
+      for (int shift = 0; shift < 8; shift += 4) {
+        U8 nibbles[kVectors];
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          nibbles[v] = field_of(load<U8>(lines_[v] + offset_), shift, 4);
+        for_each_register<kFields, Dot::kSteps>([&](int field, int step) TILERY_INLINE_LAMBDA {
+          U8 weights[kVectors];
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            weights[v] = Dot::weights_for(step, look_up(tables_[v % kTables][field], nibbles[v]));
+          }
+          use(weights);
+        });
+      }
+    }
+  }
+
+ private:
+  static constexpr int kFields = 4 / kBits;
+  static constexpr int kPanels = ceil_div(kColumns, kPanelColumns);
+
+  TILERY_INLINE void prefetch_lines() {
+    const int64_t at =
+        ahead_.offset + (ahead_.offset < panel_bytes_ ? 0 : (kPanels - 1) * panel_bytes_);
+    TILERY_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) prefetch(lines_[panel] + at, 1);
+    ahead_.offset += ahead_.step;
+  }
+
+  const ColumnDecoder (&decoders_)[kVectors];
+  const uint8_t* lines_[kVectors];
+  U8 tables_[kTables][kFields] = {};
+  int64_t offset_;
+  int64_t panel_bytes_;
+  Prefetcher ahead_;
+};
+
+// The slab is [step][vector]. The next columns' codes are prefetched as one stream.
+template <class Dot>
+class SlabSource {
+ public:
+  TILERY_INLINE SlabSource(const U8* slab, const uint8_t* lines, Prefetcher ahead)
+      : next_(slab), lines_(lines), ahead_(ahead) {}
+
+  Prefetcher ahead() const { return ahead_; }
+
+  TILERY_INLINE void begin_group(int64_t /*group*/) {}
+
+  template <class Use>
+  TILERY_INLINE void feed(int64_t quads, const Use& use) {
+    const U8* end = next_ + quads * Dot::kSteps * kVectors;
+    do {
+      prefetch(lines_ + ahead_.offset, 1);
+      ahead_.offset += ahead_.step;
+      TILERY_UNROLL
+      for (int step = 0; step < Dot::kSteps; ++step, next_ += kVectors) {
+        U8 weights[kVectors];
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          weights[v] = next_[v];
+          if constexpr (Dot::kSteps == 1) keep_in_register(weights[v]);
+        }
+        use(weights);
+      }
+    } while (next_ != end);
+  }
+
+ private:
+  const U8* next_;
+  const uint8_t* lines_;
+  Prefetcher ahead_;
+};
+
+}  // namespace tilery::TILERY_ISA

@@ -1,0 +1,171 @@
+// lut_quantize: one table for the matrix, fitted on a sample of its groups by Lloyd's method, and a
+// signed bfloat16 scale for each group. The sign lets a lopsided table face the group's outlier.
+#include <cmath>
+#include <cstring>
+
+#include "ops/lut_matmul/cpu/fit_kernels.hpp"
+#include "ops/lut_matmul/problem.hpp"
+#include "ops/lut_matmul/weights.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery {
+namespace {
+
+using namespace ops::lut_matmul;
+
+constexpr Checks kQuantizeChecks("lut_quantize");
+
+using Levels = std::array<double, 16>;
+
+// Near where the fit ends for bell-shaped weights, since Lloyd's method moves slowly.
+Levels first_levels(int64_t bits) {
+  if (bits == 4) return {-127, -102, -81, -64, -49, -35, -22, -10, 1, 12, 24, 37, 51, 67, 86, 109};
+  return bits == 2 ? Levels{-9, -3, 2, 7} : Levels{-1, 1};
+}
+
+// 4-bit tables span int8. The others are kept narrow, which is faster where there is no VNNI.
+Levels rescaled(Levels levels, int64_t bits) {
+  const double lowest = std::min(levels[0], 0.0);
+  const double highest = std::max(levels[(1 << bits) - 1], 0.0);
+  const double factor =
+      bits == 4 ? 127 / std::max(-lowest, highest) : kNarrowWeights / (highest - lowest);
+  for (double& level : levels) level *= factor;
+  return levels;
+}
+
+// With fewer levels, it pays to leave the extreme weight further outside them.
+Fit fit_for(const Levels& levels, int64_t bits) {
+  Fit fit{.bits = bits};
+  std::ranges::transform(levels, fit.levels,
+                         [](double level) { return static_cast<float>(level); });
+  const double nearest = bits == 4 ? 0.94 : 1;
+  const double growth = bits == 4 ? 1.03 : 1.2;
+  constexpr int kAtLowEnd = 9;
+  int next = 0;
+  for (const auto& [end, count] :
+       {std::pair{levels[0], kAtLowEnd}, {levels[(1 << bits) - 1], kCandidates - kAtLowEnd}}) {
+    double reach = nearest;
+    for (int i = 0; i < count; ++i, reach *= growth)
+      fit.candidates[next++] = static_cast<float>(end * reach);
+  }
+  return fit;
+}
+
+template <class Kernels>
+class Quantizer {
+ public:
+  Quantizer(const TensorView& weight, const LutMatmulProblem& shape)
+      : weight_(weight), shape_(shape), groups_(ceil_div(shape.k, shape.group.k)) {}
+
+  LutWeights run() const {
+    Levels levels = fit_levels();
+    std::array<int8_t, 16> table{};
+    for (size_t i = 0; i < table.size(); ++i) {
+      levels[i] = std::floor(levels[i] + 0.5);
+      table[i] = static_cast<int8_t>(levels[i]);
+    }
+    const Fit fit = fit_for(levels, shape_.bits);
+    WeightsBuilder builder(kQuantizeChecks, shape_, repeated_table(table.data(), shape_),
+                           DType::bfloat16);
+    Storage<float> rows(shape_.n > 0 ? builder.workers().count() * shape_.k : 0);
+    return builder.build([&](const WeightsBuilder::Column& column) {
+      float* row = rows.data() + column.worker * shape_.k;
+      read(column.n, {0, shape_.k}, row);
+      for (int64_t group = 0; group < groups_; ++group) {
+        const Range depth = depth_of(group);
+        const BFloat16 scale =
+            Kernels::fit_group(fit, row + depth.begin, depth.size(), column.codes + depth.begin);
+        if (std::isnan(to_float(scale))) refuse_first_not_finite(column.n, row);
+        std::memcpy(column.scales + group * sizeof scale, &scale, sizeof scale);
+      }
+    });
+  }
+
+ private:
+  static float to_float(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+
+  Range depth_of(int64_t group) const {
+    const int64_t begin = group * shape_.group.k;
+    return {begin, begin + lesser(shape_.group.k, shape_.k - begin)};
+  }
+
+  void read(int64_t n, Range depth, float* to) const {
+    if (weight_.strides[1] == 1 && weight_.dtype != DType::float64) {
+      const auto* first = static_cast<const std::byte*>(weight_.data);
+      return Kernels::widen(weight_.dtype,
+                            first + offset_of(weight_, n, depth.begin) * size_of(weight_.dtype),
+                            depth.size(), to);
+    }
+    for (int64_t k = depth.begin; k < depth.end; ++k)
+      *to++ = static_cast<float>(element_at(weight_, n, k));
+  }
+
+  void refuse_first_not_finite(int64_t n, const float* row) const {
+    const int64_t k =
+        std::find_if(row, row + shape_.k, [](float x) { return !std::isfinite(x); }) - row;
+    kQuantizeChecks.fail("weight[", n, "][", k, "] is ", element_at(weight_, n, k),
+                         ", but must be finite in float32");
+  }
+
+  Levels fit_levels() const {
+    constexpr int kRounds = 6;
+    const int64_t all = shape_.n * groups_;
+    const int64_t size = clamp(shape_.k, 1, shape_.group.k);
+    // All the rounds together cost a fraction of the pass over a large matrix.
+    const int64_t count =
+        lesser(ceil_div(clamp(shape_.n * shape_.k / 32, 1 << 13, 1 << 17), size), all);
+    std::vector<std::vector<float>> sample(count);
+    for (int64_t i = 0; i < count; ++i) {
+      // One from each stretch, but not from the same place in each, which could be one column.
+      const Range stretch = even_share(all, count, i);
+      const int64_t index = stretch.begin + (i * 2654435761 >> 8) % stretch.size();
+      sample[i].resize(depth_of(index % groups_).size());
+      read(index / groups_, depth_of(index % groups_), sample[i].data());
+    }
+    Levels levels = rescaled(first_levels(shape_.bits), shape_.bits);
+    std::vector<uint8_t> codes(count > 0 ? size : 0);
+    for (int round = 0; round < kRounds; ++round) {
+      const Fit fit = fit_for(levels, shape_.bits);
+      Levels products{};
+      Levels squares{};
+      for (const std::vector<float>& group : sample) {
+        const double scale =
+            to_float(Kernels::fit_group(fit, group.data(), std::ssize(group), codes.data()));
+        for (size_t i = 0; i < group.size() && std::isfinite(scale); ++i) {
+          products[codes[i]] += scale * group[i];
+          squares[codes[i]] += scale * scale;
+        }
+      }
+      for (int i = 0; i < 1 << shape_.bits; ++i) {
+        if (squares[i] > 0) levels[i] = products[i] / squares[i];
+      }
+      std::sort(levels.begin(), levels.begin() + (1 << shape_.bits));
+      levels = rescaled(levels, shape_.bits);
+    }
+    return levels;
+  }
+
+  const TensorView& weight_;
+  LutMatmulProblem shape_;
+  int64_t groups_;
+};
+
+}  // namespace
+
+LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size) {
+  kQuantizeChecks.rank("weight", weight, 2, "[N, K]");
+  kQuantizeChecks.dtype("weight", weight.dtype,
+                        {DType::float32, DType::float16, DType::bfloat16, DType::float64});
+  kQuantizeChecks.in_range("group_size", group_size, 1, kInt64Max);
+  const LutMatmulProblem shape{.n = weight.shape[0],
+                               .k = weight.shape[1],
+                               .bits = bits,
+                               .group = {greater(weight.shape[0], 1), group_size}};
+  validate(shape, kQuantizeChecks);
+  std::optional<LutWeights> weights;
+  with_kernels<FitKernels>(
+      [&]<class Kernels>(Kernels) { weights = Quantizer<Kernels>(weight, shape).run(); });
+  return *weights;  // NOLINT(bugprone-unchecked-optional-access): one build is always visited.
+}
+
+}  // namespace tilery

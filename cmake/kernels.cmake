@@ -2,7 +2,7 @@
 # the library starts on any CPU.
 
 set(TILERY_FLAGS_portable "")
-set(TILERY_FLAGS_avx2 -mavx2 -mfma -mf16c -mbmi2)
+set(TILERY_FLAGS_avx2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
 set(TILERY_FLAGS_avx512 ${TILERY_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(TILERY_FLAGS_avx512vnni ${TILERY_FLAGS_avx512} -mavx512vnni)
 set(TILERY_FLAGS_avx512bf16 ${TILERY_FLAGS_avx512vnni} -mavx512bf16)

@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "tilery/context.hpp"
 #include "tilery/plan.hpp"
@@ -20,6 +21,8 @@ struct SparseGeometry {
   Size3 padding{0, 0, 0};
   Size3 dilation{1, 1, 1};
   bool submanifold = false;  // Outputs are the inputs. The kernel is centred; padding is ignored.
+  bool transposed = false;   // Input i feeds output i * stride - padding + tap * dilation.
+  Size3 output_padding{0, 0, 0};  // Added to a transposed map's shape.
 };
 
 namespace detail {
@@ -36,6 +39,10 @@ class TILERY_API SparseMap {
   Size3 out_shape() const;
   int64_t num_pairs() const;  // Live (input, tap) pairs, the centre's too.
 
+  // The same pairs through the same taps, from this map's outputs back to its inputs, in their
+  // order.
+  SparseMap inverse() const;
+
   const detail::MapData& data() const { return *data_; }  // For tilery's own use.
 
  private:
@@ -43,6 +50,7 @@ class TILERY_API SparseMap {
 };
 
 // indices: int32 [N, 4], rows of (batch, d, h, w), in any order, none twice.
+// For a 2-D grid, [N, 3] with no d, and a depth of 1 in the geometry.
 TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
                                 Executor* executor = nullptr);
 
@@ -56,10 +64,11 @@ struct SparseConv3dProblem {
 // All tensors share one dtype: float32, float16 or bfloat16.
 struct SparseConv3dArgs {
   TensorView features;  // [N, Cin]
-  TensorView weight;    // [Cout, kD, kH, kW, Cin]
+  TensorView weight;    // [Cout, kD, kH, kW, Cin]; in 2-D, kD may be left out.
   SparseMap map;
   MutableTensorView out;             // [outputs, Cout]
   std::optional<TensorView> bias{};  // [Cout]
+  bool relu = false;
 };
 
 TILERY_API SparseConv3dProblem problem_of(const SparseConv3dArgs& args);
@@ -67,6 +76,35 @@ TILERY_API Plan plan_sparse_conv3d(const SparseConv3dProblem& problem,
                                    const Target& target = host_target());
 TILERY_API void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context);
 TILERY_API void sparse_conv3d(const SparseConv3dArgs& args);
+
+// Each output's largest input, channel by channel. features: [N, C]. out: [outputs, C].
+TILERY_API void sparse_max_pool(const TensorView& features, const SparseMap& map,
+                                const MutableTensorView& out);
+
+// How a voxel's points become its features. `none` lists them, followed by zeros.
+enum class VoxelReduce : uint8_t { mean, sum, first, none };
+
+struct VoxelizeArgs {
+  TensorView points;                   // float32 or float64 [N, C], with x, y and z first.
+  std::array<double, 3> voxel_size{};  // These three are (x, y, z).
+  std::array<double, 3> lowest{};
+  std::array<double, 3> highest{};
+  VoxelReduce reduce = VoxelReduce::mean;
+  std::optional<int64_t> max_points{};  // Only so many of a voxel's first points count.
+  std::optional<int64_t> max_voxels{};  // The points of any later voxel are dropped.
+};
+
+// In the order in which the points first meet them.
+struct Voxels {
+  std::vector<float> features;        // [V, C], or [V, max_points, C].
+  std::vector<int32_t> indices;       // [V, 4]: (0, z, y, x).
+  std::vector<int32_t> counts;        // [V]: the points that count.
+  std::vector<int32_t> point_voxels;  // [N]; -1 for a dropped point.
+  Size3 spatial_shape{};              // (z, y, x)
+  int64_t dropped = 0;                // Outside the grid, not finite, or past max_voxels.
+};
+
+TILERY_API Voxels voxelize(const VoxelizeArgs& args);
 
 // The index stage alone, in the form that Ascend's SparseConv3d gives it: a slot for every voxel
 // and tap, whether live or not.

@@ -20,11 +20,14 @@ from tilery._ops.lut_matmul import (
     plan_lut_matmul,
 )
 from tilery._ops.sparse_conv3d import (
+    Voxels,
     plan_sparse_conv3d,
     plan_sparse_conv3d_pairs,
     sparse_conv3d,
     sparse_conv3d_pairs,
     sparse_map,
+    sparse_max_pool,
+    voxelize,
 )
 from tilery._plans import check, set_num_threads
 
@@ -34,6 +37,7 @@ __all__ = [
     "LutWeights",
     "Plan",
     "SparseMap",
+    "Voxels",
     "__version__",
     "append_kv",
     "ascend",
@@ -59,4 +63,6 @@ __all__ = [
     "sparse_conv3d",
     "sparse_conv3d_pairs",
     "sparse_map",
+    "sparse_max_pool",
+    "voxelize",
 ]

@@ -1,11 +1,13 @@
 // Uninitialised, cache-line-aligned storage.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <span>
+#include <tuple>
 
 #include "base/math.hpp"
 
@@ -19,6 +21,21 @@ void advise_huge_pages(void* data, int64_t bytes);
 
 // Workspace for calls that are given none. It belongs to the calling thread and only grows.
 std::span<std::byte> thread_workspace(int64_t bytes);
+
+// Arrays of these lengths in that workspace, each starting on a cache line.
+template <class... T>
+std::tuple<T*...> carve_workspace(const std::array<int64_t, sizeof...(T)>& lengths) {
+  std::array<int64_t, sizeof...(T) + 1> starts{};
+  size_t i = 0;
+  ((starts[i + 1] = round_down(saturating_add(saturating_add(starts[i], kLineBytes),
+                                              saturating_product(lengths[i], sizeof(T))),
+                               kLineBytes),
+    ++i),
+   ...);
+  std::byte* first = thread_workspace(starts.back()).data();
+  i = 0;
+  return {reinterpret_cast<T*>(first + starts[i++])...};
+}
 
 // Unlike std::vector, it leaves its elements unwritten, and so their pages untouched.
 template <class T>

@@ -108,7 +108,24 @@ TILERY_INLINE void stream(void* to, U8 bytes) {
 
 TILERY_INLINE void finish_streaming() { _mm_sfence(); }
 
-// Masked forms of the partial load and store in simd/vector.hpp.
+// The rest are one or two instructions here. simd/vector.hpp has them for the other layers.
+TILERY_INLINE uint32_t lanes_below(I64 a, I64 b) {
+  return _mm512_cmplt_epi64_mask(native(a), native(b));
+}
+TILERY_INLINE uint32_t lanes_equal(I64 a, I64 b) {
+  return _mm512_cmpeq_epi64_mask(native(a), native(b));
+}
+
+TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
+  return bits_as<I64>(_mm512_permutex2var_epi64(native(low), native(places), native(high)));
+}
+
+// By way of a register: compressing straight to memory is very slow on some CPUs.
+TILERY_INLINE int64_t compress_store(void* to, I64 values, uint32_t lanes) {
+  store(to, _mm512_maskz_compress_epi64(static_cast<__mmask8>(lanes), native(values)));
+  return __builtin_popcount(lanes);
+}
+
 template <class V>
 TILERY_INLINE V load_part(const void* from, int64_t bytes) {
   const __m512i whole = _mm512_maskz_loadu_epi8(_bzhi_u64(~0ULL, bytes), from);

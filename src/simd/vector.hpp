@@ -26,6 +26,40 @@ template <class V>
 TILERY_INLINE void store_part(void* to, V value, int64_t bytes) {
   std::memcpy(to, &value, bytes);
 }
+
+// Each gives a bit for every lane.
+TILERY_INLINE uint32_t lanes_where(I64 condition) {
+#ifdef __AVX2__
+  return _mm256_movemask_pd(bits_as<__m256d>(condition));
+#else
+  return (condition[0] & 1) | (condition[1] & 2);
+#endif
+}
+TILERY_INLINE uint32_t lanes_below(I64 a, I64 b) { return lanes_where(a < b); }
+TILERY_INLINE uint32_t lanes_equal(I64 a, I64 b) { return lanes_where(a == b); }
+
+// Lanes of `low` and `high` laid end to end. Places wrap around.
+TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
+  constexpr int kCount = kVectorBytes / 8;
+  int64_t both[2 * kCount];
+  store(both, low);
+  store(both + kCount, high);
+  I64 picked{};
+  TILERY_UNROLL
+  for (int lane = 0; lane < kCount; ++lane) picked[lane] = both[places[lane] & (2 * kCount - 1)];
+  return picked;
+}
+
+// Stores the chosen lanes side by side, and returns their number. May write a whole vector.
+TILERY_INLINE int64_t compress_store(void* to, I64 values, uint32_t lanes) {
+  int64_t count = 0;
+  TILERY_UNROLL
+  for (int lane = 0; lane < kVectorBytes / 8; ++lane) {
+    store(static_cast<int64_t*>(to) + count, int64_t{values[lane]});
+    count += lanes >> lane & 1;
+  }
+  return count;
+}
 #endif
 
 // A whole vector if `bytes` are enough for one, else that part of it.

@@ -124,3 +124,82 @@ def test_a_weight_for_another_kernel_is_refused_naming_both():
 def test_keys_that_would_wrap_are_refused():
     with pytest.raises(tilery.Error, match="int32 keys"):
         tilery.sparse_conv3d_pairs([[31, 0, 0, 0]], 3, [32, 41, 1440, 1440], 1, 1)
+
+
+@pytest.mark.parametrize("side", [1224, 1324])
+def test_a_transposed_voxel_lands_in_the_same_cells_of_any_grid(side):
+    grown = tilery.sparse_map([[0, 285, 280, 256]], side, 2, stride=2, transposed=True)
+    cells = [[0, d, h, w] for d in (570, 571) for h in (560, 561) for w in (512, 513)]
+    assert (grown.out_indices.tolist(), grown.out_shape) == (cells, (2 * side,) * 3)
+
+
+def test_an_inverse_map_gives_the_bias_to_voxels_that_fed_nothing():
+    down = tilery.sparse_map([[0, 1, 1, 1], [0, 3, 3, 3]], 4, 1, stride=2)
+    weight, bias = np.ones((2, 1, 1, 1, 1), np.float32), np.array([-1, 2], np.float32)
+    out = tilery.sparse_conv3d(np.ones((0, 1), np.float32), weight, down.inverse(), bias, relu=True)
+    assert out.tolist() == [[0, 2], [0, 2]]
+
+
+def test_pooling_keeps_negative_values_and_nan_in_2d(isa):
+    neighbours = tilery.sparse_map([[0, 1, 1], [0, 0, 0], [0, 3, 2]], (4, 4), 2, stride=2)
+    features = np.array([[-3, np.nan], [-2, 5], [-np.inf, 1]], np.float16)
+    assert (neighbours.out_indices.tolist(), neighbours.out_shape) == (
+        [[0, 0, 0], [0, 1, 1]],
+        (2, 2),
+    )
+    np.testing.assert_equal(
+        tilery.sparse_max_pool(features, neighbours), [[-2, np.nan], [-np.inf, 1]]
+    )
+
+
+POINTS = np.array(
+    [
+        [3.5, 0, 1, 2],
+        [0, 0, 0, 7],
+        [np.nan, 0, 0, 0],
+        [3, 0.5, 1.5, 4],
+        [4, 0, 0, 0],
+        [-0.1, 0, 0, 0],
+        [1, 1, 1, np.inf],
+    ],
+    np.float32,
+)
+
+
+@pytest.mark.parametrize(
+    ("reduce", "merged"),
+    [("mean", [3.25, 0.25, 1.25, 3]), ("sum", [6.5, 0.5, 2.5, 6]), ("first", [3.5, 0, 1, 2])],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_voxelize_merges_points_and_counts_the_dropped(reduce, merged, dtype):
+    voxels = tilery.voxelize(POINTS.astype(dtype), 1, (0, 0, 0, 4, 3, 2), reduce=reduce)
+    assert voxels.features.tolist() == [merged, [0, 0, 0, 7]]
+    assert voxels.indices.tolist() == [[0, 1, 0, 3], [0, 0, 0, 0]]
+    assert voxels.point_voxels.tolist() == [0, 1, -1, 0, -1, -1, -1]
+    assert (voxels.counts.tolist(), voxels.spatial_shape, voxels.dropped) == ([2, 1], (2, 3, 4), 4)
+
+
+def test_voxelize_in_a_vast_grid_and_with_no_points(rng):
+    points = rng.integers(0, 100_000, (9000, 3)) // 9000 * 9000 + 0.5
+    voxels = tilery.voxelize(points, 1, (0, 0, 0, 1e5, 1e5, 1e5))
+    np.testing.assert_equal(voxels.indices[voxels.point_voxels][:, :0:-1], points - 0.5)
+    assert len(voxels.indices) == len(np.unique(points, axis=0))
+    assert tilery.voxelize(POINTS[:0], 1, (0, 0, 0, 1, 1, 1)).features.shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"voxel_size": (1, 0, 1)}, "voxels of size 0 .* along y"),
+        ({"bounds": (0, 0, 0, 1, 1, np.nan)}, "along z"),
+        ({"bounds": (0, 1)}, "bounds is"),
+        ({"reduce": "max"}, "reduce is 'max'"),
+        ({"reduce": "none"}, "needs max_points"),
+        ({"points": POINTS[:, :2]}, r"points has shape \[7, 2\]"),
+    ],
+)
+def test_bad_voxel_grids_are_refused(change, message):
+    with pytest.raises(tilery.Error, match=f"^voxelize: .*{message}"):
+        tilery.voxelize(
+            **{"points": POINTS, "voxel_size": 1, "bounds": (0, 0, 0, 1, 1, 1)} | change
+        )

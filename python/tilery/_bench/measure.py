@@ -1,6 +1,7 @@
 """Checks a workload, then times it in turns with its ceilings and its peers."""
 
 import math
+import sys
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -64,8 +65,8 @@ class Bench:
             module = import_if_installed(peer.module)
             if module is None or (peer.also_needs and not import_if_installed(peer.also_needs)):
                 continue
-            if peer.module == "torch":
-                module.set_num_threads(_core.num_threads())
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(_core.num_threads())
             calls[peer.name] = peer.prepare(module)
         return calls
 
@@ -99,7 +100,7 @@ class Bench:
         return Result(
             op=workload.op,
             workload=workload.name,
-            kernel=_core.active_isa() if ceilings else "-",
+            kernel=_core.active_isa() if workload.op != "ascend" else "-",
             seconds=seconds,
             rate=amount / seconds,
             unit=_UNITS.get(kind, f" {kind}/s"),

@@ -77,7 +77,11 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
     groups = [
         *map(attention.from_trace, args.trace),
         *map(lut_matmul.from_checkpoint, args.weights),
-        *(sparse_conv3d.from_cloud(p, args.cloud_columns, args.voxel_size) for p in args.cloud),
+        *(
+            [sparse_conv3d.from_clouds(args.cloud, args.cloud_columns, args.voxel_size)]
+            if args.cloud
+            else []
+        ),
         *(dispatch_layout.from_routing(p, args.num_experts, args.num_ranks) for p in args.routing),
     ]
     if not groups and args.op:

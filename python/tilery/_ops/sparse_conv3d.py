@@ -1,10 +1,11 @@
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any, Literal, cast
 
 from tilery import _core
 from tilery._arrays import forward_only
 from tilery._plans import make_plan
-from tilery._types import Array, ArrayT, DType, IntegerRows, Size3, Target
+from tilery._types import Array, ArrayT, DType, Floats, IntegerRows, Size3, Target
 
 
 def sparse_map(
@@ -16,14 +17,19 @@ def sparse_map(
     padding: Size3 = 0,
     dilation: Size3 = 1,
     submanifold: bool = False,
+    transposed: bool = False,
+    output_padding: Size3 = 0,
 ) -> _core.SparseMap:
     """Finds which voxel feeds which output through which tap. One map serves many layers.
 
     Args:
         indices: int32 [N, 4], rows of (batch, d, h, w), in any order and none twice.
+            Or [N, 3] for a 2-D grid, whose sizes then take one int or two.
         spatial_shape: the grid's (D, H, W). This and the other sizes take one int or three.
         submanifold: the outputs are the inputs, in their order; the kernel is centred and
             padding is ignored. Otherwise outputs ascend by (batch, d, h, w).
+        transposed: input i feeds output i * stride - padding + tap * dilation.
+        output_padding: added to the shape of a transposed map.
     """
     return _core.sparse_map(locals())
 
@@ -34,15 +40,61 @@ def sparse_conv3d(
     sparse_map: _core.SparseMap,
     bias: Array | None = None,
     *,
+    relu: bool = False,
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Convolves [N, Cin] with [Cout, kD, kH, kW, Cin]. Returns [outputs, Cout].
 
     All are float32, float16 or bfloat16 alike. Sums are in float32, in a fixed order.
+    With a 2-D map, the weight is [Cout, kH, kW, Cin].
     """
     result = _core.run("sparse_conv3d", locals())
     return cast("ArrayT", forward_only("sparse_conv3d", result, features, weight, bias))
+
+
+def sparse_max_pool(
+    features: ArrayT, sparse_map: _core.SparseMap, *, out: ArrayT | None = None
+) -> ArrayT:
+    """Each output's largest input, channel by channel: [N, C] to [outputs, C]."""
+    return cast(
+        "ArrayT", forward_only("sparse_max_pool", _core.sparse_max_pool(locals()), features)
+    )
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """What `voxelize` returns. Voxels are in the order in which the points first meet them."""
+
+    features: Any  # float32 [V, C], or [V, max_points, C].
+    indices: Any  # int32 [V, 4]: (0, z, y, x), as sparse_map takes them.
+    counts: Any  # int32 [V]: the points that went into each.
+    point_voxels: Any  # int32 [N]: each point's row, or -1 if it was dropped.
+    spatial_shape: tuple[int, int, int]  # (z, y, x)
+    dropped: int
+
+
+def voxelize(
+    points: Array,
+    voxel_size: Floats,
+    bounds: Floats,
+    *,
+    reduce: Literal["mean", "sum", "first", "none"] = "mean",
+    max_points: int | None = None,
+    max_voxels: int | None = None,
+) -> Voxels:
+    """Gathers points into voxels. Those outside the grid, or not finite, are dropped and counted.
+
+    Args:
+        points: float32 or float64 [N, C], with x, y and z first.
+        voxel_size: one number, or (x, y, z).
+        bounds: the lowest x, y, z and then the highest.
+        reduce: how a voxel's points become its features. "none" lists them, followed by zeros.
+        max_points: only so many of a voxel's first points count.
+        max_voxels: the points of any later voxel are dropped.
+    """
+    (features, indices, counts, point_voxels), spatial_shape, dropped = _core.voxelize(locals())
+    return Voxels(features, indices, counts, point_voxels, spatial_shape, dropped)
 
 
 def plan_sparse_conv3d(

@@ -1,3 +1,26 @@
 """Other libraries' calls, computed by tilery. Each module needs PyTorch."""
 
-__all__: list[str] = []
+import importlib
+import importlib.util
+import sys
+
+from tilery._core import Error
+
+__all__ = ["install"]
+
+_LIBRARIES = ("flash_attn", "spconv")
+
+
+def install(library: str) -> None:
+    """Makes `import <library>` give tilery's version, so that a model's source needs no edit."""
+    if library not in _LIBRARIES:
+        raise Error(f"install: the library is {library!r}, but must be one of {_LIBRARIES}")
+    prefix = f"{__name__}.{library}"
+    ours = importlib.import_module(prefix)
+    if sys.modules.get(library, ours) is not ours:
+        raise Error(f"install: the real {library} is imported already; call install before that")
+    for name, module in list(sys.modules.items()):
+        if name == prefix or name.startswith(f"{prefix}."):
+            sys.modules[library + name.removeprefix(prefix)] = module
+    if library == "spconv" and "cumm" not in sys.modules and not importlib.util.find_spec("cumm"):
+        sys.modules["cumm"] = sys.modules["cumm.tensorview"] = sys.modules[f"{prefix}._tensorview"]

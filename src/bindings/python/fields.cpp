@@ -84,8 +84,18 @@ int64_t Fields::integer(const char* name, int64_t fallback) const {
 }
 
 std::optional<double> Fields::number(const char* name) const {
-  const nb::handle value = find(name);
-  if (!value.is_valid()) return std::nullopt;
+  return has(name) ? std::optional(as_number(name, get(name))) : std::nullopt;
+}
+
+std::vector<double> Fields::numbers(const char* name) const {
+  const nb::object values = plain(get(name));
+  if (!is_list(values)) return {as_number(name, values)};
+  std::vector<double> numbers;
+  for (const nb::handle value : values) numbers.push_back(as_number(name, value));
+  return numbers;
+}
+
+double Fields::as_number(std::string_view name, nb::handle value) const {
   const nb::object number = plain(value);
   if (PyFloat_Check(number.ptr())) return PyFloat_AsDouble(number.ptr());
   if (PyLong_Check(number.ptr()) == 0 || PyBool_Check(number.ptr()))

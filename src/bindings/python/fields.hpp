@@ -30,7 +30,8 @@ class Fields {
   int64_t integer(const char* name) const { return as_integer(name, get(name)); }
   int64_t integer(const char* name, int64_t fallback) const;
   std::optional<double> number(const char* name) const;
-  bool flag(const char* name) const;  // False if missing.
+  std::vector<double> numbers(const char* name) const;  // One number is a list of one.
+  bool flag(const char* name) const;                    // False if missing.
   std::string text(const char* name) const;
   DType dtype(const char* name) const;  // A name, or NumPy's or PyTorch's dtype.
 
@@ -69,6 +70,7 @@ class Fields {
   };
 
   std::string label(std::string_view name) const;
+  double as_number(std::string_view name, nb::handle value) const;
   int64_t as_integer(std::string_view name, nb::handle value) const;
 
   Checks checks_;

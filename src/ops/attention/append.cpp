@@ -138,7 +138,7 @@ class Append {
     for (int64_t request = 0; request < batch(); ++request) {
       if (new_len(request) > 0) most += new_len(request) / page_size() + 2;
     }
-    auto* first = reinterpret_cast<Stretch*>(thread_workspace(most * sizeof(Stretch)).data());
+    auto [first] = carve_workspace<Stretch>({most});
     Stretch* end = first;
     int64_t row = 0;
     for (int64_t request = 0; request < batch(); ++request) {

@@ -9,63 +9,87 @@ namespace {
 
 using namespace ops::sparse_conv3d;
 
-// The planner balances by these counts.
+// The planner balances by these counts. A tap's outputs ascend, so its count before a granule is
+// found from where its last pair in each one lies: by stores, none of which waits for another.
 void count_pairs(MapData& map) {
-  map.pairs_before.assign(ceil_div(map.outputs, MapData::kGranule) + 1, 0);
-  for (const TapPairs& tap : map.taps) {
-    for (int64_t i = 0; i < tap.count;) {
-      const int64_t granule = tap.outputs[i] / MapData::kGranule;
-      const int64_t end = (granule + 1) * MapData::kGranule;
-      const int64_t found = std::count_if(
-          tap.outputs + i, tap.outputs + lesser(i + MapData::kGranule, tap.count),
-          [limit = static_cast<int32_t>(end - 1)](int32_t output) { return output <= limit; });
-      map.pairs_before[granule + 1] += found;
-      i += found;
+  const int64_t granules = ceil_div(map.out->count, MapData::kGranule);
+  std::vector<int64_t>& before = map.pairs_before;
+  before.assign(granules + 1, 0);
+  std::vector<int32_t> ends(granules);
+  std::vector<int64_t> few(granules + 1);
+  for (const TapPairs tap : map.taps) {
+    const auto granule_of = [&](int64_t pair) {
+      return static_cast<uint32_t>(tap.output(pair)) / MapData::kGranule;
+    };
+    if (tap.count < granules) {
+      for (int64_t i = 0; i < tap.count; ++i) ++few[granule_of(i) + 1];
+      continue;
+    }
+    std::ranges::fill(ends, 0);
+    for (int32_t i = 0; i < tap.count; ++i) ends[granule_of(i)] = i + 1;
+    for (int64_t granule = 0, end = 0; granule < granules; ++granule) {
+      end = greater(end, ends[granule]);
+      before[granule + 1] += end;
     }
   }
-  std::partial_sum(map.pairs_before.begin(), map.pairs_before.end(), map.pairs_before.begin());
+  std::partial_sum(few.begin(), few.end(), few.begin());
+  std::ranges::transform(before, few, before.begin(), std::plus());
+}
+
+void require_flat(const SparseGeometry& geometry) {
+  kMapChecks.require(
+      geometry.spatial_shape[0] == 1 && geometry.kernel_size[0] == 1 &&
+          (geometry.submanifold || out_shape_of(geometry)[0] == 1),
+      "indices has 3 columns, (batch, h, w), but the grid or the kernel has a depth");
 }
 
 }  // namespace
 
-Storage<int64_t> ops::sparse_conv3d::sort_inputs(const TensorView& indices, const KeyFormat& format,
-                                                 MapData& map) {
-  const int64_t count = map.inputs;
-  Storage<Entry> entries(count);
-  for (int32_t row = 0; row < count; ++row)
-    entries[row] = {format.key_of(voxel_at(indices, row)), row, 0};
-  sort_by_key(entries, count, format.bits());
-
-  Storage<int64_t> keys(count + kKeyPadding);
-  map.input_rows = Storage<int32_t>(count);
-  for (int64_t i = 0; i < count; ++i) {
-    if (i > 0 && entries[i].key == entries[i - 1].key) {
-      kMapChecks.fail("indices[", entries[i - 1].index, "] and indices[", entries[i].index,
-                      "] are both ", voxel_at(indices, entries[i].index),
-                      ", but a voxel may be given only once");
-    }
-    keys[i] = entries[i].key;
-    map.input_rows[i] = entries[i].index;
+void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, bool flat, VoxelSet& in,
+                                     int64_t* keys, std::byte* scratch) {
+  const KeyFormat own = format;  // A copy, which no store below could change.
+  const int32_t* voxel = in.indices.data();
+  for (int64_t row = 0, count = in.count; row < count; ++row, voxel += 4) {
+    keys[row] = own.key_of({voxel[0], voxel[1], voxel[2], voxel[3]});
   }
-  std::fill_n(keys.data() + count, kKeyPadding, kEndKey);
-  return keys;
+  in.rows = Storage<int32_t>(in.count);
+  KeySort(in.count, format.bits())
+      .run(keys, in.count, scratch,
+           [to = keys, rows = in.rows.data()](int64_t key, int64_t row) mutable {
+             *to++ = key;
+             *rows++ = static_cast<int32_t>(row);
+           });
+  std::fill_n(keys + in.count, kKeyPadding, kEndKey);
+
+  const int64_t twice = std::adjacent_find(keys, keys + in.count) - keys;
+  if (twice == in.count) return;
+  const int32_t* at = in.indices.data() + 4 * int64_t{in.rows[twice]};
+  kMapChecks.fail("indices[", in.rows[twice], "] and indices[", in.rows[twice + 1], "] are both ",
+                  flat ? Dims{at[0], at[2], at[3]} : Dims{at[0], at[1], at[2], at[3]},
+                  ", but a voxel may be given only once");
 }
 
 SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
                      Executor* executor) {
+  out_shape_of(geometry);
   auto map = std::make_shared<MapData>();
-  map->out_shape = out_shape_of(geometry);
-  const Size3& grid = geometry.spatial_shape;
-  const Bounds bounds =
-      check_voxels(kMapChecks, indices, {kInt32Max + 1, grid[0], grid[1], grid[2]});
-  map->inputs = indices.shape[0];
+  auto in = std::make_shared<VoxelSet>();
+  map->flat = indices.rank() == 2 && indices.shape[1] == 3 && geometry.spatial_shape[0] == 1;
+  check_indices(kMapChecks, indices, map->flat ? 3 : 4);
+  if (map->flat) require_flat(geometry);
+  const Size3& grid = in->shape = geometry.spatial_shape;
+  in->count = indices.shape[0];
+  in->indices = Storage<int32_t>(4 * in->count);
+  const Bounds bounds = check_voxels(
+      kMapChecks, indices, {kInt32Max + 1, grid[0], grid[1], grid[2]}, in->indices.data());
+  map->in = in;
   map->kernel = geometry.kernel_size;
-  map->submanifold = geometry.submanifold;
   map->taps.resize(volume_of(geometry.kernel_size));
   if (geometry.submanifold) {
-    build_submanifold(indices, geometry, bounds, executor, *map);
+    map->out = in;
+    build_submanifold(*in, geometry, bounds, executor, *map);
   } else {
-    build_strided(indices, geometry, bounds, *map);
+    build_strided(*in, geometry, bounds, *map);
   }
   count_pairs(*map);
   return SparseMap(std::move(map));
@@ -75,10 +99,18 @@ SparseMap::SparseMap(std::shared_ptr<const MapData> data) : data_(std::move(data
   require(data_ != nullptr, "SparseMap: make one with sparse_map");
 }
 
-TensorView SparseMap::out_indices() const {
-  return {data_->out_indices.data(), DType::int32, {data_->outputs, 4}};
+SparseMap SparseMap::inverse() const {
+  auto map = std::make_shared<MapData>(*data_);
+  std::swap(map->in, map->out);
+  for (TapPairs& tap : map->taps) tap = tap.reversed();
+  count_pairs(*map);
+  return SparseMap(std::move(map));
 }
-Size3 SparseMap::out_shape() const { return data_->out_shape; }
+
+TensorView SparseMap::out_indices() const {
+  return {data_->out->indices.data(), DType::int32, {data_->out->count, 4}};
+}
+Size3 SparseMap::out_shape() const { return data_->out->shape; }
 int64_t SparseMap::num_pairs() const { return data_->pairs_before.back(); }
 
 }  // namespace tilery

@@ -11,34 +11,43 @@
 #include "ops/sparse_conv3d/sort.hpp"
 
 namespace tilery {
+namespace ops::sparse_conv3d {
+
+// A map's inputs, or its outputs.
+struct VoxelSet {
+  int64_t count = 0;
+  Size3 shape{};
+  Storage<int32_t> indices;  // [count][4], by row.
+  Storage<int32_t> rows;     // By position.
+};
+
+}  // namespace ops::sparse_conv3d
 
 struct detail::MapData {
   // Pairs are counted, and so plans are cut, at multiples of this many outputs.
   static constexpr int64_t kGranule = 32;
 
-  int64_t inputs = 0;
-  int64_t outputs = 0;
+  std::shared_ptr<const ops::sparse_conv3d::VoxelSet> in;
+  std::shared_ptr<const ops::sparse_conv3d::VoxelSet> out;  // The same, if submanifold.
   Size3 kernel{};
-  Size3 out_shape{};
-  bool submanifold = false;
-  Storage<int32_t> out_indices;
-  Storage<int32_t> input_rows;  // By position. Also the output's rows, if submanifold.
+  bool flat = false;  // Made from [N, 3] indices, whose d is 0.
   std::vector<ops::sparse_conv3d::TapPairs> taps;
-  std::vector<Storage<int32_t>> lists;  // What `taps` point into.
-  std::vector<int64_t> pairs_before;    // For each granule, and for the end.
+  std::vector<std::shared_ptr<Storage<uint64_t>>> lists;  // What `taps` point into.
+  std::vector<int64_t> pairs_before;                      // For each granule, and for the end.
 };
 
 namespace ops::sparse_conv3d {
 
 using detail::MapData;
 
-// Fills in map.input_rows, and returns the keys in order, followed by kKeyPadding end marks.
-Storage<int64_t> sort_inputs(const TensorView& indices, const KeyFormat& format, MapData& map);
+// Fills in in.rows, and `keys` with the keys in order and kKeyPadding end marks.
+void sort_inputs(const KeyFormat& format, bool flat, VoxelSet& in, int64_t* keys,
+                 std::byte* scratch);
 
-// Each takes checked voxels within `bounds`, and fills in the map's outputs and pairs.
-void build_submanifold(const TensorView& indices, const SparseGeometry& geometry,
-                       const Bounds& bounds, Executor* executor, MapData& map);
-void build_strided(const TensorView& indices, const SparseGeometry& geometry, const Bounds& bounds,
+// Each takes checked voxels within `bounds`, sorts them, and fills in the map's outputs and pairs.
+void build_submanifold(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds,
+                       Executor* executor, MapData& map);
+void build_strided(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds,
                    MapData& map);
 
 }  // namespace ops::sparse_conv3d

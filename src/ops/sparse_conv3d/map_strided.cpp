@@ -1,148 +1,146 @@
+// Strided and transposed maps. A tap moves voxels without changing their order, so filtering the
+// sorted inputs, an axis at a time, gives its pairs already in order. One sort of all the pairs by
+// their outputs' keys then numbers the outputs.
+#include <numeric>
+
 #include "ops/sparse_conv3d/map.hpp"
+#include "simd/dispatch.hpp"
 
 namespace tilery::ops::sparse_conv3d {
 namespace {
 
-// Lists every live pair under its output's key, sorts them, and numbers the distinct keys.
 class StridedBuilder {
  public:
-  StridedBuilder(const TensorView& indices, const SparseGeometry& geometry, Bounds bounds,
-                 MapData& map)
+  StridedBuilder(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds, MapData& map)
       : geometry_(geometry),
+        in_(in),
         map_(map),
-        in_format_(bounds),
-        out_format_(output_bounds(bounds)),
-        keys_(sort_inputs(indices, in_format_, map)) {
-    for (int axis = 0; axis < 3; ++axis) {
-      for (int64_t tap = 0; tap < geometry.kernel_size[axis]; ++tap) {
-        const int64_t reach = tap * geometry.dilation[axis];
-        taps_[axis].push_back({reach / geometry.stride[axis], reach % geometry.stride[axis]});
-      }
-      live_[axis].resize(taps_[axis].size());
-    }
-  }
+        out_shape_(out_shape_of(geometry)),
+        in_format_(kMapChecks, bounds),
+        out_format_(kMapChecks, output_bounds(bounds)) {}
 
   void build() {
-    list_pairs();
-    sort_by_key(entries_, pairs_, out_format_.bits());
-    number_outputs();
+    const int64_t most_pairs = saturating_product(in_.count, most_taps_of_a_voxel());
+    const KeySort sort(most_pairs, out_format_.bits());
+    const int64_t room = in_.count + kKeyPadding;
+    const int64_t pair_room = saturating_add(most_pairs, kKeyPadding);
+    // The filters' lists are done with before the pairs are sorted, so they share that scratch.
+    const int64_t filter_bytes = 9 * room * 8;
+    auto [keys, positions, scratch] = carve_workspace<int64_t, int64_t, std::byte>(
+        {pair_room, pair_room, greater(sort.scratch_bytes(), filter_bytes)});
+    auto* next = reinterpret_cast<int64_t*>(scratch);
+    for (int axis = 0; axis < 3; ++axis, next += 3 * room)
+      lists_[axis] = {next, next + room, next + 2 * room};
+    lists_[3] = {nullptr, keys, positions};
+
+    const MovedVoxels& all = lists_[0];
+    sort_inputs(in_format_, map_.flat, in_, all.keys, scratch + round_up(3 * room * 8, kLineBytes));
+    for (int64_t i = 0, count = in_.count; i < count; ++i) {
+      all.out_keys[i] = out_format_.part(0, in_format_.coordinate(all.keys[i], 0));
+    }
+    std::iota(all.positions, all.positions + in_.count, int64_t{0});
+    with_kernels<MapKernels>([&]<class Kernels>(Kernels) { filter<Kernels>(0, in_.count, 0); });
+    number_outputs(sort, keys, positions, scratch);
   }
 
  private:
-  struct Tap {
-    int64_t quotient;
-    int64_t remainder;
-  };
-
-  struct LiveTap {
-    int64_t number;
-    int64_t field;  // The output's coordinate, in its place in a key.
-  };
+  AxisMove move_of(int axis, int64_t tap) const {
+    const int64_t reach = tap * geometry_.dilation[axis] - geometry_.padding[axis];
+    const int64_t stride = geometry_.stride[axis];
+    AxisMove move{.limit = out_shape_[axis]};
+    (geometry_.transposed ? move.multiplier : move.divisor) = stride;
+    move.offset = geometry_.transposed ? reach : -reach;
+    return move;
+  }
 
   Bounds output_bounds(Bounds bounds) const {
     for (int axis = 0; axis < 3; ++axis) {
-      const int64_t reach = (geometry_.kernel_size[axis] - 1) * geometry_.dilation[axis];
-      const auto to_output = [&](int64_t coordinate) {
-        return clamp((coordinate + geometry_.padding[axis]) / geometry_.stride[axis], 0,
-                     map_.out_shape[axis] - 1);
+      const auto moved = [&](int64_t coordinate, int64_t tap) {
+        const AxisMove move = move_of(axis, tap);
+        return clamp((coordinate * move.multiplier + move.offset) / move.divisor, 0,
+                     move.limit - 1);
       };
-      bounds.lowest[axis + 1] = to_output(bounds.lowest[axis + 1] - reach);
-      bounds.highest[axis + 1] = to_output(bounds.highest[axis + 1]);
+      const int64_t last = geometry_.kernel_size[axis] - 1;
+      int64_t& lowest = bounds.lowest[axis + 1];
+      int64_t& highest = bounds.highest[axis + 1];
+      lowest = lesser(moved(lowest, 0), moved(lowest, last));
+      highest = greater(moved(highest, 0), moved(highest, last));
     }
     return bounds;
   }
 
-  std::span<const LiveTap> live_taps(int axis, int64_t key) {
-    const auto padded =
-        static_cast<uint32_t>(in_format_.coordinate(key, axis + 1) + geometry_.padding[axis]);
-    const auto stride = static_cast<uint32_t>(geometry_.stride[axis]);
-    const Range grid{0, map_.out_shape[axis]};
-    size_t count = 0;
-    for (int64_t number = 0; number < std::ssize(taps_[axis]); ++number) {
-      const Tap& tap = taps_[axis][number];
-      const int64_t output = padded / stride - tap.quotient;
-      const bool live = (tap.remainder == padded % stride) & grid.contains(output);
-      live_[axis][count] = {number, out_format_.field(axis + 1, live ? output : 0)};
-      count += live ? 1 : 0;
+  int64_t most_taps_of_a_voxel() const {
+    int64_t taps = 1;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t divisor = move_of(axis, 0).divisor;
+      const int64_t period = divisor / std::gcd(divisor, geometry_.dilation[axis]);
+      taps *= lesser(ceil_div(geometry_.kernel_size[axis], period), out_shape_[axis]);
     }
-    return {live_[axis].data(), count};
+    return taps;
   }
 
-  void list_pairs() {
-    const Size3& kernel = geometry_.kernel_size;
-    entries_ = Storage<Entry>(4 * map_.inputs);
-    for (int32_t position = 0; position < map_.inputs; ++position) {
-      const int64_t key = keys_[position];
-      const int64_t batch = out_format_.field(0, in_format_.coordinate(key, 0));
-      const std::array live{live_taps(0, key), live_taps(1, key), live_taps(2, key)};
-      make_room(std::ssize(live[0]) * std::ssize(live[1]) * std::ssize(live[2]));
-      for (const LiveTap& d : live[0]) {
-        for (const LiveTap& h : live[1]) {
-          for (const LiveTap& w : live[2]) {
-            const int64_t tap = (d.number * kernel[1] + h.number) * kernel[2] + w.number;
-            entries_[pairs_++] = {batch + d.field + h.field + w.field, position,
-                                  static_cast<int32_t>(tap)};
-          }
-        }
+  // `taps` numbers the taps chosen on the earlier axes.
+  template <class Kernels>
+  void filter(int axis, int64_t count, int64_t taps) {  // NOLINT(misc-no-recursion): three deep.
+    for (int64_t tap = 0; tap < geometry_.kernel_size[axis] && count > 0; ++tap) {
+      AxisMove move = move_of(axis, tap);
+      move.from = in_format_.field(axis + 1);
+      move.to = out_format_.field(axis + 1);
+      const int64_t live = Kernels::move(move, lists_[axis], count, lists_[axis + 1]);
+      const int64_t number = taps * geometry_.kernel_size[axis] + tap;
+      if (axis < 2) {
+        filter<Kernels>(axis + 1, live, number);
+        continue;
       }
+      map_.taps[number].count = live;
+      lists_[3].out_keys += live;
+      lists_[3].positions += live;
     }
   }
 
-  void make_room(int64_t more) {
-    if (pairs_ + more <= entries_.size()) return;
-    Storage<Entry> larger(2 * (pairs_ + more));
-    std::copy_n(entries_.data(), pairs_, larger.data());
-    entries_ = std::move(larger);
-  }
-
-  void number_outputs() {
-    std::vector<int64_t> next(map_.taps.size());
-    for (int64_t i = 0; i < pairs_; ++i) {
-      ++map_.taps[entries_[i].tap].count;
-      map_.outputs += i == 0 || entries_[i].key != entries_[i - 1].key ? 1 : 0;
-    }
-    kMapChecks.in_range("the number of output voxels", map_.outputs, 0, kInt32Max);
-    int32_t* inputs = map_.lists.emplace_back(pairs_).data();
-    int32_t* outputs = map_.lists.emplace_back(pairs_).data();
-    int64_t first = 0;
-    for (size_t tap = 0; tap < next.size(); first += map_.taps[tap++].count) {
-      map_.taps[tap].inputs = inputs + first;
-      map_.taps[tap].outputs = outputs + first;
-      next[tap] = first;
+  void number_outputs(const KeySort& sort, int64_t* keys, const int64_t* positions,
+                      std::byte* scratch) {
+    const int64_t count = lists_[3].out_keys - keys;
+    uint64_t* pairs = map_.lists.emplace_back(std::make_shared<Storage<uint64_t>>(count))->data();
+    int64_t outputs = 0;
+    sort.run(keys, count, scratch,
+             [&, last = int64_t{-1}, found = int64_t{0}](int64_t key, int64_t pair) mutable {
+               found += key != last ? 1 : 0;
+               keys[found - 1] = last = key;
+               pairs[pair] = static_cast<uint64_t>(positions[pair] | (found - 1) << 32);
+               outputs = found;
+             });
+    kMapChecks.in_range("the number of output voxels", outputs, 0, kInt32Max);
+    for (TapPairs& tap : map_.taps) {
+      tap = TapPairs::of(pairs, tap.count);
+      pairs += tap.count;
     }
 
-    Storage<int64_t> out_keys(map_.outputs);
-    int32_t output = -1;
-    for (int64_t i = 0; i < pairs_; ++i) {
-      const Entry& entry = entries_[i];
-      output += i == 0 || entry.key != entries_[i - 1].key ? 1 : 0;
-      out_keys[output] = entry.key;
-      inputs[next[entry.tap]] = entry.index;
-      outputs[next[entry.tap]++] = output;
+    auto out = std::make_shared<VoxelSet>(
+        VoxelSet{outputs, out_shape_, Storage<int32_t>(4 * outputs), Storage<int32_t>(outputs)});
+    std::iota(out->rows.data(), out->rows.data() + outputs, 0);
+    const KeyFormat format = out_format_;
+    int32_t* to = out->indices.data();
+    for (const int64_t key : std::span(keys, outputs)) {
+      for (const int axis : {0, 1, 2, 3}) *to++ = format.coordinate(key, axis);
     }
-    map_.out_indices = Storage<int32_t>(4 * map_.outputs);
-    for (int64_t i = 0; i < 4 * map_.outputs; ++i) {
-      map_.out_indices[i] =
-          static_cast<int32_t>(out_format_.coordinate(out_keys[i / 4], static_cast<int>(i % 4)));
-    }
+    map_.out = std::move(out);
   }
 
   const SparseGeometry& geometry_;
+  VoxelSet& in_;
   MapData& map_;
+  Size3 out_shape_;
   KeyFormat in_format_;
   KeyFormat out_format_;
-  Storage<int64_t> keys_;
-  std::array<std::vector<Tap>, 3> taps_;
-  std::array<std::vector<LiveTap>, 3> live_;
-  Storage<Entry> entries_;
-  int64_t pairs_ = 0;
+  std::array<MovedVoxels, 4> lists_;  // Those still live before each axis, and then all the pairs.
 };
 
 }  // namespace
 
-void build_strided(const TensorView& indices, const SparseGeometry& geometry, const Bounds& bounds,
+void build_strided(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds,
                    MapData& map) {
-  StridedBuilder(indices, geometry, bounds, map).build();
+  StridedBuilder(in, geometry, bounds, map).build();
 }
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "base/parallel.hpp"
 #include "ops/sparse_conv3d/map.hpp"
 #include "simd/dispatch.hpp"
@@ -11,41 +9,46 @@ namespace {
 // the centre are searched for, and each list serves two.
 class SubmanifoldBuilder {
  public:
-  SubmanifoldBuilder(const TensorView& indices, const SparseGeometry& geometry, Bounds bounds,
-                     MapData& map)
-      : geometry_(geometry),
-        map_(map),
-        span_(bounds),
-        format_(with_margins(bounds)),
-        keys_(sort_inputs(indices, format_, map)) {
-    map.outputs = map.inputs;
-    map.out_indices = Storage<int32_t>(4 * map.inputs);
-    for (int64_t row = 0; row < map.inputs; ++row) {
-      const Voxel voxel = voxel_at(indices, row);
-      std::copy(voxel.begin(), voxel.end(), map.out_indices.data() + 4 * row);
-    }
-  }
+  SubmanifoldBuilder(const SparseGeometry& geometry, const Bounds& bounds, MapData& map)
+      : geometry_(geometry), map_(map), span_(bounds), format_(kMapChecks, with_margins(bounds)) {}
 
-  void build(Executor* executor) {
-    const int64_t taps = std::ssize(map_.taps);
-    const int64_t centre = taps / 2;
+  void build(VoxelSet& in, Executor* executor) {
+    const int64_t centre = std::ssize(map_.taps) / 2;
+    const std::vector<Run> runs = runs_after(centre);
+    const Workers workers(executor, lesser(in.count >> 11, std::ssize(runs)));
+    const int64_t room = in.count + kKeyPadding;
+    const int64_t worker_bytes = kLongestRun * room * 8;
+    int64_t* keys = nullptr;
+    std::byte* scratch = nullptr;
+    std::tie(keys, scratch) = carve_workspace<int64_t, std::byte>(
+        {room, greater(KeySort(in.count, format_.bits()).scratch_bytes(),
+                       workers.count() * worker_bytes)});
+    sort_inputs(format_, map_.flat, in, keys, scratch);
+
     map_.lists.resize(centre + 1);
-    Storage<int32_t>& everyone = map_.lists[0] = Storage<int32_t>(map_.inputs);
-    std::iota(everyone.data(), everyone.data() + map_.inputs, 0);
-    map_.taps[centre] = {everyone.data(), everyone.data(), map_.inputs};
-
-    // One search serves a row of taps along w, if those are next to each other.
-    const int64_t run = geometry_.dilation[2] == 1 ? geometry_.kernel_size[2] : 1;
-    const Workers workers(executor, lesser(map_.inputs >> 11, centre));
-    std::vector<Storage<int32_t>> scratch(workers.count());
-    for (Storage<int32_t>& own : scratch) own = Storage<int32_t>(3 * (map_.inputs + kKeyPadding));
-    workers.parallel_for(taps / run - centre / run, [&](int64_t item, int worker) {
-      const int64_t first = (centre / run + item) * run;
-      match_taps({greater(first, centre + 1), first + run}, scratch[worker]);
+    uint64_t* everyone = add_list(centre, in.count);
+    for (int64_t i = 0, count = in.count; i < count; ++i) everyone[i] = i | i << 32;
+    with_kernels<MapKernels>([&](auto kernels) {
+      workers.parallel_for(std::ssize(runs), [&](int64_t item, int worker) {
+        const Run& run = runs[item];
+        auto* found = reinterpret_cast<uint64_t*>(scratch + worker * worker_bytes);
+        std::array<int64_t, kLongestRun> counts{};
+        kernels.match(keys, in.count, run.step, run.taps, found, room, counts.data());
+        for (int64_t i = 0; i < run.taps; ++i) {
+          std::copy_n(found + i * room, counts[i], add_list(run.first_tap + i, counts[i]));
+        }
+      });
     });
   }
 
  private:
+  // Taps that are next to each other along w, which one search serves.
+  struct Run {
+    int64_t first_tap;
+    int64_t taps;
+    int64_t step;
+  };
+
   // A step off one side of a field must not carry into the next. A tap that reaches further than
   // the voxels do finds nothing, and needs no room.
   Bounds with_margins(Bounds bounds) const {
@@ -68,51 +71,42 @@ class SubmanifoldBuilder {
     return step;
   }
 
-  void match_taps(Range taps, Storage<int32_t>& scratch) const {
-    const int64_t count = map_.inputs;
-    const int64_t* keys = keys_.data();
-    int32_t* candidates = scratch.data();
-    int32_t* outputs = candidates + scratch.size() / 3;
-    int32_t* inputs = outputs + scratch.size() / 3;
-    bool searched = false;
-    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+  std::vector<Run> runs_after(int64_t centre) const {
+    std::vector<Run> runs;
+    for (int64_t tap = centre + 1; tap < std::ssize(map_.taps); ++tap) {
       const std::optional<int64_t> step = key_step(tap);
       if (!step) continue;
-      if (!std::exchange(searched, true)) {
-        with_kernels<MapKernels>(
-            [&](auto kernels) { kernels.search(keys, count, *step, candidates); });
+      const Run last = runs.empty() ? Run{} : runs.back();
+      if (last.taps > 0 && last.taps < kLongestRun && last.first_tap + last.taps == tap &&
+          last.step + last.taps == *step) {
+        ++runs.back().taps;
+      } else {
+        runs.push_back({tap, 1, *step});
       }
-      // Written without a branch, which would be a coin toss.
-      int64_t found = 0;
-      for (int32_t i = 0; i < count; ++i) {
-        const int32_t candidate = candidates[i];
-        const int32_t hit = keys[candidate] == keys[i] + *step ? 1 : 0;
-        outputs[found] = i;
-        inputs[found] = candidate;
-        found += hit;
-        candidates[i] = candidate + hit;
-      }
-      const int64_t last = std::ssize(map_.taps) - 1;
-      Storage<int32_t>& list = map_.lists[tap - last / 2] = Storage<int32_t>(2 * found);
-      std::copy_n(inputs, found, list.data());
-      std::copy_n(outputs, found, list.data() + found);
-      map_.taps[tap] = {list.data(), list.data() + found, found};
-      map_.taps[last - tap] = {list.data() + found, list.data(), found};
     }
+    return runs;
+  }
+
+  uint64_t* add_list(int64_t tap, int64_t count) const {
+    const int64_t last = std::ssize(map_.taps) - 1;
+    uint64_t* pairs =
+        (map_.lists[tap - last / 2] = std::make_shared<Storage<uint64_t>>(count))->data();
+    map_.taps[tap] = TapPairs::of(pairs, count);
+    map_.taps[last - tap] = map_.taps[tap].reversed();
+    return pairs;
   }
 
   const SparseGeometry& geometry_;
   MapData& map_;
   Bounds span_;
   KeyFormat format_;
-  Storage<int64_t> keys_;
 };
 
 }  // namespace
 
-void build_submanifold(const TensorView& indices, const SparseGeometry& geometry,
-                       const Bounds& bounds, Executor* executor, MapData& map) {
-  SubmanifoldBuilder(indices, geometry, bounds, map).build(executor);
+void build_submanifold(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds,
+                       Executor* executor, MapData& map) {
+  SubmanifoldBuilder(geometry, bounds, map).build(in, executor);
 }
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -24,7 +24,9 @@ void lay_out_cpu_scratch(ConvPlan& plan) {
   ScratchLayout& layout = plan.scratch;
   layout.output_block = lesser(clamp(rows, 64, 2048), greater(plan.outputs, 1));
   layout.sums = plan.add_scratch("sums", (layout.output_block + 1) * out_bytes);
-  layout.gathered = plan.add_scratch("gathered rows", kMaxTileRows * in_bytes);
+  layout.gathered = plan.add_scratch("gathered rows", kMaxTileRows * kMaxSliceWords * 4);
+  layout.links =
+      plan.add_scratch("pair addresses", (layout.output_block + kSpareLinks) * kLinkBytes);
   layout.cursors = plan.add_scratch("tap cursors", 8 * taps);
   plan.packed_weights = plan.add_shared(saturating_product(taps, in_bytes, out_bytes / 4));
   plan.tiling.block = {layout.output_block};
@@ -58,11 +60,13 @@ void split_by_pairs(const MapData& map, double pair_cost, Tiling& tiling) {
         static_cast<int64_t>(static_cast<__int128>(before.back()) * (piece + 1) / pieces.count);
     int64_t to = std::lower_bound(before.begin(), before.end(), wanted) - before.begin();
     if (to > 0 && wanted - before[to - 1] < before[to] - wanted) --to;
+    if (piece + 1 == pieces.count)
+      to = granules;  // The last outputs of an inverse map may have no pair.
     if (to == from) continue;
-    tiling.tiles.push_back(
-        {.core = pieces.core_of(piece),
-         .box = box_of({{from * MapData::kGranule, lesser(to * MapData::kGranule, map.outputs)}}),
-         .cost = static_cast<double>(before[to] - before[from])});
+    tiling.tiles.push_back({.core = pieces.core_of(piece),
+                            .box = box_of({{from * MapData::kGranule,
+                                            lesser(to * MapData::kGranule, map.out->count)}}),
+                            .cost = static_cast<double>(before[to] - before[from])});
     from = to;
   }
 }
@@ -73,18 +77,19 @@ Plan plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target
   validate(problem);
   const MapData& map = problem.map.data();
   auto plan = std::make_shared<ConvPlan>();
-  plan->inputs = map.inputs;
-  plan->outputs = map.outputs;
+  plan->inputs = map.in->count;
+  plan->outputs = map.out->count;
   plan->pairs = problem.map.num_pairs();
   plan->kernel = map.kernel;
   plan->in_channels = problem.in_channels;
   plan->out_channels = problem.out_channels;
   plan->dtype = problem.dtype;
-  plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(map.outputs));
+  plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(map.out->count));
   (target.kind == TargetKind::cpu ? lay_out_cpu_scratch : lay_out_ascend_buffers)(*plan);
-  split_by_pairs(map,
-                 static_cast<double>(padded(problem.in_channels) * padded(problem.out_channels)),
-                 plan->tiling);
+  split_by_pairs(
+      map,
+      static_cast<double>(padded(greater(problem.in_channels, 1)) * padded(problem.out_channels)),
+      plan->tiling);
   return finish_plan(std::move(plan));
 }
 

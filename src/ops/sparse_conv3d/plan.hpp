@@ -24,6 +24,10 @@ struct PairsPlan : detail::PlanState {
   int64_t tap_tables = 0;  // In the shared workspace.
 };
 
+// All but the weights, the bias and the ReLU.
+ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& features,
+                const MutableTensorView& out);
+
 // What an Ascend vector core holds while it fills this many slots of this many voxels.
 std::vector<Buffer> ascend_pairs_buffers(int64_t voxels, int64_t taps);
 

@@ -1,5 +1,7 @@
 #include "ops/sparse_conv3d/problem.hpp"
 
+#include <cstring>
+
 #include "ops/sparse_conv3d/map.hpp"
 #include "plan/geometry.hpp"
 
@@ -21,31 +23,76 @@ void check_kernel(const Checks& checks, const Size3& kernel) {
                  ", but a kernel may have at most ", kMaxTaps, " taps");
 }
 
-void check_indices(const Checks& checks, const TensorView& indices) {
-  checks.rank("indices", indices, 2, "[N, 4]");
-  checks.exactly("indices", indices, DType::int32, {indices.shape[0], 4});
-  checks.in_range("the number of voxels", indices.shape[0], 0, kInt32Max);
+[[noreturn]] void refuse_first_outside(const Checks& checks, const TensorView& indices,
+                                       const Voxel& limit) {
+  for (int64_t row = 0; row < indices.shape[0]; ++row) {
+    const Voxel at = voxel_at(indices, row);
+    for (int axis = 0; axis < 4; ++axis) {
+      if (at[axis] >= 0 && at[axis] < limit[axis]) continue;
+      constexpr std::array kNames{"batch", "d", "h", "w"};
+      checks.fail("indices[", row, "] is ",
+                  indices.shape[1] == 3 ? Dims{at[0], at[2], at[3]} : Dims(at), ", but ",
+                  kNames[axis], " must be 0 to ", limit[axis] - 1);
+    }
+  }
+  checks.fail("indices changed while they were being read");
 }
 
 }  // namespace
 
-Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel& limit) {
-  check_indices(checks, indices);
-  if (indices.shape[0] == 0) return {};
-  Bounds bounds{voxel_at(indices, 0), voxel_at(indices, 0)};
-  for (int64_t row = 0; row < indices.shape[0]; ++row) {
-    const Voxel voxel = voxel_at(indices, row);
-    for (int axis = 0; axis < 4; ++axis) {
-      if (voxel[axis] < 0 || voxel[axis] >= limit[axis]) {
-        constexpr std::array kNames{"batch", "d", "h", "w"};
-        checks.fail("indices[", row, "] is ", voxel_at(indices, row), ", but ", kNames[axis],
-                    " must be 0 to ", limit[axis] - 1);
-      }
-      bounds.lowest[axis] = lesser(bounds.lowest[axis], voxel[axis]);
-      bounds.highest[axis] = greater(bounds.highest[axis], voxel[axis]);
+void check_indices(const Checks& checks, const TensorView& indices, int64_t columns) {
+  checks.rank("indices", indices, 2, "[N, 4]");
+  checks.exactly("indices", indices, DType::int32, {indices.shape[0], columns});
+  checks.in_range("the number of voxels", indices.shape[0], 0, kInt32Max);
+}
+
+Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel& limit,
+                    int32_t* copy) {
+  using Row [[gnu::vector_size(16)]] = int32_t;
+  const int64_t count = indices.shape[0];
+  if (count == 0) return {};
+  const bool whole_rows = indices.shape[1] == 4 && indices.strides[1] == 1;
+  const auto* first = static_cast<const int32_t*>(indices.data);
+  const int64_t stride = indices.strides[0];
+  Row lowest = Row{} + static_cast<int32_t>(kInt32Max);
+  Row highest{};
+  for (int64_t row = 0; row < count; ++row) {
+    Row voxel{};
+    if (whole_rows) {
+      std::memcpy(&voxel, first + row * stride, sizeof voxel);
+    } else {
+      const auto [b, d, h, w] = voxel_at(indices, row);
+      voxel = Row{static_cast<int32_t>(b), static_cast<int32_t>(d), static_cast<int32_t>(h),
+                  static_cast<int32_t>(w)};
     }
+    lowest = voxel < lowest ? voxel : lowest;
+    highest = voxel > highest ? voxel : highest;
+    if (copy != nullptr) std::memcpy(copy + 4 * row, &voxel, sizeof voxel);
+  }
+  const Bounds bounds{{lowest[0], lowest[1], lowest[2], lowest[3]},
+                      {highest[0], highest[1], highest[2], highest[3]}};
+  for (int axis = 0; axis < 4; ++axis) {
+    if (bounds.lowest[axis] < 0 || bounds.highest[axis] >= limit[axis])
+      refuse_first_outside(checks, indices, limit);
   }
   return bounds;
+}
+
+void check_features(const Checks& checks, const TensorView& features, const SparseMap& map) {
+  checks.rank("features", features, 2, "[voxels, in_channels]");
+  checks.float_dtype("features", features.dtype);
+  checks.require(features.shape[0] == map.data().in->count, "features has ", features.shape[0],
+                 " rows, but the map was built for ", map.data().in->count, " voxels");
+  checks.dense("features", features, 1);
+}
+
+TensorView weight_of(const SparseConv3dArgs& args) {
+  const TensorView& weight = args.weight;
+  if (weight.rank() != 4 || !args.map.data().flat) return weight;
+  const auto with_depth = [](const Dims& dims, int64_t depth) {
+    return Dims{dims[0], depth, dims[1], dims[2], dims[3]};
+  };
+  return {weight.data, weight.dtype, with_depth(weight.shape, 1), with_depth(weight.strides, 0)};
 }
 
 Size3 out_shape_of(const SparseGeometry& geometry) {
@@ -54,7 +101,10 @@ Size3 out_shape_of(const SparseGeometry& geometry) {
   check_sizes(kMapChecks, "stride", geometry.stride, 1);
   check_sizes(kMapChecks, "padding", geometry.padding, 0);
   check_sizes(kMapChecks, "dilation", geometry.dilation, 1);
+  kMapChecks.require(geometry.transposed || geometry.output_padding == Size3{},
+                     "output_padding is only for a transposed map");
   if (geometry.submanifold) {
+    kMapChecks.require(!geometry.transposed, "a map cannot be both submanifold and transposed");
     kMapChecks.require(volume_of(geometry.stride) == 1, "stride is ", geometry.stride,
                        ", but a submanifold map needs stride 1");
     kMapChecks.require(volume_of(geometry.kernel_size) % 2 == 1, "kernel_size is ",
@@ -66,6 +116,12 @@ Size3 out_shape_of(const SparseGeometry& geometry) {
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t padded = geometry.spatial_shape[axis] + 2 * geometry.padding[axis];
     const int64_t span = geometry.dilation[axis] * (geometry.kernel_size[axis] - 1) + 1;
+    if (geometry.transposed) {
+      kMapChecks.in_range("output_padding", geometry.output_padding[axis], -kInt32Max, kInt32Max);
+      shape[axis] = (geometry.spatial_shape[axis] - 1) * geometry.stride[axis] + span -
+                    2 * geometry.padding[axis] + geometry.output_padding[axis];
+      continue;
+    }
     kMapChecks.require(span <= padded, "the kernel spans ", span, " voxels on axis ", axis,
                        ", but the padded grid has only ", padded);
     shape[axis] = (padded - span) / geometry.stride[axis] + 1;
@@ -82,7 +138,7 @@ void validate(const SparseConv3dProblem& problem) {
 
 void check_output(const SparseConv3dArgs& args) {
   kChecks.exactly("out", args.out, args.features.dtype,
-                  {args.map.data().outputs, args.weight.shape[0]});
+                  {args.map.data().out->count, args.weight.shape[0]});
   kChecks.dense("out", args.out, 1);
   kChecks.writable("out", args.out, {args.features, args.weight, args.bias});
 }
@@ -127,16 +183,17 @@ using namespace ops::sparse_conv3d;
 SparseConv3dProblem problem_of(const SparseConv3dArgs& args) {
   const detail::MapData& map = args.map.data();
   const TensorView& features = args.features;
-  kChecks.rank("features", features, 2, "[voxels, in_channels]");
-  kChecks.float_dtype("features", features.dtype);
-  kChecks.require(features.shape[0] == map.inputs, "features has ", features.shape[0],
-                  " rows, but the map was built for ", map.inputs, " voxels");
-  kChecks.dense("features", features, 1);
-  kChecks.rank("weight", args.weight, 5, "[out_channels, kD, kH, kW, in_channels]");
+  check_features(kChecks, features, args.map);
+  const int rank = map.flat && args.weight.rank() != 5 ? 4 : 5;
+  kChecks.rank(
+      "weight", args.weight, rank,
+      map.flat ? "[out_channels, kH, kW, in_channels]" : "[out_channels, kD, kH, kW, in_channels]");
   const int64_t out_channels = args.weight.shape[0];
+  const auto [depth, height, width] = map.kernel;
   kChecks.exactly("weight", args.weight, features.dtype,
-                  {out_channels, map.kernel[0], map.kernel[1], map.kernel[2], features.shape[1]});
-  kChecks.dense("weight", args.weight, 4);
+                  rank == 4 ? Dims{out_channels, height, width, features.shape[1]}
+                            : Dims{out_channels, depth, height, width, features.shape[1]});
+  kChecks.dense("weight", args.weight, rank - 1);
   if (args.bias) {
     kChecks.exactly("bias", *args.bias, features.dtype, {out_channels});
     kChecks.dense("bias", *args.bias);

@@ -3,12 +3,14 @@
 
 #include "base/checks.hpp"
 #include "base/math.hpp"
+#include "ops/sparse_conv3d/cpu/kernels.hpp"
 #include "tilery/sparse_conv3d.hpp"
 
 namespace tilery::ops::sparse_conv3d {
 
 inline constexpr Checks kChecks("sparse_conv3d");
 inline constexpr Checks kMapChecks("sparse_map");
+inline constexpr Checks kPoolChecks("sparse_max_pool");
 inline constexpr Checks kPairsChecks("sparse_conv3d_pairs");
 
 inline constexpr int64_t kMaxTaps = 1 << 20;
@@ -25,9 +27,11 @@ inline Size3 tap_position(int64_t tap, const Size3& kernel) {
   return {tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]};
 }
 
+// A row of three columns has no d.
 inline Voxel voxel_at(const TensorView& indices, int64_t row) {
   const int32_t* first = static_cast<const int32_t*>(indices.data) + row * indices.strides[0];
   const int64_t step = indices.strides[1];
+  if (indices.shape[1] == 3) return {first[0], 0, first[step], first[2 * step]};
   return {first[0], first[step], first[2 * step], first[3 * step]};
 }
 
@@ -37,8 +41,16 @@ struct Bounds {
   Voxel highest{};
 };
 
-// Checks `indices`, and that every coordinate is at least 0 and below its `limit`.
-Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel& limit);
+void check_indices(const Checks& checks, const TensorView& indices, int64_t columns = 4);
+
+// Checks that every coordinate is at least 0 and below its `limit`. `copy` may be null, or [N][4].
+Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel& limit,
+                    int32_t* copy = nullptr);
+
+void check_features(const Checks& checks, const TensorView& features, const SparseMap& map);
+
+// The weight as [Cout, kD, kH, kW, Cin], where that of a 2-D convolution has no kD.
+TensorView weight_of(const SparseConv3dArgs& args);
 
 // Validates the geometry, and returns the output's shape.
 Size3 out_shape_of(const SparseGeometry& geometry);

@@ -13,9 +13,13 @@ std::optional<Voxel> output_of(Voxel voxel, int64_t tap, const SparseGeometry& g
     const int64_t padding = geometry.submanifold
                                 ? geometry.kernel_size[axis] / 2 * geometry.dilation[axis]
                                 : geometry.padding[axis];
-    const int64_t scaled = voxel[axis + 1] + padding - position[axis] * geometry.dilation[axis];
-    voxel[axis + 1] = scaled / geometry.stride[axis];
-    if (scaled < 0 || scaled % geometry.stride[axis] != 0 || voxel[axis + 1] >= out_shape[axis]) {
+    const int64_t reach = position[axis] * geometry.dilation[axis] - padding;
+    const int64_t stride = geometry.stride[axis];
+    const int64_t scaled =
+        geometry.transposed ? voxel[axis + 1] * stride + reach : voxel[axis + 1] - reach;
+    const int64_t divisor = geometry.transposed ? 1 : stride;
+    voxel[axis + 1] = scaled / divisor;
+    if (scaled < 0 || scaled % divisor != 0 || voxel[axis + 1] >= out_shape[axis]) {
       return std::nullopt;
     }
   }
@@ -51,17 +55,18 @@ ReferenceMap reference_map(const TensorView& indices, const SparseGeometry& geom
 
 void reference_row(const SparseConv3dArgs& args, int64_t row,
                    std::span<const ReferenceMap::Pair> pairs) {
-  const Dims& shape = args.weight.shape;
+  const TensorView weight = weight_of(args);
+  const Dims& shape = weight.shape;
   for (int64_t out = 0; out < shape[0]; ++out) {
     double sum = args.bias ? element_at(*args.bias, out) : 0;
     for (const auto& [input_row, tap] : pairs) {
       const Size3 at = tap_position(tap, {shape[1], shape[2], shape[3]});
       for (int64_t in = 0; in < shape[4]; ++in) {
         sum += element_at(args.features, input_row, in) *
-               element_at(args.weight, out, at[0], at[1], at[2], in);
+               element_at(weight, out, at[0], at[1], at[2], in);
       }
     }
-    write_element(args.out, offset_of(args.out, row, out), sum);
+    write_element(args.out, offset_of(args.out, row, out), args.relu && sum < 0 ? 0 : sum);
   }
 }
 

@@ -32,31 +32,30 @@ ReplayResult replay(const SparseConv3dPairsProblem& problem, const Tiling& tilin
 ReplayResult replay(const SparseMap& map, const Tiling& tiling) {
   constexpr int64_t kChannels = 4;
   const detail::MapData& data = map.data();
-  kChecks.as_planned("the number of outputs", data.outputs,
+  kChecks.as_planned("the number of outputs", data.out->count,
                      tiling.space.regions.front().box.end[0]);
   Replay replay(tiling, 0);
   const auto [depth, height, width] = data.kernel;
   // Small whole numbers, whose sums are exact in any order.
   const SparseConv3dArgs whole{
-      .features = replay.integers(DType::float32, {data.inputs, kChannels}, -2, 2),
+      .features = replay.integers(DType::float32, {data.in->count, kChannels}, -2, 2),
       .weight =
           replay.integers(DType::float32, {kChannels, depth, height, width, kChannels}, -2, 2),
       .map = map,
-      .out = replay.zeros(DType::float32, {data.outputs, kChannels})};
+      .out = replay.zeros(DType::float32, {data.out->count, kChannels})};
   tilery::sparse_conv3d(whole);
 
-  std::vector<std::vector<ReferenceMap::Pair>> pairs(data.outputs);
+  std::vector<std::vector<ReferenceMap::Pair>> pairs(data.out->count);
   for (int64_t tap = 0; tap < std::ssize(data.taps); ++tap) {
     const TapPairs& list = data.taps[tap];
     for (int64_t i = 0; i < list.count; ++i)
-      pairs[list.outputs[i]].push_back({data.input_rows[list.inputs[i]], tap});
+      pairs[list.output(i)].push_back({data.in->rows[list.input(i)], tap});
   }
   SparseConv3dArgs tiled = whole;
   tiled.out = replay.poisoned(whole.out);
   replay.for_each_tile([&](int64_t, const Box& box) {
     for (int64_t position = box.begin[0]; position < box.end[0]; ++position) {
-      reference_row(tiled, data.submanifold ? data.input_rows[position] : position,
-                    pairs[position]);
+      reference_row(tiled, data.out->rows[position], pairs[position]);
     }
   });
   replay.compare("out", tiled.out, whole.out);

@@ -9,11 +9,28 @@ namespace tilery {
 
 using namespace ops::sparse_conv3d;
 
+ConvJob ops::sparse_conv3d::job_for(const ConvPlan& plan, const SparseMap& map,
+                                    const TensorView& features, const MutableTensorView& out) {
+  const MapData& data = map.data();
+  return {.dtype = plan.dtype,
+          .in_channels = plan.in_channels,
+          .out_channels = plan.out_channels,
+          .features = features.data,
+          .feature_stride = features.strides[0],
+          .out = out.data,
+          .out_stride = out.strides[0],
+          .taps = data.taps.data(),
+          .tap_count = std::ssize(data.taps),
+          .input_rows = data.in->rows.data(),
+          .output_rows = data.out->rows.data(),
+          .layout = plan.scratch};
+}
+
 void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context) {
   const auto& state = state_of<ConvPlan>(plan, kChecks);
   const SparseConv3dProblem found = problem_of(args);
   const detail::MapData& map = args.map.data();
-  kChecks.as_planned("the number of outputs", map.outputs, state.outputs);
+  kChecks.as_planned("the number of outputs", map.out->count, state.outputs);
   kChecks.as_planned("num_pairs", args.map.num_pairs(), state.pairs);
   kChecks.as_planned("kernel_size", map.kernel, state.kernel);
   kChecks.as_planned("in_channels", found.in_channels, state.in_channels);
@@ -22,27 +39,18 @@ void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context)
   check_output(args);
   const Execution execution(plan, context);
 
-  const ConvJob job{.dtype = found.dtype,
-                    .in_channels = found.in_channels,
-                    .out_channels = found.out_channels,
-                    .features = args.features.data,
-                    .feature_stride = args.features.strides[0],
-                    .bias = args.bias ? args.bias->data : nullptr,
-                    .out = args.out.data,
-                    .out_stride = args.out.strides[0],
-                    .taps = map.taps.data(),
-                    .tap_count = std::ssize(map.taps),
-                    .input_rows = map.input_rows.data(),
-                    .output_rows = map.submanifold ? map.input_rows.data() : nullptr,
-                    .packed_weights = execution.shared<float>(state.packed_weights),
-                    .layout = state.scratch};
+  ConvJob job = job_for(state, args.map, args.features, args.out);
+  job.bias = args.bias ? args.bias->data : nullptr;
+  job.relu = args.relu;
+  job.packed_weights = execution.shared<float>(state.packed_weights);
+  const TensorView weight = weight_of(args);
   with_float_kernels<ConvKernels>(job.dtype, [&](auto kernels) {
     execution.workers().parallel_for(job.tap_count, [&](int64_t tap, int) {
       if (map.taps[tap].count == 0) return;
       const Size3 at = tap_position(tap, map.kernel);
-      const int64_t offset = offset_of(args.weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
-      kernels.pack_tap(job, tap, static_cast<const std::byte*>(args.weight.data) + offset,
-                       args.weight.strides[0]);
+      const int64_t offset = offset_of(weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
+      kernels.pack_tap(job, tap, static_cast<const std::byte*>(weight.data) + offset,
+                       weight.strides[0]);
     });
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
       kernels.convolve(job, along(state.tiling.tiles[tile].box, 0), scratch);

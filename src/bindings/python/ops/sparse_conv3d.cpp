@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "bindings/python/operators.hpp"
+#include "bindings/python/ops/voxelize.hpp"
 #include "ops/sparse_conv3d/map.hpp"
 #include "ops/sparse_conv3d/plan.hpp"
 #include "ops/sparse_conv3d/reference.hpp"
@@ -14,9 +15,25 @@ namespace {
 using namespace ops::sparse_conv3d;
 using Map = WithKind<SparseMap>;
 
-SparseGeometry read_geometry(const Fields& fields) {
-  return {fields.size3("spatial_shape"), fields.size3("kernel_size"), fields.size3("stride"),
-          fields.size3("padding"),       fields.size3("dilation"),    fields.flag("submanifold")};
+// For 2-D indices a size is one integer or two, and gains `depth` in front.
+SparseGeometry read_geometry(const Fields& fields, const TensorView& indices) {
+  const bool flat =
+      indices.rank() == 2 && indices.shape[1] == 3 && fields.integers("spatial_shape").size() == 2;
+  const auto size = [&](const char* name, int64_t depth) -> Size3 {
+    if (!flat) return fields.size3(name);
+    const std::vector<int64_t> sides = fields.integers(name);
+    if (sides.empty() || sides.size() > 2)
+      fields.refuse(name, fields.get(name), "one integer or two");
+    return {depth, sides.front(), sides.back()};
+  };
+  return {size("spatial_shape", 1),
+          size("kernel_size", 1),
+          size("stride", 1),
+          size("padding", 0),
+          size("dilation", 1),
+          fields.flag("submanifold"),
+          fields.flag("transposed"),
+          fields.has("output_padding") ? size("output_padding", 0) : Size3{}};
 }
 
 const SparseMap& read_map(const Fields& fields) {
@@ -26,7 +43,7 @@ const SparseMap& read_map(const Fields& fields) {
 Map build_map(nb::handle arguments) {
   Call call(kMapChecks, arguments);
   const TensorView indices = call.index_tensor("indices", DType::int32);
-  const SparseGeometry geometry = read_geometry(call);
+  const SparseGeometry geometry = read_geometry(call, indices);
   return {without_gil([&] { return sparse_map(indices, geometry); }), call.get("indices")};
 }
 
@@ -34,16 +51,22 @@ nb::object copy_out_indices(const Map& map) {
   const nb::dict no_arguments;
   Call call(kMapChecks, no_arguments);
   const TensorView from = map.value.out_indices();
-  const MutableTensorView to = call.output(map.like, from.dtype, from.shape);
-  std::copy_n(static_cast<const int32_t*>(from.data), element_count(from.shape),
-              static_cast<int32_t*>(to.data));
+  const bool flat = map.value.data().flat;
+  const auto* voxels = static_cast<const int32_t*>(from.data);
+  auto* to =
+      static_cast<int32_t*>(call.output(map.like, from.dtype, {from.shape[0], flat ? 3 : 4}).data);
+  if (!flat) std::copy_n(voxels, element_count(from.shape), to);
+  for (int64_t row = 0; flat && row < from.shape[0]; ++row) {
+    for (const int axis : {0, 2, 3}) *to++ = voxels[4 * row + axis];
+  }
   return call.results();
 }
 
 // The output voxels and the number of pairs.
 nb::tuple build_reference_map(nb::handle arguments) {
   Call call(kMapChecks, arguments);
-  const ReferenceMap map = reference_map(call.tensor("indices"), read_geometry(call));
+  const ReferenceMap map =
+      reference_map(call.tensor("indices"), read_geometry(call, call.tensor("indices")));
   const MutableTensorView out =
       call.output(call.get("indices"), DType::int32, {std::ssize(map.outputs), 4});
   int64_t pairs = 0;
@@ -60,10 +83,22 @@ SparseConv3dArgs read_conv_arguments(Call& call) {
                         .weight = call.tensor("weight"),
                         .map = read_map(call),
                         .out = {},
-                        .bias = call.optional_tensor("bias")};
+                        .bias = call.optional_tensor("bias"),
+                        .relu = call.flag("relu")};
   args.out = call.output(call.get("features"), args.features.dtype,
-                         {args.map.data().outputs, problem_of(args).out_channels});
+                         {args.map.data().out->count, problem_of(args).out_channels});
   return args;
+}
+
+nb::object max_pool(nb::handle arguments) {
+  Call call(kPoolChecks, arguments);
+  const TensorView features = call.tensor("features");
+  const SparseMap& map = read_map(call);
+  check_features(kPoolChecks, features, map);
+  const MutableTensorView out =
+      call.output(call.get("features"), features.dtype, {map.data().out->count, features.shape[1]});
+  without_gil([&] { sparse_max_pool(features, map, out); });
+  return call.results();
 }
 
 nb::dict describe_conv(const Plan& plan) {
@@ -122,14 +157,23 @@ void bind_sparse_conv3d(nb::module_& module) {
   nb::class_<Map>(module, "SparseMap",
                   "Which voxel feeds which through which tap, from sparse_map.")
       .def_prop_ro("out_indices", copy_out_indices, "A new int32 [outputs, 4] of (batch, d, h, w).")
-      .def_prop_ro("out_shape",
-                   [](const Map& map) { return nb::tuple(to_python(map.value.out_shape())); })
+      .def_prop_ro(
+          "out_shape",
+          [](const Map& map) {
+            const Size3 shape = map.value.out_shape();
+            return nb::tuple(to_python(std::span(shape).subspan(map.value.data().flat ? 1 : 0)));
+          })
+      .def(
+          "inverse", [](const Map& map) { return Map(map.value.inverse(), map.like); },
+          "The map from these outputs back to the inputs, in their order, through the same taps.")
       .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
       .def("__repr__", [](const Map& map) {
-        return concat("<tilery.SparseMap: ", map.value.data().inputs, " inputs, ",
-                      map.value.data().outputs, " outputs, ", map.value.num_pairs(), " pairs>");
+        return concat("<tilery.SparseMap: ", map.value.data().in->count, " inputs, ",
+                      map.value.data().out->count, " outputs, ", map.value.num_pairs(), " pairs>");
       });
   module.def("sparse_map", build_map);
+  module.def("sparse_max_pool", max_pool);
+  module.def("voxelize", voxelize_points);
   module.def("reference_map", build_reference_map);
 
   add_operator({
@@ -140,8 +184,10 @@ void bind_sparse_conv3d(nb::module_& module) {
           },
       .reference =
           [](Call& call, int64_t step) {
-            reference(read_conv_arguments(call),
-                      reference_map(call.tensor("indices"), read_geometry(call)), step);
+            reference(
+                read_conv_arguments(call),
+                reference_map(call.tensor("indices"), read_geometry(call, call.tensor("indices"))),
+                step);
             return call.results();
           },
       .plan =

@@ -15,6 +15,9 @@ using namespace ops::sparse_conv3d;
 constexpr int kPanelVectors = kRegisters / 8;
 constexpr int64_t kPanelChannels = int64_t{kPanelVectors} * kLanes;
 
+// Words of input channels whose weights for one panel take 16 KiB, and so stay in L1.
+constexpr int64_t kSliceWords = 4096 / kPanelChannels;
+
 float* panel_of(const ConvJob& job, int64_t tap, int64_t channel) {
   return job.packed_weights + (tap * padded(job.out_channels) + channel) * padded(job.in_channels);
 }
@@ -23,121 +26,207 @@ int64_t vectors_in_panel(const ConvJob& job, int64_t channel) {
   return lesser(ceil_div(job.out_channels - channel, kLanes), kPanelVectors);
 }
 
-template <class T>
-class Convolver {
+// A pair, as addresses.
+struct Link {
+  const std::byte* features;
+  float* sums;
+};
+static_assert(sizeof(Link) == kLinkBytes);
+
+// Takes a tile's outputs a block at a time, and lists each tap's pairs in the block.
+class BlockWalk {
  public:
-  Convolver(const ConvJob& job, std::byte* scratch)
+  BlockWalk(const ConvJob& job, std::byte* scratch)
       : job_(job),
         sums_(reinterpret_cast<float*>(scratch + job.layout.sums)),
-        gathered_(reinterpret_cast<float*>(scratch + job.layout.gathered)),
+        links_(reinterpret_cast<Link*>(scratch + job.layout.links)),
         cursors_(reinterpret_cast<int64_t*>(scratch + job.layout.cursors)) {}
 
-  void run(Range outputs) {
+  // Calls add(tap, links, count). Spare links follow those, which add to a spare row.
+  template <class Add>
+  void run(Range outputs, float start, const Add& add) {
     for (int64_t tap = 0; tap < job_.tap_count; ++tap) {
-      cursors_[tap] = first_pair_from(job_.taps[tap], {0, job_.taps[tap].count}, outputs.begin);
+      cursors_[tap] = first_pair_from(job_.taps[tap], outputs.begin);
     }
     for (int64_t first = outputs.begin; first < outputs.end; first += job_.layout.output_block) {
       block_ = outputs.intersect({first, first + job_.layout.output_block});
-      begin_block();
-      for (int64_t tap = 0; tap < job_.tap_count; ++tap) add_tap(tap);
+      begin_block(start);
+      for (int64_t tap = 0; tap < job_.tap_count; ++tap) {
+        if (const int64_t count = link_pairs(tap); count > 0) add(tap, links_, count);
+      }
       write_block();
     }
   }
 
  private:
-  static int64_t first_pair_from(const TapPairs& tap, Range pairs, int64_t output) {
+  static int64_t first_pair_from(const TapPairs& tap, int64_t output) {
+    Range pairs{0, tap.count};
     while (!pairs.empty()) {
       const int64_t middle = pairs.begin + pairs.size() / 2;
       pairs =
-          tap.outputs[middle] < output ? Range{middle + 1, pairs.end} : Range{pairs.begin, middle};
+          tap.output(middle) < output ? Range{middle + 1, pairs.end} : Range{pairs.begin, middle};
     }
     return pairs.begin;
   }
 
-  // One row more than the block has, for the rows that only fill out a register tile.
-  void begin_block() const {
-    const auto* bias = static_cast<const T*>(job_.bias);
-    for (int64_t c = 0; c < job_.out_channels; c += kLanes) {
-      store(sums_ + c, bias ? load_floats(bias + c, job_.out_channels - c) : F32{});
-    }
-    for (int64_t row = 1; row <= block_.size(); ++row) {
-      for (int64_t c = 0; c < job_.out_channels; c += kLanes) {
-        store(sums_ + row * sum_stride_ + c, load<F32>(sums_ + c));
+  [[gnu::noinline]] void begin_block(float start) const {
+    const int64_t channels = job_.out_channels;
+    const int64_t stride = sum_stride_;
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      F32 first = splat<F32>(start);
+      if (job_.bias != nullptr) {
+        with_float_type(job_.dtype, [&]<class T>(T) {
+          first = load_floats(static_cast<const T*>(job_.bias) + c, channels - c);
+        });
       }
+      float* to = sums_ + c;
+      for (int64_t rows = block_.size(); rows >= 0; --rows, to += stride) store(to, first);
     }
   }
 
-  void add_tap(int64_t tap) const {
-    const TapPairs& list = job_.taps[tap];
-    const int64_t first = cursors_[tap];
-    const Range pairs{
-        first,
-        first_pair_from(list, {first, lesser(first + block_.size(), list.count)}, block_.end)};
-    cursors_[tap] = pairs.end;
-    for (int64_t c = 0; c < job_.out_channels && !pairs.empty(); c += kPanelChannels) {
-      with_count<kPanelVectors>(vectors_in_panel(job_, c), [&]<int kVectors>() {
-        add_panel<kVectors>(list, pairs, panel_of(job_, tap, c), sums_ + c);
-      });
+  [[gnu::noinline]] int64_t link_pairs(int64_t tap) const {
+    const TapPairs list = job_.taps[tap];
+    const auto* features = static_cast<const std::byte*>(job_.features);
+    const int32_t* rows = job_.input_rows;
+    const int64_t row_bytes = job_.feature_stride * size_of(job_.dtype);
+    const int64_t stride = sum_stride_;
+    const Range block = block_;
+    float* sums = sums_;
+    Link* next = links_;
+    int64_t pair = cursors_[tap];
+    for (; pair < list.count && list.output(pair) < block.end; ++pair) {
+      *next++ = {features + rows[list.input(pair)] * row_bytes,
+                 sums + (list.output(pair) - block.begin) * stride};
     }
+    cursors_[tap] = pair;
+    const Link spare{links_->features, sums + block.size() * stride};
+    for (int64_t i = 0; i < kSpareLinks; ++i) next[i] = spare;
+    return next - links_;
   }
 
-  const T* features_of(int32_t position) const {
-    return static_cast<const T*>(job_.features) + job_.input_rows[position] * job_.feature_stride;
-  }
-
-  template <int kVectors>
-  [[gnu::noinline]] void add_panel(const TapPairs& list, Range pairs, const float* weights,
-                                   float* panel_sums) const {
-    constexpr int kRows = kVectors * kMaxTileRows <= kRegisters * 3 / 4 ? kMaxTileRows : 6;
-    const int64_t channels = job_.in_channels;
-    // Rows are used where they lie if they already are whole words.
-    const bool in_place = std::is_same_v<T, float> || (kInPairs<T> && channels % 2 == 0);
-    for (int64_t pair = pairs.begin; pair < pairs.end; pair += kRows) {
-      const std::byte* rows[kRows];
-      float* stored[kRows];
-      TILERY_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const bool real = pair + r < pairs.end;
-        const T* row = features_of(list.inputs[real ? pair + r : pair]);
-        rows[r] = reinterpret_cast<const std::byte*>(row);
-        stored[r] = panel_sums +
-                    ((real ? list.outputs[pair + r] : block_.end) - block_.begin) * sum_stride_;
-        if (!in_place) {
-          copy_as_words(gathered_ + r * padded(channels), row, channels);
-          rows[r] = reinterpret_cast<const std::byte*>(gathered_ + r * padded(channels));
+  [[gnu::noinline]] void write_block() const {
+    const ConvJob job = job_;
+    const int64_t stride = sum_stride_;
+    const F32 floor = splat<F32>(job.relu ? 0.0F : -kInfinity);
+    with_float_type(job.dtype, [&]<class T>(T) {
+      const auto row_at = [&](int64_t position) {
+        return static_cast<T*>(job.out) + job.output_rows[position] * job.out_stride;
+      };
+      const float* from = sums_;
+      for (int64_t position = block_.begin, end = block_.end; position < end;
+           ++position, from += stride) {
+        prefetch(row_at(lesser(position + kSpareLinks, end - 1)),
+                 job.out_channels * int64_t{sizeof(T)});
+        T* to = row_at(position);
+        for (int64_t c = 0; c < job.out_channels; c += kLanes) {
+          store_floats(to + c, max(floor, load<F32>(from + c)), job.out_channels - c);
         }
       }
-      for (int64_t next = pair + kRows; next < lesser(pair + 2 * kRows, list.count); ++next) {
-        prefetch(features_of(list.inputs[next]), channels * int64_t{sizeof(T)});
-      }
-      F32 sums[kRows][kVectors] = {};
-      multiply_tile<kInPairs<T>>(
-          sums, [&](int r, int64_t word) TILERY_INLINE_LAMBDA { return rows[r] + 4 * word; },
-          weights, kVectors * kLanes, ceil_div(channels, kPerWord<T>));
-      for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
-        store(stored[r] + v * kLanes, load<F32>(stored[r] + v * kLanes) + sums[r][v]);
-      });
-    }
-  }
-
-  void write_block() const {
-    for (int64_t position = block_.begin; position < block_.end; ++position) {
-      const int64_t row = job_.output_rows ? job_.output_rows[position] : position;
-      T* to = static_cast<T*>(job_.out) + row * job_.out_stride;
-      const float* from = sums_ + (position - block_.begin) * sum_stride_;
-      for (int64_t c = 0; c < job_.out_channels; c += kLanes) {
-        store_floats(to + c, load<F32>(from + c), job_.out_channels - c);
-      }
-    }
+    });
   }
 
   const ConvJob& job_;
   float* sums_;
-  float* gathered_;
+  Link* links_;
   int64_t* cursors_;  // For each tap, its first pair that is still to be added.
   const int64_t sum_stride_ = padded(job_.out_channels);
   Range block_;
 };
+
+// Some input channels of one tap, for one panel.
+struct Slice {
+  const Link* links;
+  int64_t count;
+  const float* weights;
+  Range channels;
+  int64_t first_output;
+  float* gathered;  // Null if the features are whole words where they lie.
+};
+
+template <int kVectors>
+[[gnu::noinline]] void add_by_tiles(const Slice slice, DType dtype) {
+  constexpr int kRows = kVectors * kMaxTileRows <= kRegisters * 3 / 4 ? kMaxTileRows : 6;
+  const int64_t skipped = slice.channels.begin * size_of(dtype);
+  const int64_t bytes = slice.channels.size() * size_of(dtype);
+  const int64_t words = ceil_div(slice.channels.size(), kHasPairDot ? 2 : 1);
+  for (const Link* links = slice.links; links < slice.links + slice.count; links += kRows) {
+    const std::byte* rows[kRows];
+    TILERY_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = links[r].features + skipped;
+    for (int64_t at = 0; at < bytes; at += kLineBytes) {
+      TILERY_UNROLL
+      for (int r = 0; r < kRows; ++r) prefetch(links[kRows + r].features + skipped + at, 1);
+    }
+    if (slice.gathered != nullptr) {
+      with_float_type(dtype, [&]<class T>(T) TILERY_INLINE_LAMBDA {
+        for (int r = 0; r < kRows; ++r) {
+          copy_as_words(slice.gathered + r * kSliceWords,
+                        reinterpret_cast<const T*>(links[r].features + skipped),
+                        slice.channels.size());
+        }
+      });
+      TILERY_UNROLL
+      for (int r = 0; r < kRows; ++r)
+        rows[r] = reinterpret_cast<const std::byte*>(slice.gathered + r * kSliceWords);
+    }
+    F32 sums[kRows][kVectors];
+    for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+      sums[r][v] = load<F32>(links[r].sums + slice.first_output + v * kLanes);
+    });
+    multiply_tile<kHasPairDot>(
+        sums, [&](int r, int64_t word) TILERY_INLINE_LAMBDA { return rows[r] + 4 * word; },
+        slice.weights, kVectors * kLanes, words);
+    const Link* again = untracked(links);
+    for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
+      store(again[r].sums + slice.first_output + v * kLanes, sums[r][v]);
+    });
+  }
+}
+
+// With one vector of outputs, a tile would spend its time loading. Here the weights stay in
+// registers, and the pairs go by one at a time.
+template <int kWords>
+[[gnu::noinline]] void add_by_rows(const Slice slice) {
+  F32 weights[kWords];
+  TILERY_UNROLL
+  for (int word = 0; word < kWords; ++word)
+    weights[word] = load<F32>(slice.weights + word * kLanes);
+  for (const Link* link = slice.links; link < slice.links + slice.count; ++link) {
+    prefetch(link[kSpareLinks].features, 1);
+    const auto* row = reinterpret_cast<const float*>(link->features);
+    float* stored = link->sums + slice.first_output;
+    F32 sums[2] = {load<F32>(stored), F32{}};
+    TILERY_UNROLL
+    for (int word = 0; word < kWords; ++word) {
+      sums[word % 2] =
+          multiply_words<kHasPairDot>(splat<F32>(row[word]), weights[word], sums[word % 2]);
+    }
+    store(stored, sums[0] + sums[1]);
+  }
+}
+
+void add_tap(const ConvJob& job, int64_t tap, const Link* links, int64_t count, float* gathered) {
+  constexpr int64_t kPerWord = kHasPairDot ? 2 : 1;
+  const int64_t channels = job.in_channels;
+  const bool in_place = kHasPairDot ? channels % 2 == 0 : job.dtype == DType::float32;
+  for (int64_t c = 0; c < job.out_channels; c += kPanelChannels) {
+    const int64_t vectors = vectors_in_panel(job, c);
+    Slice slice{links,         count, panel_of(job, tap, c),
+                {0, channels}, c,     in_place ? nullptr : gathered};
+    if (vectors == 1 && in_place && !kHasPairDot && channels <= kRegisters / 2) {
+      with_count<kRegisters / 2>(channels, [&]<int kWords>() {
+        if (channels > 0) add_by_rows<kWords>(slice);
+      });
+      continue;
+    }
+    for (int64_t first = 0; first < channels; first += kSliceWords * kPerWord) {
+      slice.channels = {first, lesser(first + kSliceWords * kPerWord, channels)};
+      with_count<kPanelVectors>(vectors,
+                                [&]<int kVectors>() { add_by_tiles<kVectors>(slice, job.dtype); });
+      slice.weights += kSliceWords * vectors * kLanes;
+    }
+  }
+}
 
 }  // namespace
 }  // namespace tilery::TILERY_ISA
@@ -162,7 +251,29 @@ void ConvKernels<kBuild>::pack_tap(const ConvJob& job, int64_t tap, const void* 
 
 template <Isa kBuild>
 void ConvKernels<kBuild>::convolve(const ConvJob& job, Range outputs, std::byte* scratch) {
-  with_float_type(job.dtype, [&]<class T>(T) { Convolver<T>(job, scratch).run(outputs); });
+  static_assert(kSliceWords <= kMaxSliceWords);
+  auto* gathered = reinterpret_cast<float*>(scratch + job.layout.gathered);
+  BlockWalk(job, scratch).run(outputs, 0, [&](int64_t tap, const Link* links, int64_t count) {
+    add_tap(job, tap, links, count, gathered);
+  });
+}
+
+template <Isa kBuild>
+void ConvKernels<kBuild>::pool(const ConvJob& job, Range outputs, std::byte* scratch) {
+  const int64_t channels = job.out_channels;
+  BlockWalk(job, scratch).run(outputs, -kInfinity, [&](int64_t, const Link* links, int64_t count) {
+    with_float_type(job.dtype, [&]<class T>(T) {
+      for (const Link* link = links; link < links + count; ++link) {
+        prefetch(link[kSpareLinks].features, channels * int64_t{sizeof(T)});
+        for (int64_t c = 0; c < channels; c += kLanes) {
+          const F32 values =
+              load_floats(reinterpret_cast<const T*>(link->features) + c, channels - c);
+          const F32 highest = max(values, load<F32>(link->sums + c));
+          store(link->sums + c, abs(values) <= kInfinity ? highest : values);  // NaN is kept.
+        }
+      }
+    });
+  });
 }
 
 template struct ConvKernels<kIsa>;

@@ -14,10 +14,55 @@ inline constexpr int64_t kKeyPadding = 32;
 inline constexpr int64_t kEndKey = int64_t{1} << 62;
 
 // The pairs of one tap, as positions in sorted order. Both lists ascend, and have no repeats.
+// A pair is one 64-bit word, so that a vector of them is stored at once.
 struct TapPairs {
   const int32_t* inputs = nullptr;
   const int32_t* outputs = nullptr;
   int64_t count = 0;
+
+  // Of words with the input in the low half.
+  TILERY_INLINE static TapPairs of(const uint64_t* pairs, int64_t count) {
+    const auto* halves = reinterpret_cast<const int32_t*>(pairs);
+    return {halves, halves + 1, count};
+  }
+  TILERY_INLINE TapPairs reversed() const { return {outputs, inputs, count}; }
+  TILERY_INLINE int32_t input(int64_t pair) const { return half(inputs + 2 * pair); }
+  TILERY_INLINE int32_t output(int64_t pair) const { return half(outputs + 2 * pair); }
+
+ private:
+  TILERY_INLINE static int32_t half(const int32_t* at) {
+    int32_t value = 0;
+    __builtin_memcpy(&value, at, sizeof value);  // It was written as part of a uint64_t.
+    return value;
+  }
+};
+
+// The most taps along w that one search serves.
+inline constexpr int kLongestRun = 3;
+
+// Where a key holds one coordinate.
+struct KeyField {
+  int64_t origin = 0;
+  int64_t shift = 0;
+  int64_t mask = 0;
+};
+
+// What a tap does along one axis: c becomes (c * multiplier + offset) / divisor, if that is a whole
+// number from 0 to limit - 1.
+struct AxisMove {
+  int64_t multiplier = 1;
+  int64_t offset = 0;
+  int64_t divisor = 1;
+  int64_t limit = 0;
+  KeyField from{};
+  KeyField to{};
+};
+
+// Voxels on their way through a tap. Each array has kKeyPadding of room to spare.
+struct MovedVoxels {
+  int64_t* keys = nullptr;      // May be null after the last axis.
+  int64_t* out_keys = nullptr;  // The fields moved so far.
+  int64_t* positions = nullptr;
 };
 
 struct PairsJob {
@@ -36,13 +81,22 @@ struct PairsJob {
 
 template <Isa>
 struct MapKernels {
-  // places[i] = how many keys are below keys[i] + step. May write kKeyPadding places too many.
-  static void search(const int64_t* keys, int64_t count, int64_t step, int32_t* places);
+  // For each t below `taps`, lists at pairs + t * room the positions whose keys lie step + t apart:
+  // the higher as the input. `step` is positive.
+  static void match(const int64_t* keys, int64_t count, int64_t step, int64_t taps, uint64_t* pairs,
+                    int64_t room, int64_t* found);
+
+  // Returns how many are still live.
+  static int64_t move(const AxisMove& move, const MovedVoxels& from, int64_t count,
+                      const MovedVoxels& to);
 
   static void write_pairs(const PairsJob& job, Range voxels);
 };
 
 inline constexpr int64_t kMaxTileRows = 8;
+inline constexpr int64_t kMaxSliceWords = 512;
+inline constexpr int64_t kLinkBytes = 16;
+inline constexpr int64_t kSpareLinks = 2 * kMaxTileRows;  // Also how far ahead rows are prefetched.
 
 // Channels, padded so that any instruction set's vectors fit a whole number of times.
 TILERY_INLINE constexpr int64_t padded(int64_t channels) {
@@ -53,7 +107,8 @@ TILERY_INLINE constexpr int64_t padded(int64_t channels) {
 struct ScratchLayout {
   int64_t output_block = 0;
   int64_t sums = 0;      // float [output_block + 1][padded out_channels]
-  int64_t gathered = 0;  // float [kMaxTileRows][padded in_channels]
+  int64_t gathered = 0;  // float [kMaxTileRows][kMaxSliceWords]
+  int64_t links = 0;     // [output_block + kSpareLinks]
   int64_t cursors = 0;   // int64 [taps]
 };
 
@@ -69,9 +124,10 @@ struct ConvJob {
   int64_t out_stride = 0;
   const TapPairs* taps = nullptr;
   int64_t tap_count = 0;
-  const int32_t* input_rows = nullptr;
-  const int32_t* output_rows = nullptr;  // Null if rows are positions.
-  float* packed_weights = nullptr;       // padded(in) * padded(out) floats for each tap.
+  const int32_t* input_rows = nullptr;  // Each by position.
+  const int32_t* output_rows = nullptr;
+  bool relu = false;
+  float* packed_weights = nullptr;  // padded(in) * padded(out) floats for each tap.
   ScratchLayout layout{};
 };
 
@@ -81,6 +137,7 @@ struct ConvKernels {
   static void pack_tap(const ConvJob& job, int64_t tap, const void* weights, int64_t stride);
 
   static void convolve(const ConvJob& job, Range outputs, std::byte* scratch);
+  static void pool(const ConvJob& job, Range outputs, std::byte* scratch);
 };
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -5,27 +5,88 @@ namespace tilery::ops::sparse_conv3d {
 
 using namespace TILERY_ISA;
 
-// Queries ascend as the keys do, so a vector of them is answered by a short window of keys. Each
-// key of the window is compared with all the queries; nothing depends on a single comparison.
-template <Isa kBuild>
-void MapKernels<kBuild>::search(const int64_t* keys, int64_t count, int64_t step, int32_t* places) {
-  constexpr int kQueries = kLanesOf<I64>;
-  constexpr int kWindow = 2 * kQueries;
-  int64_t start = 0;
-  for (int64_t first = 0; first < count; first += kQueries) {
-    const int last = static_cast<int>(lesser(kQueries, count - first)) - 1;
+namespace {
+
+constexpr int kKeys = kLanesOf<I64>;
+
+TILERY_INLINE I64 key_lanes() {
+  I64 numbers{};
+  for (int lane = 0; lane < kKeys; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Queries ascend as the keys do, so a vector of them is mostly answered by a window of two vectors
+// of keys, by a binary search in registers. Those that it cannot answer lead the next vector.
+template <int kTaps>
+void match_run(const int64_t* keys, int64_t count, int64_t step, uint64_t* pairs, int64_t room,
+               int64_t* found) {
+  uint64_t* next[kTaps];
+  TILERY_UNROLL
+  for (int tap = 0; tap < kTaps; ++tap) next[tap] = pairs + tap * room;
+  for (int64_t first = 0, start = 0; first < count;) {
+    const I64 low = load<I64>(keys + start);
+    const I64 high = load<I64>(keys + start + kKeys);
     const I64 queries = load<I64>(keys + first) + step;
-    const int64_t last_query = keys[first + last] + step;
-    I64 below = splat<I64>(start);
-    do {
-      TILERY_UNROLL
-      for (int i = 0; i < kWindow; ++i) below = keys[start + i] < queries ? below + 1 : below;
-      start += kWindow;
-    } while (keys[start - 1] < last_query);
-    const I32 halves = bits_as<I32>(below);
-    store(places + first, shuffle(halves, halves, [](int i, int) { return 2 * i; }));
-    start = places[first + last];
+    const uint32_t answered =
+        lanes_below(queries, splat<I64>(keys[start + 2 * kKeys - 1] - kTaps + 2));
+    I64 place{};
+    TILERY_UNROLL
+    for (int64_t half = kKeys; half > 0; half /= 2) {
+      place = pick(low, high, place + (half - 1)) < queries ? place + half : place;
+    }
+    const I64 origin = (key_lanes() << 32) + (first << 32 | start);
+    TILERY_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      const I64 candidates = pick(low, high, place);
+      next[tap] += compress_store(next[tap], origin + place,
+                                  lanes_equal(candidates, queries + tap) & answered);
+      place = candidates == queries + tap ? place + 1 : place;
+    }
+    first += __builtin_popcount(answered);
+    const I64 query = splat<I64>(keys[first] + step);
+    start += __builtin_popcount(lanes_below(low, query) | lanes_below(high, query) << kKeys);
   }
+  TILERY_UNROLL
+  for (int tap = 0; tap < kTaps; ++tap) found[tap] = next[tap] - (pairs + tap * room);
+}
+
+}  // namespace
+
+template <Isa kBuild>
+void MapKernels<kBuild>::match(const int64_t* keys, int64_t count, int64_t step, int64_t taps,
+                               uint64_t* pairs, int64_t room, int64_t* found) {
+  with_count<kLongestRun>(
+      taps, [&]<int kTaps>() { match_run<kTaps>(keys, count, step, pairs, room, found); });
+}
+
+template <Isa kBuild>
+int64_t MapKernels<kBuild>::move(const AxisMove& given, const MovedVoxels& given_from,
+                                 int64_t count, const MovedVoxels& given_to) {
+  // Copies, which no store below could change.
+  const AxisMove move = given;
+  const MovedVoxels from = given_from;
+  const MovedVoxels to = given_to;
+  const bool by_shift = (move.divisor & (move.divisor - 1)) == 0;
+  const int shift = __builtin_ctzll(move.divisor);
+  const auto divisor = static_cast<uint64_t>(move.divisor);
+  int64_t live = 0;
+  for (int64_t i = 0; i < count; i += kKeys) {
+    const U64 keys = load<U64>(from.keys + i);
+    U64 scaled = (keys >> move.from.shift & move.from.mask) + move.from.origin;
+    if (move.multiplier != 1) scaled *= move.multiplier;
+    scaled += move.offset;
+    const U64 moved = by_shift ? scaled >> shift : scaled / divisor;
+    const U64 back = by_shift ? moved << shift : moved * divisor;
+    const uint32_t lanes = lanes_equal(bits_as<I64>(back), bits_as<I64>(scaled)) &
+                           ~lanes_below(bits_as<I64>(scaled), I64{}) &
+                           lanes_below(bits_as<I64>(moved), splat<I64>(move.limit)) &
+                           ((1U << lesser(count - i, kKeys)) - 1);
+    const U64 out_keys = load<U64>(from.out_keys + i) + ((moved - move.to.origin) << move.to.shift);
+    if (to.keys != nullptr) compress_store(to.keys + live, bits_as<I64>(keys), lanes);
+    compress_store(to.out_keys + live, bits_as<I64>(out_keys), lanes);
+    live += compress_store(to.positions + live, load<I64>(from.positions + i), lanes);
+  }
+  return live;
 }
 
 // Taps lie along the lanes. With the divisions done beforehand, a slot is a few comparisons.

@@ -1,0 +1,75 @@
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilery.compat.spconv.core import SparseConvTensor
+
+__all__ = ["Identity", "SparseModule", "SparseSequential", "ToDense"]
+
+Identity = nn.Identity
+
+
+class SparseModule(nn.Module):
+    """SparseSequential gives these the whole tensor, and any other module its features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+
+    def _forward_with(self, x: Any, later: list[nn.Module]) -> tuple[Any, int]:
+        """Runs this module, and perhaps some that follow it. Also returns how many of those."""
+        return self(x), 0
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class SparseSequential(SparseModule):
+    def __init__(self, *args: Any, **named: nn.Module) -> None:
+        super().__init__()
+        is_dict = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for name, module in [*(args[0].items() if is_dict else enumerate(args)), *named.items()]:
+            self.add(module, str(name))
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise KeyError(f"SparseSequential already has a module {name!r}")
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __getitem__(self, index: int) -> Any:
+        return list(self._modules.values())[index]
+
+    def forward(self, input: Any) -> Any:
+        x = input
+        left: list[Any] = list(self._modules.values())
+        while left:
+            module = left.pop(0)
+            if isinstance(module, SparseModule):
+                x, taken = module._forward_with(x, left)
+                del left[:taken]
+            elif not isinstance(x, SparseConvTensor):
+                x = module(x)
+            else:
+                # With no rows too, so that the channels come out right for the next layer.
+                x = x.replace_feature(module(x.features))
+        return x
+
+
+def _is_unwatched(module: nn.Module) -> bool:
+    """Whether nobody could tell that its `forward` was not called."""
+    hooks = torch.nn.modules.module
+    watchers = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        hooks._global_forward_hooks,
+        hooks._global_forward_pre_hooks,
+    )
+    return not any(watchers) and "forward" not in vars(module)

@@ -1,0 +1,227 @@
+"""The spconv front, against the real one."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import spconv.pytorch as real
+import spconv.pytorch.utils
+import torch
+from torch import nn
+
+import tilery
+import tilery.compat
+import tilery.compat.spconv as ours
+from tilery._bench.backbone import second_backbone
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_and_a_seed():
+    """spconv's CPU build gives other results from run to run on more threads."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(usual)
+
+
+def random_input(shape, channels=4, share=0.06):
+    indices = (torch.rand(2, *shape) < share).nonzero().int()
+    indices = indices[torch.randperm(len(indices))].contiguous()
+    return torch.randn(len(indices), channels), indices, list(shape), 2
+
+
+def assert_same_as_spconv(build, inputs):
+    theirs, model = build(real).eval(), build(ours).eval()
+    for layer in theirs.modules():
+        if isinstance(layer, nn.BatchNorm1d):
+            nn.init.uniform_(layer.running_var, 0.05, 0.2)
+            nn.init.normal_(layer.running_mean, std=0.1)
+            nn.init.normal_(layer.bias, std=0.1)
+    model.load_state_dict(theirs.state_dict())
+    wanted, found = theirs(real.SparseConvTensor(*inputs)), model(ours.SparseConvTensor(*inputs))
+    assert found.spatial_shape == wanted.spatial_shape
+    assert sorted(found.indices.tolist()) == sorted(wanted.indices.tolist())
+    assert wanted.features.any()
+    scale = wanted.features.abs().max().item()
+    torch.testing.assert_close(found.dense(), wanted.dense(), rtol=0, atol=1e-5 * scale)
+    return found
+
+
+def test_a_second_style_encoder():
+    assert_same_as_spconv(lambda sp: second_backbone(torch, sp), random_input((41, 24, 30)))
+
+
+def test_a_real_scan_through_the_voxeliser_and_the_encoder(shared):
+    points = torch.tensor(
+        np.fromfile(shared / "data/lidar/small_gicp_source.xyzi.bin", "<f4")
+    ).view(-1, 4)
+    options = ([0.1, 0.1, 0.1], [-20, -20, -2, 20, 20, 2.1], 4, 9000, 5)
+    found = ours.utils.PointToVoxel(*options).generate_voxel_with_id(points)
+    wanted = spconv.pytorch.utils.PointToVoxel(*options).generate_voxel_with_id(points)
+    assert all(map(torch.equal, found, wanted))
+    inputs = (found[0].sum(1), nn.functional.pad(found[1], (1, 0)), [41, 400, 400], 1)
+    assert_same_as_spconv(lambda sp: second_backbone(torch, sp), inputs)
+
+
+def u_net(sp, dims):
+    sub, down, up, pool = (
+        getattr(sp, f"{name}{dims}d")
+        for name in ("SubMConv", "SparseConv", "SparseInverseConv", "SparseMaxPool")
+    )
+
+    class Level(sp.SparseModule):
+        def __init__(self, channels, depth):
+            super().__init__()
+            self.before = sub(channels, channels, 3, bias=False, indice_key=f"same {depth}")
+            self.inner = depth and sp.SparseSequential(
+                down(channels, 2 * channels, 1 + depth, 2, bias=False, indice_key=f"down {depth}"),
+                nn.BatchNorm1d(2 * channels),
+                nn.ReLU(),
+                Level(2 * channels, depth - 1),
+                up(2 * channels, channels, 1 + depth, f"down {depth}", bias=False),
+            )
+            self.join = sub(2 * channels, channels, 1, bias=False)
+            self.after = sub(channels, channels, 3, bias=False, indice_key=f"same {depth}")
+
+        def forward(self, x):
+            x = self.before(x) + x
+            inner = self.inner(x) if self.inner else x
+            return self.after(
+                self.join(x.replace_feature(torch.cat([x.features, inner.features], 1)))
+            )
+
+    return sp.SparseSequential(
+        down(4, 6, 1, bias=False),
+        nn.ReLU(),
+        pool(2, indice_key="pool"),
+        Level(6, 2),
+        head=up(6, 5, 2, "pool", bias=False),
+    )
+
+
+@pytest.mark.parametrize("shape", [(20, 21, 26), (70, 61)])
+def test_a_u_net_with_inverse_and_pointwise_layers_ends_on_its_input_voxels(shape):
+    inputs = random_input(shape)
+    assert torch.equal(
+        assert_same_as_spconv(lambda sp: u_net(sp, len(shape)), inputs).indices, inputs[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("SparseConvTranspose3d", (2, 2)),
+        ("SparseConvTranspose3d", ((3, 1, 4), (2, 1, 3), (1, 0, 1), 2)),
+        ("SparseConv3d", ((3, 2, 5), (1, 3, 2), (0, 1, 2), (2, 1, 1))),
+        ("SparseConv3d", (1, 2)),
+        ("SubMConv3d", ((5, 1, 3), 1, 0, (1, 1, 2))),
+        ("SparseConvTranspose2d", (3, 2, 1)),
+    ],
+)
+def test_odd_geometry(name, arguments):
+    inputs = random_input((9, 10, 11)[: int(name[-2])], share=0.2)
+    assert_same_as_spconv(lambda sp: getattr(sp, name)(4, 3, *arguments, bias=False), inputs)
+
+
+def test_a_bias_in_eval_mode_and_hooks_that_still_fire():
+    layer, seen = ours.SubMConv3d(4, 2, 3), []
+    layer.load_state_dict({"weight": layer.weight * 0, "bias": torch.tensor([-1.0, 2])})
+    model = ours.SparseSequential(layer, nn.ReLU()).eval()
+    layer.register_forward_hook(lambda module, given, out: seen.append(out.features))
+    assert model(ours.SparseConvTensor(*random_input((5, 5, 5)))).features.unique(
+        dim=0
+    ).tolist() == [[0, 2]]
+    assert seen[0].unique(dim=0).tolist() == [[-1, 2]]
+
+
+def test_when_every_voxel_vanishes_later_layers_go_on():
+    model = ours.SparseSequential(
+        ours.SparseConv3d(4, 8, 1, 2, indice_key="down"),
+        nn.BatchNorm1d(8),
+        nn.Linear(8, 6),
+        ours.SubMConv3d(6, 6, 3),
+        ours.SparseMaxPool3d(2),
+    ).eval()
+    x = ours.SparseConvTensor(torch.ones(1, 4), torch.tensor([[0, 1, 1, 1]]).int(), [8, 8, 8], 1)
+    assert model(x).features.shape == (0, 6)
+    assert not model(x).dense().any()
+
+
+def test_dense_and_back():
+    x = ours.SparseConvTensor(*random_input((4, 5, 6), share=0.3))
+    assert torch.equal(ours.SparseConvTensor.from_dense(x.dense(False)).dense(), x.dense())
+
+
+def run(indices, *layers):
+    x = ours.SparseConvTensor(
+        torch.ones(len(indices), 1), torch.tensor(indices).int(), [4, 4, 4], 1
+    )
+    return ours.SparseSequential(*layers)(x).dense()
+
+
+ONE = [[0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: run(ONE * 2, ours.SubMConv3d(1, 1, 1)), r"indices\[0\] and indices\[1\] are both"),
+        (lambda: run([*ONE, [0, 1, -1, 1]]), r"indices\[1\] is \[0, 1, -1, 1\], but h must be"),
+        (
+            lambda: run([*ONE, [1, 0, 0, 0]], ours.SparseMaxPool3d(2)),
+            r"indices\[1\] .* batch must be",
+        ),
+        (
+            lambda: run(ONE, *(ours.SubMConv3d(1, 1, k, indice_key="a") for k in [(1, 3, 3), 3])),
+            r"'a' was made for kernel_size \[1, 3, 3\], but this layer has \[3, 3, 3\]",
+        ),
+        (
+            lambda: run(ONE, ours.SparseInverseConv3d(1, 1, 3, "b")),
+            "earlier strided layer, but has 'b'",
+        ),
+        (lambda: run(ONE, ours.SubMConv2d(1, 1, 3)), "the layer is 2-D"),
+        (lambda: ours.SubMConv3d(4, 4, 3, groups=2), "groups=2 is not supported"),
+        (lambda: ours.SubMConv4d(4, 4, 3), "ndim=4 is not supported"),
+        (lambda: tilery.compat.install("spconv"), "the real spconv is imported already"),
+        (lambda: tilery.compat.install("os"), "the library is 'os'"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(tilery.Error, match=message):
+        call()
+
+
+def test_after_install_the_imports_of_detection_frameworks_work():
+    code = """
+        import numpy, tilery.compat
+        tilery.compat.install("spconv")
+        tilery.compat.install("flash_attn")
+        import spconv
+        assert float(spconv.__version__[2:]) >= 2.2
+        spconv.constants.SPCONV_USE_DIRECT_TABLE = False
+        import spconv.pytorch as spconv
+        import cumm.tensorview as tv
+        from flash_attn import flash_attn_func
+        from spconv.core import ConvAlgo
+        from spconv.pytorch.conv import SparseConvolution
+        from spconv.pytorch.utils import PointToVoxel
+        from spconv.utils import Point2VoxelCPU3d
+        assert issubclass(spconv.SubMConv3d, SparseConvolution)
+        generator = Point2VoxelCPU3d([1, 1, 1], [0, 0, 0, 4, 4, 4], 3, 9, 2)
+        parts = generator.point_to_voxel(tv.from_numpy(numpy.float32([[1.5, 2.5, 3.5]])))
+        print(SparseConvolution.__module__, parts[1].numpy().tolist())
+    """
+    output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
+    assert output == "tilery.compat.spconv.conv [[3, 2, 1]]\n"
+
+
+def test_the_example_draws_four_stages(tmp_path, rng):
+    rng.normal(0, 1.5, (3000, 4)).astype("<f4").tofile(tmp_path / "scan.bin")
+    example = Path(__file__).resolve().parents[2] / "examples/lidar_backbone.py"
+    command = [sys.executable, example, tmp_path / "scan.bin", tmp_path / "stages.png"]
+    assert subprocess.check_output(command, text=True).count(" voxels, ") == 4
+    assert (tmp_path / "stages.png").read_bytes().startswith(b"\x89PNG")

@@ -26,15 +26,15 @@ std::span<std::byte> thread_workspace(int64_t bytes);
 template <class... T>
 std::tuple<T*...> carve_workspace(const std::array<int64_t, sizeof...(T)>& lengths) {
   std::array<int64_t, sizeof...(T) + 1> starts{};
-  size_t i = 0;
-  ((starts[i + 1] = round_down(saturating_add(saturating_add(starts[i], kLineBytes),
-                                              saturating_product(lengths[i], sizeof(T))),
-                               kLineBytes),
-    ++i),
-   ...);
+  const std::array<int64_t, sizeof...(T)> sizes{sizeof(T)...};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const int64_t end = saturating_add(starts[i], saturating_product(lengths[i], sizes[i]));
+    starts[i + 1] = round_down(saturating_add(end, kLineBytes), kLineBytes);
+  }
   std::byte* first = thread_workspace(starts.back()).data();
-  i = 0;
-  return {reinterpret_cast<T*>(first + starts[i++])...};
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::tuple(reinterpret_cast<T*>(first + starts[kIndex])...);
+  }(std::index_sequence_for<T...>{});
 }
 
 // Unlike std::vector, it leaves its elements unwritten, and so their pages untouched.

@@ -153,10 +153,6 @@ template <int kVectors>
     const std::byte* rows[kRows];
     TILERY_UNROLL
     for (int r = 0; r < kRows; ++r) rows[r] = links[r].features + skipped;
-    for (int64_t at = 0; at < bytes; at += kLineBytes) {
-      TILERY_UNROLL
-      for (int r = 0; r < kRows; ++r) prefetch(links[kRows + r].features + skipped + at, 1);
-    }
     if (slice.gathered != nullptr) {
       with_float_type(dtype, [&]<class T>(T) TILERY_INLINE_LAMBDA {
         for (int r = 0; r < kRows; ++r) {
@@ -173,9 +169,19 @@ template <int kVectors>
     for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
       sums[r][v] = load<F32>(links[r].sums + slice.first_output + v * kLanes);
     });
-    multiply_tile<kHasPairDot>(
-        sums, [&](int r, int64_t word) TILERY_INLINE_LAMBDA { return rows[r] + 4 * word; },
-        slice.weights, kVectors * kLanes, words);
+    // The next tile's rows are asked for a line at a time: all at once, they would stall this one.
+    constexpr int64_t kLineWords = kLineBytes / 4;
+    for (int64_t first = 0; first < words; first += kLineWords) {
+      TILERY_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        prefetch(links[kRows + r].features + skipped + lesser(4 * first, bytes - 1), 1);
+      }
+      multiply_tile<kHasPairDot>(
+          sums,
+          [&](int r, int64_t word) TILERY_INLINE_LAMBDA { return rows[r] + 4 * (first + word); },
+          slice.weights + first * kVectors * kLanes, kVectors * kLanes,
+          lesser(kLineWords, words - first));
+    }
     const Link* again = untracked(links);
     for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
       store(again[r].sums + slice.first_output + v * kLanes, sums[r][v]);
@@ -184,24 +190,28 @@ template <int kVectors>
 }
 
 // With one vector of outputs, a tile would spend its time loading. Here the weights stay in
-// registers, and the pairs go by one at a time.
+// registers, and the pairs go by a few at a time.
 template <int kWords>
 [[gnu::noinline]] void add_by_rows(const Slice slice) {
+  constexpr int kRows = kRegisters / 4;
   F32 weights[kWords];
   TILERY_UNROLL
   for (int word = 0; word < kWords; ++word)
     weights[word] = load<F32>(slice.weights + word * kLanes);
-  for (const Link* link = slice.links; link < slice.links + slice.count; ++link) {
-    prefetch(link[kSpareLinks].features, 1);
-    const auto* row = reinterpret_cast<const float*>(link->features);
-    float* stored = link->sums + slice.first_output;
-    F32 sums[2] = {load<F32>(stored), F32{}};
+  for (const Link* links = slice.links; links < slice.links + slice.count; links += kRows) {
+    F32 sums[kRows];
+    const float* rows[kRows];
     TILERY_UNROLL
-    for (int word = 0; word < kWords; ++word) {
-      sums[word % 2] =
-          multiply_words<kHasPairDot>(splat<F32>(row[word]), weights[word], sums[word % 2]);
+    for (int r = 0; r < kRows; ++r) {
+      __builtin_prefetch(links[kSpareLinks - kRows + r].features);
+      rows[r] = reinterpret_cast<const float*>(links[r].features);
+      sums[r] = load<F32>(links[r].sums + slice.first_output);
     }
-    store(stored, sums[0] + sums[1]);
+    for_each_register<kWords, kRows>([&](int word, int r) TILERY_INLINE_LAMBDA {
+      sums[r] = multiply_add(splat<F32>(rows[r][word]), weights[word], sums[r]);
+    });
+    TILERY_UNROLL
+    for (int r = 0; r < kRows; ++r) store(links[r].sums + slice.first_output, sums[r]);
   }
 }
 

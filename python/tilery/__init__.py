@@ -19,6 +19,7 @@ from tilery._ops.lut_matmul import (
     plan_lut_linear,
     plan_lut_matmul,
 )
+from tilery._ops.routing import DispatchSlots, combine, dispatch_slots, permute
 from tilery._ops.sparse_conv3d import (
     Voxels,
     plan_sparse_conv3d,
@@ -32,6 +33,7 @@ from tilery._ops.sparse_conv3d import (
 from tilery._plans import check, set_num_threads
 
 __all__ = [
+    "DispatchSlots",
     "Error",
     "Finding",
     "LutWeights",
@@ -43,7 +45,9 @@ __all__ = [
     "ascend",
     "attention",
     "check",
+    "combine",
     "dispatch_layout",
+    "dispatch_slots",
     "feeds_repeat",
     "lut_from_arrays",
     "lut_from_gguf",
@@ -52,6 +56,7 @@ __all__ = [
     "lut_pack",
     "lut_quantize",
     "merge_attention",
+    "permute",
     "plan_attention",
     "plan_dispatch_layout",
     "plan_feeds_repeat",

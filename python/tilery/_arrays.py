@@ -4,13 +4,18 @@ PyTorch is never imported here: a caller who has a tensor has imported it alread
 """
 
 import functools
+import math
+import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilery._core import Error
+
+_MAX_RANK = 8
 
 
 @functools.cache
@@ -70,6 +75,43 @@ def empty(op: str, like: object, shape: list[int], dtype: str) -> Any:
         return np.empty(shape, numpy_dtype(dtype))
     except (MemoryError, RuntimeError, ValueError):
         raise Error(f"{op}: cannot allocate a {dtype} result of shape {shape}") from None
+
+
+@functools.cache
+def _has_cpp_type(dtype: object) -> bool:
+    name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+    return re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", name) is not None
+
+
+def _rows_as_bytes(array: Any) -> Any:
+    rows = array.reshape(len(array), math.prod(array.shape[1:]), 1)
+    if isinstance(array, np.ndarray):
+        return rows.view(np.uint8)
+    return rows.detach().resolve_conj().resolve_neg().view(sys.modules["torch"].uint8)
+
+
+def move_rows(op: str, run: Callable[[Any, Any], Any], rows: Any, out: Any) -> Any:
+    """run(rows, out), for a call that only copies rows: as bytes, if C++ lacks their type."""
+    if not (isinstance(rows, np.ndarray) or _is_tensor(rows)) or rows.ndim == 0:
+        return run(rows, out)
+    if _has_cpp_type(rows.dtype) and rows.ndim <= _MAX_RANK:
+        return run(rows, out)
+    if getattr(rows.dtype, "hasobject", False) or getattr(rows, "is_quantized", False):
+        raise Error(f"{op}: rows of {rows.dtype} are more than their bytes, and cannot be copied")
+    if out is None:
+        moved = run(_rows_as_bytes(rows), None)
+        return moved.view(rows.dtype).reshape(len(moved), *rows.shape[1:])
+    alike = type(out) is type(rows) and (out.dtype, out.shape[1:]) == (rows.dtype, rows.shape[1:])
+    if not (
+        alike
+        and out.ndim > 0
+        and (out.is_contiguous() if _is_tensor(out) else out.flags.c_contiguous)
+    ):
+        raise Error(
+            f"{op}: out must be contiguous, with rows of {rows.dtype} {list(rows.shape[1:])}"
+        )
+    run(_rows_as_bytes(rows), _rows_as_bytes(out))
+    return out
 
 
 def forward_only(op: str, results: Any, *inputs: object) -> Any:

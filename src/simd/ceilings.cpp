@@ -83,6 +83,21 @@ void CeilingKernels<kBuild>::write(std::byte* data, int64_t bytes, bool streamin
   finish_streaming();
 }
 
+template <Isa kBuild>
+void CeilingKernels<kBuild>::copy(std::byte* to, const std::byte* from, int64_t bytes,
+                                  bool streaming) {
+  for (int64_t at = 0; at < bytes; at += kVectorBytes) {
+    prefetch(from + at + 2048, 1);
+    if (streaming) {
+      stream(to + at, load<U8>(from + at));
+    } else {
+      __builtin_prefetch(to + at + 2048, 1);
+      store(to + at, load<U8>(from + at));
+    }
+  }
+  finish_streaming();
+}
+
 template struct CeilingKernels<kIsa>;
 
 }  // namespace tilery

@@ -18,6 +18,7 @@ struct CeilingKernels {
   // `data` is aligned to a line, and `bytes` is a multiple of 256.
   static void read(const std::byte* data, int64_t bytes);
   static void write(std::byte* data, int64_t bytes, bool streaming);
+  static void copy(std::byte* to, const std::byte* from, int64_t bytes, bool streaming);
 };
 
 }  // namespace tilery

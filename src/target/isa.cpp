@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "tilery/target.hpp"
 
 namespace tilery {
 namespace {
@@ -57,7 +58,9 @@ Isa supported_isa_named(std::string_view name) {
 Isa active_isa() { return chosen_isa(); }
 void force_isa(Isa isa) { chosen_isa() = isa; }
 
-bool streaming_stores_are_faster() {
+bool should_stream(int64_t bytes, const Target& target) {
+  // An output that the cache could keep is better left there for whoever reads it next.
+  if (bytes <= target.shared_cache_bytes / 2) return false;
 #ifdef __x86_64__
   // On the Skylake server mesh a streaming store holds one of a core's few fill buffers all the
   // way to memory. Ordinary stores behind a prefetch use the larger L2 queue instead.

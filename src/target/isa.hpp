@@ -18,7 +18,9 @@ Isa supported_isa_named(std::string_view name);
 Isa active_isa();
 void force_isa(Isa isa);
 
-// False on CPUs where one core writes memory faster through its caches than around them.
-bool streaming_stores_are_faster();
+struct Target;
+
+// Whether this CPU writes an output of this size faster with streaming stores.
+bool should_stream(int64_t bytes, const Target& target);
 
 }  // namespace tilery

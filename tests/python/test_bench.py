@@ -25,8 +25,24 @@ def test_every_generated_workload_agrees_with_its_reference(cli):
     result = cli("bench", "--json", "--threads", 2)
     rows = result.json()["results"]
     assert result.code == 0
-    assert len({row["op"] for row in rows}) == 7
+    assert len({row["op"] for row in rows}) == 9
     assert all(row["ok"] and row["rate"] > 0 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("op", "only", "peers"),
+    [
+        ("attention", "tiny call", 2),
+        ("lut_matmul", "8 x 4096 x 4096, Q4_0", 2),
+        ("dispatch_layout", "deep_ep", 1),
+        ("feeds_repeat", "KB in all", 1),
+    ],
+)
+def test_peers_outside_the_tour_do_the_same_job(cli, op, only, peers):
+    result = cli("bench", op, "--only", only, "--peers", "--json")
+    row = result.json()["results"][0]
+    assert (result.code, len(row["peers"]) >= peers) == (0, True)
+    assert all(peer["error"] <= row["tolerance"] for peer in row["peers"])
 
 
 def test_the_users_files_run_and_peers_do_the_same_job(cli, tmp_path, routing, rng):
@@ -64,4 +80,4 @@ def test_real_inputs_agree_with_the_reference(cli, shared):
     flags += [f"--cloud={shared}/data/lidar/pcl_room_scan1.xyz.bin"]
     flags += [f"--trace={shared}/data/traces/azure2023_conv.csv"]
     result = cli("bench", *flags, "--json")
-    assert (result.code, len(result.json()["results"])) == (0, 23)
+    assert (result.code, len(result.json()["results"])) == (0, 28)

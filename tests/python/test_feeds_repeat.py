@@ -49,3 +49,18 @@ def test_bad_repeats_are_refused_with_nothing_written(repeats, size, message):
 def test_an_output_that_cannot_be_allocated_is_an_error():
     with pytest.raises(tilery.Error, match="cannot allocate"):
         tilery.feeds_repeat(np.ones(1), [1], 2**50)
+
+
+def test_counts_are_exact_past_32_bits():
+    out = tilery.feeds_repeat(np.array([1, 2], np.uint8), [2**32 + 1, 2], 2**32 + 4)
+    assert out[2**32 :].tolist() == [1, 2, 2, 0]
+    assert out[: 2**32 : 4099].all()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "U3", "datetime64[s]", "longdouble", "i2,f8"])
+def test_dtypes_that_cpp_lacks_are_copied_as_bytes(dtype):
+    feeds = np.arange(6).reshape(3, 2).astype(dtype)[::-1]
+    expected = np.concatenate([feeds[[0, 0, 2]], np.zeros((1, 2), dtype)])
+    np.testing.assert_array_equal(tilery.feeds_repeat(feeds, [2, 0, 1], 4), expected, strict=True)
+    with pytest.raises(tilery.Error, match="more than their bytes"):
+        tilery.feeds_repeat(feeds.astype(object), [1, 1, 1], 3)

@@ -66,3 +66,21 @@ def test_the_matmuls_pass_opcheck_and_refuse_other_bytes():
     ]:
         with pytest.raises(tilery.Error, match=message):
             ops.lut_linear(x, *wrong)
+
+
+def test_routing_and_repeat_pass_opcheck():
+    ids, x, ops = torch.tensor([[0, 1], [-1, 3], [1, 2]]), normal(3, 8), torch.ops.tilery
+    slots, sources, _, _ = ops.dispatch_slots(ids, 4, alignment=2)
+    for op, arguments in [
+        (ops.dispatch_layout, (ids, 4, 2)),
+        (ops.dispatch_layout, (ids, 4, 3, torch.tensor([0, 2, 2, 1]), False, torch.int32)),
+        (ops.dispatch_slots, (ids, 4)),
+        (ops.dispatch_slots, (ids, 4, 2)),
+        (ops.permute, (x, slots, sources)),
+        (ops.combine, (normal(8, 8), slots, normal(3, 2))),
+        (ops.feeds_repeat, (x, torch.tensor([2, 0, 1]), 5)),
+    ]:
+        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+    assert torch.equal(
+        ops.combine(ops.permute(x, slots, sources), slots), x * (ids >= 0).sum(1, True)
+    )

@@ -1,5 +1,6 @@
 """Layouts, with every id checked."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,12 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery import _core
+from tilery._bench import expert_parallel, routing
 from tilery._bench import workload as common
 from tilery._bench.workload import Call, Peer, Setup, Workload
 from tilery._files.tables import read_routing
 
 Ids = NDArray[np.int64]
-
-
-def _uniform_routing(tokens: int, top_k: int, experts: int) -> Ids:
-    scores = np.random.default_rng(0).random((tokens, experts), np.float32)
-    return np.ascontiguousarray(np.argpartition(scores, top_k, axis=1)[:, :top_k])
 
 
 def _bincount_and_scatter(ids: Ids, experts: int, ranks: int, torch: Any) -> Call:
@@ -54,14 +51,20 @@ def _set_up(make_ids: Callable[[], Ids], experts: int, ranks: int) -> Setup:
 
 
 def generated() -> list[Workload]:
-    return [
+    workloads = [
         Workload(
             "dispatch_layout",
             f"{tokens} x 8 of 256, 32 ranks",
-            partial(_set_up, partial(_uniform_routing, tokens, 8, 256), 256, 32),
+            partial(_set_up, partial(routing.uniform_routing, tokens, 8, 256), 256, 32),
         )
         for tokens in (4096, 65536)
     ]
+    for op, set_up in (("permute", routing.set_up_permute), ("combine", routing.set_up_combine)):
+        workloads.append(Workload(op, "4096 x 7168 bfloat16, top 8", set_up))
+    if importlib.util.find_spec("torch"):
+        name = "dispatch + combine, 2 ranks x 1024 x 7168"
+        workloads.append(Workload("deep_ep", name, expert_parallel.set_up, in_tour=False))
+    return workloads
 
 
 def from_routing(path: Path, experts: int | None, ranks: int) -> list[Workload]:
@@ -69,4 +72,10 @@ def from_routing(path: Path, experts: int | None, ranks: int) -> list[Workload]:
     if experts is None:
         experts = (max(int(ids.max()), 0) // ranks + 1) * ranks
     name = f"{path.stem}: {len(ids)} x {ids.shape[1]} of {experts}, {ranks} ranks"
-    return [Workload("dispatch_layout", name, partial(_set_up, lambda: ids, experts, ranks))]
+    uniform = partial(np.random.default_rng(0).integers, 0, experts, ids.shape)
+    return [
+        Workload("dispatch_layout", name, partial(_set_up, lambda: ids, experts, ranks)),
+        Workload(
+            "dispatch_layout", f"{name}, if uniform", partial(_set_up, uniform, experts, ranks)
+        ),
+    ]

@@ -13,8 +13,15 @@ ROUNDS = 5
 _TURN_SECONDS = 0.03  # Short calls are repeated for this long in each turn.
 
 # The faster way to write depends on the CPU.
-_LOOPS = {"write": ("write", "stream")}
-_UNITS = {"float32": "FLOP/s", "bfloat16": "FLOP/s", "int8": "OP/s", "read": "B/s", "write": "B/s"}
+_LOOPS = {"write": ("write", "stream"), "copy": ("copy", "streaming copy")}
+_UNITS = {
+    "float32": "FLOP/s",
+    "bfloat16": "FLOP/s",
+    "int8": "OP/s",
+    "read": "B/s",
+    "write": "B/s",
+    "copy": "B/s",
+}
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,12 @@ def _sparse_conv3d_pairs(
 
 
 def _dispatch_layout(
-    topk_idx: Any, *, num_experts: Any, num_ranks: Any, ignore_invalid: Any = False
+    topk_idx: Any,
+    expert_ranks: Any = None,
+    *,
+    num_experts: Any,
+    num_ranks: Any,
+    ignore_invalid: Any = False,
 ) -> Tensors:
     """Writes per_rank, per_expert and is_token_in_rank."""
     per_rank, per_expert, flags = tilery.dispatch_layout(**locals())

@@ -34,6 +34,7 @@ _HELP = {
     "kernel_size": "one size, or D,H,W",
     "spatial_shape": "the grid's D,H,W",
     "out_spatial_shape": "the output grid's B,D,H,W",
+    "uneven": "a table will place the experts, so they need not divide among the ranks",
     "repeats": "each row's count, for --compare and --replay (default: equal counts)",
     "cloud": "a point cloud, .bin or .npy (default: a simulated scan)",
 }

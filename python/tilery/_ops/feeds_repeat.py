@@ -1,7 +1,7 @@
 from typing import cast
 
 from tilery import _core
-from tilery._arrays import forward_only
+from tilery._arrays import forward_only, move_rows
 from tilery._plans import make_plan
 from tilery._types import ArrayT, DType, Integers, Target
 
@@ -18,7 +18,14 @@ def feeds_repeat(
 
     Repeats are int32 or int64. None may be negative, nor may they add up past `output_size`.
     """
-    return cast("ArrayT", forward_only("feeds_repeat", _core.run("feeds_repeat", locals()), feeds))
+    arguments = {"repeats": repeats, "output_size": output_size, "plan": plan}
+    result = move_rows(
+        "feeds_repeat",
+        lambda rows, to: _core.run("feeds_repeat", arguments | {"feeds": rows, "out": to}),
+        feeds,
+        out,
+    )
+    return cast("ArrayT", forward_only("feeds_repeat", result, feeds))
 
 
 def plan_feeds_repeat(

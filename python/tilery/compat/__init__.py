@@ -8,7 +8,7 @@ from tilery._core import Error
 
 __all__ = ["install"]
 
-_LIBRARIES = ("flash_attn", "spconv")
+_LIBRARIES = ("deep_ep", "flash_attn", "spconv")
 
 
 def install(library: str) -> None:

@@ -26,6 +26,14 @@ class Call : public Fields {
   // same kind as `like`. `count` is how many results there are in all.
   MutableTensorView output(nb::handle like, DType dtype, const Dims& shape, size_t count = 1);
 
+  // The same, for a result that C++ has made already.
+  template <class T>
+  void output_copy(nb::handle like, const std::vector<T>& values, const Dims& shape) {
+    static_assert(std::is_same_v<T, float> || std::is_same_v<T, int32_t>);
+    const DType dtype = std::is_same_v<T, float> ? DType::float32 : DType::int32;
+    std::ranges::copy(values, static_cast<T*>(output(like, dtype, shape).data));
+  }
+
   nb::object results() const;  // One array, or a tuple of them.
 
  private:

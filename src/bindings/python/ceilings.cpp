@@ -34,6 +34,9 @@ class Ceilings {
           done = kernels.int8(kRounds);
         } else if (kind == "read") {
           kernels.read(part, share);
+        } else if (kind == "copy" || kind == "streaming copy") {
+          kernels.copy(part, part + share / 2, share / 2, kind != "copy");
+          done /= 2;
         } else {
           require(kind == "write" || kind == "stream", "bench: there is no ceiling '", kind, "'");
           kernels.write(part, share, kind == "stream");

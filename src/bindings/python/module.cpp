@@ -2,6 +2,7 @@
 // gives them their signatures.
 #include <nanobind/stl/string_view.h>
 
+#include "base/elements.hpp"
 #include "bindings/python/operators.hpp"
 
 namespace tilery::python {
@@ -53,6 +54,11 @@ NB_MODULE(_core, module) {
     Call call(Checks(name), arguments);
     call.checks().in_range("step", step, 1, kInt32Max);
     return find_operator(name).reference(call, step);
+  });
+  module.def("advise_huge_pages", [](nb::handle arguments) {
+    Call call(Checks("advise_huge_pages"), arguments);
+    const MutableTensorView bytes = call.view("array", call.get("array"), true);
+    advise_huge_pages(bytes.data, element_count(bytes.shape));
   });
   module.def("plan", [](std::string_view name, nb::handle arguments) {
     const Fields problem(Checks(name), arguments);

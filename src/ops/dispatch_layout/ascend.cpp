@@ -56,7 +56,7 @@ void mend_limits(Operands& in, Mender& mender) {
 // That, and what it lets through.
 void mend_invalid(Operands& in, Mender& mender) {
   mend_limits(in, mender);
-  auto& [tokens, choices, experts, ranks] = in.sizes;
+  auto& [tokens, choices, experts, ranks, uneven] = in.sizes;
   if (mender.breaks(experts % ranks == 0, "num_experts is ", experts,
                     ", but must be a multiple of num_ranks, which is ", ranks)) {
     mender.change("num_experts", experts,

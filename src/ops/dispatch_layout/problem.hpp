@@ -10,11 +10,17 @@ namespace tilery::ops::dispatch_layout {
 inline constexpr Checks kChecks("dispatch_layout");
 inline constexpr int64_t kMaxExperts = 1 << 24;
 
-void validate(const DispatchLayoutProblem& problem);
+void validate(const DispatchLayoutProblem& problem, const Checks& checks = kChecks);
+
+// All but the values of the ids.
+DispatchLayoutProblem check_routing(const Checks& checks, const TensorView& topk_idx,
+                                    int64_t num_experts, int64_t num_ranks,
+                                    const std::optional<TensorView>& expert_ranks);
+
 Space space_of(const DispatchLayoutProblem& problem);
 void check_outputs(const DispatchLayoutArgs& args);
 
 // Names the first id that is out of range, if there is one. Slow; the kernels say when to call it.
-void check_ids(const DispatchLayoutArgs& args);
+void check_ids(const Checks& checks, const TensorView& topk_idx, int64_t num_experts);
 
 }  // namespace tilery::ops::dispatch_layout

@@ -4,14 +4,15 @@
 namespace tilery::ops::dispatch_layout {
 
 ReplayResult replay(const DispatchLayoutProblem& problem, const Tiling& tiling) {
-  const auto [tokens, choices, experts, ranks] = problem;
+  const auto [tokens, choices, experts, ranks, uneven] = problem;
   Replay replay(tiling, 0);
-  const DispatchLayoutArgs whole{replay.integers(DType::int64, {tokens, choices}, 0, experts - 1),
-                                 experts,
-                                 ranks,
-                                 replay.zeros(DType::int32, {ranks}),
-                                 replay.zeros(DType::int32, {experts}),
-                                 replay.zeros(DType::boolean, {tokens, ranks})};
+  DispatchLayoutArgs whole{replay.integers(DType::int64, {tokens, choices}, 0, experts - 1),
+                           experts,
+                           ranks,
+                           replay.zeros(DType::int32, {ranks}),
+                           replay.zeros(DType::int32, {experts}),
+                           replay.zeros(DType::boolean, {tokens, ranks})};
+  if (uneven) whole.expert_ranks = replay.integers(DType::int32, {experts}, 0, ranks - 1);
   reference(whole);
 
   // Tiles add to the counts, which the caller zeroes, so only the flags can be poisoned.

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <numeric>
 
+#include "base/elements.hpp"
 #include "ops/dispatch_layout/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
@@ -11,13 +12,19 @@ namespace {
 
 using namespace ops::dispatch_layout;
 
-void fill_rank_tables(const Job& job) {
+void fill_rank_tables(const Job& job, const std::optional<TensorView>& expert_ranks) {
+  const auto place = [&](int64_t first, int64_t experts, int64_t rank) {
+    std::fill_n(job.tables.bit + 1 + first, experts, uint64_t{1} << rank % 64);
+    std::fill_n(job.tables.word + 1 + first, experts, static_cast<int32_t>(rank / 64));
+  };
   job.tables.bit[0] = 0;
   job.tables.word[0] = 0;
-  const int64_t per_rank = job.experts / job.ranks;
-  for (int64_t rank = 0; rank < job.ranks; ++rank) {
-    std::fill_n(job.tables.bit + 1 + rank * per_rank, per_rank, uint64_t{1} << rank % 64);
-    std::fill_n(job.tables.word + 1 + rank * per_rank, per_rank, static_cast<int32_t>(rank / 64));
+  if (expert_ranks) {
+    for (int64_t expert = 0; expert < job.experts; ++expert)
+      place(expert, 1, integer_at(*expert_ranks, expert));
+  } else {
+    const int64_t per_rank = job.experts / job.ranks;
+    for (int64_t rank = 0; rank < job.ranks; ++rank) place(rank * per_rank, per_rank, rank);
   }
 }
 
@@ -56,8 +63,9 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
                 .tables = {execution.shared<uint64_t>(state.bit_table),
                            execution.shared<int32_t>(state.word_table)},
                 .flags = static_cast<uint8_t*>(args.is_token_in_rank.data),
+                .wide_flags = args.is_token_in_rank.dtype == DType::int32,
                 .layout = state.scratch};
-  fill_rank_tables(job);
+  fill_rank_tables(job, args.expert_ranks);
   for (int worker = 0; worker < execution.workers().count(); ++worker) {
     std::fill_n(counts_of(execution, worker, job.layout.per_expert), job.experts + 1, 0);
     std::fill_n(counts_of(execution, worker, job.layout.per_rank), job.ranks, 0);
@@ -72,7 +80,7 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
         if (!kernels.ids_in_range(job, tokens_of(tile))) in_range = false;
       });
     }
-    if (!in_range) check_ids(args);
+    if (!in_range) check_ids(kChecks, args.topk_idx, args.num_experts);
     execution.for_each_tile(
         [&](int64_t tile, std::byte* scratch) { kernels.lay_out(job, tokens_of(tile), scratch); });
   });

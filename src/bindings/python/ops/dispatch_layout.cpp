@@ -1,4 +1,5 @@
 #include "bindings/python/operators.hpp"
+#include "ops/dispatch_layout/move.hpp"
 #include "ops/dispatch_layout/plan.hpp"
 #include "ops/dispatch_layout/reference.hpp"
 
@@ -13,17 +14,22 @@ DispatchLayoutArgs read_arguments(Call& call) {
   args.num_experts = call.integer("num_experts");
   args.num_ranks = call.integer("num_ranks");
   args.ignore_invalid = call.flag("ignore_invalid");
+  if (call.has("expert_ranks")) args.expert_ranks = call.index_tensor("expert_ranks", DType::int64);
+  const DType flags_dtype = call.has("flags_dtype") ? call.dtype("flags_dtype") : DType::boolean;
+  kChecks.dtype("flags_dtype", flags_dtype, {DType::boolean, DType::int32});
   const int64_t tokens = problem_of(args).num_tokens;
   const nb::handle like = call.get("topk_idx");
   args.per_rank = call.output(like, DType::int32, {args.num_ranks}, 3);
   args.per_expert = call.output(like, DType::int32, {args.num_experts}, 3);
-  args.is_token_in_rank = call.output(like, DType::boolean, {tokens, args.num_ranks}, 3);
+  args.is_token_in_rank = call.output(like, flags_dtype, {tokens, args.num_ranks}, 3);
+  kChecks.dtype("is_token_in_rank", args.is_token_in_rank.dtype, {flags_dtype});
   return args;
 }
 
 DispatchLayoutProblem read_problem(const Fields& fields) {
   const DispatchLayoutProblem problem{fields.integer("num_tokens"), fields.integer("num_topk"),
-                                      fields.integer("num_experts"), fields.integer("num_ranks")};
+                                      fields.integer("num_experts"), fields.integer("num_ranks"),
+                                      fields.flag("uneven")};
   validate(problem);
   return problem;
 }
@@ -35,12 +41,52 @@ nb::dict describe_problem(const Plan& plan) {
   dict["num_topk"] = problem.num_topk;
   dict["num_experts"] = problem.num_experts;
   dict["num_ranks"] = problem.num_ranks;
+  if (problem.uneven) dict["uneven"] = true;
   return dict;
+}
+
+nb::object find_slots(nb::handle arguments) {
+  Call call(Checks("dispatch_slots"), arguments);
+  DispatchSlotsArgs args{.topk_idx = call.index_tensor("topk_idx", DType::int64),
+                         .num_experts = call.integer("num_experts"),
+                         .alignment = call.integer("alignment"),
+                         .ignore_invalid = call.flag("ignore_invalid")};
+  if (call.has("num_ranks")) args.num_ranks = call.integer("num_ranks");
+  if (call.has("expert_ranks")) args.expert_ranks = call.index_tensor("expert_ranks", DType::int64);
+  const DispatchSlots found = without_gil([&] { return dispatch_slots(args); });
+  const nb::handle like = call.get("topk_idx");
+  call.output_copy(like, found.slots, {args.topk_idx.shape[0], found.width});
+  for (const auto* list : {&found.sources, &found.offsets, &found.counts})
+    call.output_copy(like, *list, {std::ssize(*list)});
+  return call.results();
+}
+
+nb::object permute_rows(nb::handle arguments) {
+  Call call(kPermuteChecks, arguments);
+  PermuteArgs args{call.tensor("x"), call.tensor("slots"), call.tensor("sources"), {}};
+  args.out = call.output(call.get("x"), args.x.dtype, out_shape(args));
+  without_gil([&] { permute(args); });
+  return call.results();
+}
+
+nb::object combine_rows(nb::handle arguments) {
+  Call call(kCombineChecks, arguments);
+  CombineArgs args{call.tensor("rows"), call.tensor("slots"), {}, call.optional_tensor("weights")};
+  const Dims shape = out_shape(args);
+  const int64_t rows = call.integer("num_rows", args.rows.shape[0]);
+  kCombineChecks.require(rows == args.rows.shape[0], "there are ", args.rows.shape[0],
+                         " rows, but slots has ", rows);
+  args.out = call.output(call.get("rows"), args.rows.dtype, shape);
+  without_gil([&] { combine(args); });
+  return call.results();
 }
 
 }  // namespace
 
-void bind_dispatch_layout(nb::module_& /*module*/) {
+void bind_dispatch_layout(nb::module_& module) {
+  module.def("dispatch_slots", find_slots);
+  module.def("permute", permute_rows);
+  module.def("combine", combine_rows);
   add_operator({
       .name = kChecks.op(),
       .run =

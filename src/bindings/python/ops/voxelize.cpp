@@ -1,6 +1,3 @@
-#include <cstring>
-
-#include "base/elements.hpp"
 #include "bindings/python/ops/voxelize.hpp"
 
 namespace tilery::python {
@@ -37,18 +34,16 @@ nb::tuple voxelize_points(nb::handle arguments) {
   if (call.has("max_voxels")) args.max_voxels = call.integer("max_voxels");
   const Voxels voxels = without_gil([&] { return voxelize(args); });
 
-  const auto add = [&](const auto& values, DType dtype, const Dims& shape) {
-    using T = typename std::remove_cvref_t<decltype(values)>::value_type;
-    std::ranges::copy(values, static_cast<T*>(call.output(call.get("points"), dtype, shape).data));
-  };
+  const nb::handle like = call.get("points");
   const int64_t count = std::ssize(voxels.counts);
   const int64_t columns = args.points.shape[1];
-  add(voxels.features, DType::float32,
-      args.reduce == VoxelReduce::none ? Dims{count, args.max_points.value_or(0), columns}
-                                       : Dims{count, columns});
-  add(voxels.indices, DType::int32, {count, 4});
-  add(voxels.counts, DType::int32, {count});
-  add(voxels.point_voxels, DType::int32, {args.points.shape[0]});
+  call.output_copy(like, voxels.features,
+                   args.reduce == VoxelReduce::none
+                       ? Dims{count, args.max_points.value_or(0), columns}
+                       : Dims{count, columns});
+  call.output_copy(like, voxels.indices, {count, 4});
+  call.output_copy(like, voxels.counts, {count});
+  call.output_copy(like, voxels.point_voxels, {args.points.shape[0]});
   return nb::make_tuple(call.results(), nb::tuple(to_python(voxels.spatial_shape)), voxels.dropped);
 }
 

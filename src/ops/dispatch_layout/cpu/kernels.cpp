@@ -21,6 +21,7 @@ bool all_in_range(const Job& job, Range tokens) {
     for (int64_t at = 0; at < bytes; at += kVectorBytes) {
       // Unsigned, so that they wrap: one of the two has its top bit set if the id is out of range.
       const auto ids = load_up_to<Vector>(from + at, bytes - at);
+      prefetch(from + at + 2048, 1);
       signs |= (ids + 1) | (last - ids);
     }
   }
@@ -29,23 +30,51 @@ bool all_in_range(const Job& job, Range tokens) {
   return any >= 0;
 }
 
-template <class Id, bool kScreen, bool kOneWord>
+constexpr int kLongestRun = 12;
+
+// A kRun above 1 is top_k itself: a loop over so few ids would cost as much as they do.
+template <class Id, bool kScreen, bool kOneWord, int kRun>
 void count_ids(const Job& job, Range tokens, int32_t* per_expert, uint64_t* masks) {
   const int64_t top_k = job.top_k;
-  const int64_t words = ceil_div(job.ranks, 64);
+  const int64_t stride = job.id_stride;
+  const int64_t words = kOneWord ? 1 : ceil_div(job.ranks, 64);
   const auto experts = static_cast<uint64_t>(job.experts);
   const uint64_t* bits = job.tables.bit + 1;
+  const int32_t* word_of = job.tables.word + 1;
+  int32_t* counts = per_expert + 1;
   if (!kOneWord) std::memset(masks, 0, tokens.size() * words * sizeof(uint64_t));
-  for (int64_t token = tokens.begin; token < tokens.end; ++token, masks += words) {
-    const Id* ids = static_cast<const Id*>(job.ids) + token * job.id_stride;
+  const Id* ids = static_cast<const Id*>(job.ids) + tokens.begin * stride;
+  for (const uint64_t* end = masks + tokens.size() * words; masks < end;
+       masks += words, ids += stride) {
+    __builtin_prefetch(ids + 32 * stride);
     uint64_t mask = 0;
-    _Pragma("GCC unroll 4") for (int64_t choice = 0; choice < top_k; ++choice) {
-      int64_t id = ids[choice];
-      if (kScreen) id = static_cast<uint64_t>(id) < experts ? id : -1;
-      ++per_expert[id + 1];
-      (kOneWord ? mask : masks[job.tables.word[id + 1]]) |= bits[id];
+    for (int64_t first = 0; first < (kRun > 1 ? kRun : top_k); first += kRun) {
+      TILERY_UNROLL
+      for (int choice = 0; choice < kRun; ++choice) {
+        int64_t id = ids[first + choice];
+        if (kScreen) id = static_cast<uint64_t>(id) < experts ? id : -1;
+        ++counts[id];
+        (kOneWord ? mask : masks[word_of[id]]) |= bits[id];
+      }
     }
     if (kOneWord) *masks = mask;
+  }
+}
+
+void write_wide_flags(const Job& job, Range tokens, const uint64_t* masks, int32_t* per_rank) {
+  const int64_t ranks = job.ranks;
+  const int64_t words = ceil_div(ranks, 64);
+  for (int64_t first = 0; first < ranks; first += kLanes) {
+    const int64_t bytes = 4 * (ranks - first);
+    auto* to = reinterpret_cast<int32_t*>(job.flags) + tokens.begin * ranks + first;
+    I32 counts = load_up_to<I32>(per_rank + first, bytes);
+    for (int64_t t = 0; t < tokens.size(); ++t, to += ranks) {
+      const auto some = static_cast<int32_t>(masks[t * words + first / 64] >> first % 64 & 0xffff);
+      const I32 flags = splat<I32>(some) >> lane_numbers() & 1;
+      store_up_to(to, flags, bytes);
+      counts += flags;
+    }
+    store_up_to(per_rank + first, counts, bytes);
   }
 }
 
@@ -68,6 +97,7 @@ void write_flags(const Job& job, Range tokens, const uint64_t* masks, int32_t* p
     for (int64_t t = 0; t < tokens.size(); ++t, to += ranks, mask += words) {
       const U8 bytes = look_up(bits_as<U8>(splat<U64>(*mask)), which_byte);
       const U8 flags = (bytes & bit_of_lane) != 0 ? U8{} + 1 : U8{};
+      __builtin_prefetch(to + 1024, 1);
       store_up_to(to, flags, end - to);
       counts += flags;
     }
@@ -78,9 +108,15 @@ void write_flags(const Job& job, Range tokens, const uint64_t* masks, int32_t* p
 
 template <class Id>
 auto choose_counter(const Job& job) {
-  if (job.ranks <= 64)
-    return job.ignore_invalid ? count_ids<Id, true, true> : count_ids<Id, false, true>;
-  return job.ignore_invalid ? count_ids<Id, true, false> : count_ids<Id, false, false>;
+  if (job.ranks > 64)
+    return job.ignore_invalid ? count_ids<Id, true, false, 1> : count_ids<Id, false, false, 1>;
+  if (job.ignore_invalid) return count_ids<Id, true, true, 1>;
+  auto counter = count_ids<Id, false, true, 1>;
+  if (job.top_k <= kLongestRun) {
+    with_count<kLongestRun>(job.top_k,
+                            [&]<int kRun>() { counter = count_ids<Id, false, true, kRun>; });
+  }
+  return counter;
 }
 
 }  // namespace
@@ -104,7 +140,8 @@ void Kernels<kBuild>::lay_out(const Job& job, Range tokens, std::byte* scratch) 
   for (int64_t token = tokens.begin; token < tokens.end; token += layout.token_block) {
     const Range block = tokens.intersect({token, token + layout.token_block});
     count(job, block, reinterpret_cast<int32_t*>(scratch + layout.per_expert), masks);
-    write_flags(job, block, masks, reinterpret_cast<int32_t*>(scratch + layout.per_rank));
+    (job.wide_flags ? write_wide_flags : write_flags)(
+        job, block, masks, reinterpret_cast<int32_t*>(scratch + layout.per_rank));
   }
 }
 

@@ -35,6 +35,7 @@ struct Job {
   bool ignore_invalid = false;  // If not, the ids have been checked.
   RankTables tables{};
   uint8_t* flags = nullptr;
+  bool wide_flags = false;  // int32 rather than bool.
   ScratchLayout layout{};
 };
 

@@ -1,0 +1,72 @@
+"""From a mixture of experts' choices to rows in groups, and back."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+from tilery import _core
+from tilery._arrays import forward_only, move_rows
+from tilery._types import Array, ArrayT, IntegerRows, Integers
+
+
+@dataclass(frozen=True)
+class DispatchSlots:
+    """Where tokens go among rows grouped by expert or by rank. Each array is int32."""
+
+    slots: Any  # [tokens, top_k], or [tokens, num_ranks]: each entry's row, or -1.
+    sources: Any  # [rows]: the inverse, as a flat index into `slots`; -1 for padding.
+    offsets: Any  # [groups + 1]: where each group begins.
+    counts: Any  # [groups]: its rows, less the padding.
+
+    @property
+    def tokens(self) -> Any:
+        """[rows]: each row's token; -1 for padding."""
+        return self.sources // max(self.slots.shape[1], 1)
+
+
+def dispatch_slots(
+    topk_idx: IntegerRows,
+    num_experts: int,
+    num_ranks: int | None = None,
+    *,
+    expert_ranks: Integers | None = None,
+    alignment: int = 1,
+    ignore_invalid: bool = False,
+) -> DispatchSlots:
+    """Gives each chosen expert of each token a row or, with `num_ranks`, each rank that it needs.
+
+    Rows are grouped by expert or rank, and then ascend by token. Each group is padded to a
+    multiple of `alignment`. The other arguments are those of `dispatch_layout`.
+    """
+    return DispatchSlots(*_core.dispatch_slots(locals()))
+
+
+def _require_slots(op: str, slots: object) -> None:
+    if not isinstance(slots, DispatchSlots):
+        raise _core.Error(
+            f"{op}: slots is a {type(slots).__name__}, but must come from dispatch_slots"
+        )
+
+
+def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> ArrayT:
+    """Copies each token's row of [tokens, ...], of any dtype, to its slots. Padding is zeroed."""
+    _require_slots("permute", slots)
+
+    def run(rows: Any, to: Any) -> Any:
+        return _core.permute({"x": rows, "slots": slots.slots, "sources": slots.sources, "out": to})
+
+    return cast("ArrayT", forward_only("permute", move_rows("permute", run, x, out), x))
+
+
+def combine(
+    rows: ArrayT, slots: DispatchSlots, weights: Array | None = None, *, out: ArrayT | None = None
+) -> ArrayT:
+    """Adds up each token's rows: in float32, in the order of its slots, and rounded once.
+
+    Args:
+        rows: [rows, ...] of float32, float16 or bfloat16.
+        weights: what each row is multiplied by, in the shape of `slots.slots`.
+    """
+    _require_slots("combine", slots)
+    arguments = {"rows": rows, "slots": slots.slots, "weights": weights, "out": out}
+    result = _core.combine(arguments | {"num_rows": len(slots.sources)})
+    return cast("ArrayT", forward_only("combine", result, rows, weights))

@@ -1,0 +1,70 @@
+"""All-to-alls that every rank enters, or none does."""
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tilery import _core
+
+T = TypeVar("T")
+
+
+class Exchange:
+    def __init__(self, group: Any) -> None:
+        self._group = group
+        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+        self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        self._staging = torch.empty(0, dtype=torch.uint8, device=self.device)
+
+    def agree(
+        self, call: str, prepare: Callable[[], tuple[T, str, Sequence[int]]]
+    ) -> tuple[T, list[int]]:
+        """Runs `prepare` on every rank, and raises on all of them if it raises on any.
+
+        It returns a result, a description of whatever all ranks must have alike, and a number for
+        each rank. This returns that result, and the number from each rank.
+        """
+        failure = None
+        try:
+            result, text, numbers = prepare()
+        except Exception as error:  # Whatever it is, the others must not be left waiting.
+            failure, text, numbers = error, str(error), [0] * self.size
+        digest = -1 if failure else zlib.crc32(f"{call} {text}".encode())
+        sent = torch.tensor([[digest, number] for number in numbers], device=self.device)
+        digests, received = self.swap(sent).T.tolist()
+        if set(digests) == {digest} and failure is None:
+            return result, received
+
+        texts: list[Any] = [None] * self.size
+        dist.all_gather_object(texts, text if failure else f"{call} of {text}", self._group)
+        if -1 in digests:
+            rank = digests.index(-1)
+            raise _core.Error(f"{call}: bad input on rank {rank}: {texts[rank]}") from failure
+        usual = max(digests, key=digests.count)
+        rank, other = next(r for r, d in enumerate(digests) if d != usual), digests.index(usual)
+        raise _core.Error(
+            f"{call}: rank {rank} has {texts[rank]}, but rank {other} has {texts[other]}"
+        )
+
+    def swap(self, rows: Tensor) -> Tensor:
+        """Sends row r to rank r."""
+        received = torch.empty_like(rows)
+        dist.all_to_all_single(received, rows, group=self._group)
+        return received
+
+    def send(self, rows: Tensor, counts: list[int], into: Tensor, their_counts: list[int]) -> None:
+        """As bytes, since gloo does not take every dtype."""
+        received, sent = (x.unsqueeze(-1).view(torch.uint8) for x in (into, rows))
+        dist.all_to_all_single(received, sent, their_counts, counts, group=self._group)
+
+    def staging(self, rows: int, like: Tensor) -> Tensor:
+        """Memory that is kept between calls, because touching new pages costs more than copying."""
+        size = rows * math.prod(like.shape[1:]) * like.element_size()
+        if len(self._staging) < size:
+            self._staging = self._staging.new_empty(size)
+        return self._staging[:size].view(like.dtype).view(rows, *like.shape[1:])

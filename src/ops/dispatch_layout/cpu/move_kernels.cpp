@@ -1,0 +1,80 @@
+#include "ops/dispatch_layout/cpu/move_kernels.hpp"
+
+#include "simd/floats.hpp"
+
+namespace tilery::ops::dispatch_layout {
+
+using namespace TILERY_ISA;
+
+namespace {
+
+// Rows of one group follow each other, so running past the end of one prefetches the next.
+constexpr int64_t kAheadBytes = 1024;
+
+// Memory takes whole, aligned lines fastest, and streaming stores take nothing else.
+TILERY_INLINE void copy_row(std::byte* to, const std::byte* from, int64_t bytes, bool streaming) {
+  const int64_t head =
+      lesser(static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes), bytes);
+  const int64_t end = head + round_down(bytes - head, kLineBytes);
+  if (head > 0) std::memcpy(to, from, head);
+  for (int64_t line = head; line < end; line += kLineBytes) {
+    prefetch(from + line + 2 * kAheadBytes, 1);
+    if (!streaming) __builtin_prefetch(to + line + 2 * kAheadBytes, 1);
+    TILERY_UNROLL
+    for (int64_t at = line; at < line + kLineBytes; at += kVectorBytes) {
+      streaming ? stream(to + at, load<U8>(from + at)) : store(to + at, load<U8>(from + at));
+    }
+  }
+  if (end < bytes) std::memcpy(to + end, from + end, bytes - end);
+}
+
+template <int kVectors, class T>
+TILERY_INLINE void add_columns(const Term* terms, int64_t count, int64_t first, int64_t left,
+                               T* to) {
+  F32 sums[kVectors] = {};
+  for (const Term* term = terms; term < terms + count; ++term) {
+    const T* from = reinterpret_cast<const T*>(term->row) + first;
+    prefetch(term->row + first * sizeof(T) + kAheadBytes, kVectors * kLanes * sizeof(T));
+    TILERY_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      sums[v] =
+          multiply_add(load_floats(from + v * kLanes, left), splat<F32>(term->weight), sums[v]);
+    }
+  }
+  prefetch(to + first + kAheadBytes / sizeof(T), kVectors * kLanes * sizeof(T));
+  TILERY_UNROLL
+  for (int v = 0; v < kVectors; ++v) store_floats(to + first + v * kLanes, sums[v], left);
+}
+
+}  // namespace
+
+template <Isa kBuild>
+void MoveKernels<kBuild>::scatter(const ScatterJob& job, Range tokens) {
+  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    for (int64_t i = 0; i < job.width; ++i) {
+      const int64_t slot = job.slots[token * job.width + i];
+      if (slot >= 0)
+        copy_row(job.to + slot * job.to_stride, job.from + token * job.from_stride, job.bytes,
+                 job.streaming);
+    }
+  }
+  if (job.streaming) finish_streaming();
+}
+
+template <Isa kBuild>
+void MoveKernels<kBuild>::add_up(DType dtype, const Term* terms, int64_t count, int64_t size,
+                                 std::byte* to) {
+  constexpr int kVectors = 8;
+  constexpr int64_t kColumns = int64_t{kVectors} * kLanes;
+  with_float_type(dtype, [&]<class T>(T) {
+    T* out = reinterpret_cast<T*>(to);
+    int64_t first = 0;
+    for (; first + kColumns <= size; first += kColumns)
+      add_columns<kVectors>(terms, count, first, kLanes, out);
+    for (; first < size; first += kLanes) add_columns<1>(terms, count, first, size - first, out);
+  });
+}
+
+template struct MoveKernels<kIsa>;
+
+}  // namespace tilery::ops::dispatch_layout

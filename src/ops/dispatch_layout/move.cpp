@@ -1,0 +1,167 @@
+// permute and combine. Both go token by token, so that a token's row is read, or written, once.
+#include <cstring>
+
+#include "base/elements.hpp"
+#include "base/memory.hpp"
+#include "base/parallel.hpp"
+#include "ops/dispatch_layout/cpu/move_kernels.hpp"
+#include "ops/dispatch_layout/move.hpp"
+#include "simd/dispatch.hpp"
+
+namespace tilery {
+namespace {
+
+using namespace ops::dispatch_layout;
+
+// Checks that each names one of `rows`, or none. Returns how many name one.
+int64_t check_slot_values(const Checks& checks, const TensorView& slots, int64_t rows) {
+  const auto* first = static_cast<const int32_t*>(slots.data);
+  int64_t live = 0;
+  for (int64_t entry = 0, count = element_count(slots.shape); entry < count; ++entry) {
+    if (first[entry] < -1 || first[entry] >= rows) {
+      checks.fail("slots[", entry / slots.shape[1], "][", entry % slots.shape[1], "] is ",
+                  first[entry], ", but there are ", rows, " rows (valid: 0 to ", rows - 1,
+                  ", or -1 for none)");
+    }
+    live += first[entry] >= 0 ? 1 : 0;
+  }
+  return live;
+}
+
+// Then every row is written exactly once.
+void check_inverse(const TensorView& slots, const TensorView& sources) {
+  const auto* slot_of = static_cast<const int32_t*>(slots.data);
+  const auto* source_of = static_cast<const int32_t*>(sources.data);
+  const int64_t entries = element_count(slots.shape);
+  int64_t unmatched = check_slot_values(kPermuteChecks, slots, sources.shape[0]);
+  for (int64_t row = 0; row < sources.shape[0]; ++row) {
+    const int64_t entry = source_of[row];
+    if (entry == -1) continue;
+    kPermuteChecks.require(entry >= 0 && entry < entries && slot_of[entry] == row, "sources[", row,
+                           "] is ", entry, ", but that entry of slots does not name row ", row);
+    --unmatched;
+  }
+  kPermuteChecks.require(unmatched == 0, "slots names ", unmatched, " rows more than sources does");
+}
+
+template <class Void>
+auto* row_start(const BasicTensorView<Void>& tensor, int64_t row, int64_t element_bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return static_cast<Byte*>(tensor.data) + row * tensor.strides[0] * element_bytes;
+}
+
+// Calls body(rows, worker) on runs of rows, each worth waking a thread for.
+void for_each_run(const Workers& workers, int64_t rows, int64_t row_bytes,
+                  FunctionRef<void(Range, int)> body) {
+  const int64_t run = ceil_div(1 << 18, greater(row_bytes, 1));
+  workers.parallel_for(ceil_div(rows, run), [&](int64_t task, int worker) {
+    body({task * run, lesser((task + 1) * run, rows)}, worker);
+  });
+}
+
+void check_rows(const Checks& checks, std::string_view name, const TensorView& rows,
+                const TensorView& slots) {
+  checks.rank(name, rows, std::max(rows.rank(), 1), "[rows, ...]");
+  checks.dense(name, rows, 1);
+  checks.rank("slots", slots, 2, "[tokens, width]");
+  checks.dtype("slots", slots.dtype, {DType::int32});
+  checks.dense("slots", slots);
+}
+
+Dims with_rows(Dims shape, int64_t rows) {
+  shape[0] = rows;
+  return shape;
+}
+
+int64_t row_elements(const TensorView& rows) {
+  return element_count({rows.shape.begin() + 1, rows.shape.end()});
+}
+
+}  // namespace
+
+Dims ops::dispatch_layout::out_shape(const PermuteArgs& args) {
+  check_rows(kPermuteChecks, "x", args.x, args.slots);
+  kPermuteChecks.require(args.x.shape[0] == args.slots.shape[0], "x has ", args.x.shape[0],
+                         " rows, but slots is for ", args.slots.shape[0], " tokens");
+  kPermuteChecks.rank("sources", args.sources, 1, "[rows]");
+  kPermuteChecks.dtype("sources", args.sources.dtype, {DType::int32});
+  kPermuteChecks.dense("sources", args.sources);
+  return with_rows(args.x.shape, args.sources.shape[0]);
+}
+
+Dims ops::dispatch_layout::out_shape(const CombineArgs& args) {
+  check_rows(kCombineChecks, "rows", args.rows, args.slots);
+  kCombineChecks.float_dtype("rows", args.rows.dtype);
+  return with_rows(args.rows.shape, args.slots.shape[0]);
+}
+
+void permute(const PermuteArgs& args, Executor* executor) {
+  kPermuteChecks.exactly("out", args.out, args.x.dtype, out_shape(args));
+  kPermuteChecks.dense("out", args.out, 1);
+  kPermuteChecks.writable("out", args.out, {args.x, args.slots, args.sources});
+  check_inverse(args.slots, args.sources);
+
+  const int64_t element = size_of(args.x.dtype);
+  const int64_t bytes = row_elements(args.x) * element;
+  const int64_t width = args.slots.shape[1];
+  if (bytes == 0) return;
+  const bool streaming = should_stream(args.out.shape[0] * bytes, host_target());
+  const Workers workers(executor, kMaxThreads);
+  with_kernels<MoveKernels>([&](auto kernels) {
+    for_each_run(workers, args.x.shape[0], bytes * width, [&](Range tokens, int) {
+      kernels.scatter({.from = row_start(args.x, 0, element),
+                       .from_stride = args.x.strides[0] * element,
+                       .to = row_start(args.out, 0, element),
+                       .to_stride = args.out.strides[0] * element,
+                       .bytes = bytes,
+                       .slots = static_cast<const int32_t*>(args.slots.data),
+                       .width = width,
+                       .streaming = streaming},
+                      tokens);
+    });
+  });
+  for (int64_t row = 0; row < args.sources.shape[0]; ++row) {
+    if (static_cast<const int32_t*>(args.sources.data)[row] < 0)
+      std::memset(row_start(args.out, row, element), 0, bytes);
+  }
+}
+
+void combine(const CombineArgs& args, Executor* executor) {
+  const Checks& checks = kCombineChecks;
+  checks.exactly("out", args.out, args.rows.dtype, out_shape(args));
+  checks.dense("out", args.out, 1);
+  if (args.weights) {
+    checks.float_dtype("weights", args.weights->dtype);
+    checks.exactly("weights", *args.weights, args.weights->dtype, args.slots.shape);
+  }
+  checks.writable("out", args.out, {args.rows, args.slots, args.weights});
+  check_slot_values(checks, args.slots, args.rows.shape[0]);
+
+  const int64_t element = size_of(args.rows.dtype);
+  const int64_t size = row_elements(args.rows);
+  const int64_t width = args.slots.shape[1];
+  if (size == 0) return;
+  const Workers workers(executor, args.out.shape[0]);
+  const int64_t room = round_up(width, kLineBytes);
+  Term* all_terms = std::get<0>(carve_workspace<Term>({workers.count() * room}));
+  with_kernels<MoveKernels>([&](auto kernels) {
+    for_each_run(
+        workers, args.out.shape[0], size * element * (width + 1), [&](Range tokens, int worker) {
+          Term* terms = all_terms + worker * room;
+          for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+            const int32_t* slots = static_cast<const int32_t*>(args.slots.data) + token * width;
+            int64_t count = 0;
+            for (int64_t i = 0; i < width; ++i) {
+              if (slots[i] < 0) continue;
+              terms[count++] = {
+                  row_start(args.rows, slots[i], element),
+                  args.weights ? static_cast<float>(element_at(*args.weights, token, i)) : 1};
+            }
+            kernels.add_up(args.rows.dtype, terms, count, size,
+                           row_start(args.out, token, element));
+          }
+        });
+  });
+}
+
+}  // namespace tilery

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/checks.hpp"
+#include "tilery/dispatch_layout.hpp"
+
+namespace tilery::ops::dispatch_layout {
+
+inline constexpr Checks kPermuteChecks("permute");
+inline constexpr Checks kCombineChecks("combine");
+
+// Each validates the inputs' shapes first.
+Dims out_shape(const PermuteArgs& args);
+Dims out_shape(const CombineArgs& args);
+
+}  // namespace tilery::ops::dispatch_layout

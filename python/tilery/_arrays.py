@@ -18,7 +18,6 @@ from tilery._core import Error
 _MAX_RANK = 8
 
 
-@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes  # Takes over a second, so only those who need it wait.
@@ -66,15 +65,12 @@ def from_list(op: str, name: str, values: Any, dtype: str) -> Any:
     return array.astype(dtype)
 
 
-def empty(op: str, like: object, shape: list[int], dtype: str) -> Any:
-    """A new array of the same kind as `like`."""
-    try:
-        if _is_tensor(like):
-            torch = sys.modules["torch"]
-            return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-        return np.empty(shape, numpy_dtype(dtype))
-    except (MemoryError, RuntimeError, ValueError):
-        raise Error(f"{op}: cannot allocate a {dtype} result of shape {shape}") from None
+def array_maker(tensor: bool, dtype: str) -> Callable[[list[int]], Any]:
+    """What makes a new tensor, or else a NumPy array, of a given shape."""
+    if not tensor:
+        return functools.partial(np.empty, dtype=numpy_dtype(dtype))
+    torch = sys.modules["torch"]
+    return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=torch.device("cpu"))
 
 
 @functools.cache
@@ -90,16 +86,19 @@ def _rows_as_bytes(array: Any) -> Any:
     return rows.detach().resolve_conj().resolve_neg().view(sys.modules["torch"].uint8)
 
 
-def move_rows(op: str, run: Callable[[Any, Any], Any], rows: Any, out: Any) -> Any:
-    """run(rows, out), for a call that only copies rows: as bytes, if C++ lacks their type."""
+def needs_bytes(rows: Any) -> bool:
+    """Whether this is an array of a dtype or a rank that C++ does not take."""
     if not (isinstance(rows, np.ndarray) or _is_tensor(rows)) or rows.ndim == 0:
-        return run(rows, out)
-    if _has_cpp_type(rows.dtype) and rows.ndim <= _MAX_RANK:
-        return run(rows, out)
+        return False
+    return rows.ndim > _MAX_RANK or not _has_cpp_type(rows.dtype)
+
+
+def move_as_bytes(op: str, run: Callable[..., Any], rows: Any, out: Any) -> Any:
+    """run(rows, out=out), for a call that only copies rows."""
     if getattr(rows.dtype, "hasobject", False) or getattr(rows, "is_quantized", False):
         raise Error(f"{op}: rows of {rows.dtype} are more than their bytes, and cannot be copied")
     if out is None:
-        moved = run(_rows_as_bytes(rows), None)
+        moved = run(_rows_as_bytes(rows))
         return moved.view(rows.dtype).reshape(len(moved), *rows.shape[1:])
     alike = type(out) is type(rows) and (out.dtype, out.shape[1:]) == (rows.dtype, rows.shape[1:])
     if not (
@@ -110,7 +109,7 @@ def move_rows(op: str, run: Callable[[Any, Any], Any], rows: Any, out: Any) -> A
         raise Error(
             f"{op}: out must be contiguous, with rows of {rows.dtype} {list(rows.shape[1:])}"
         )
-    run(_rows_as_bytes(rows), _rows_as_bytes(out))
+    run(_rows_as_bytes(rows), out=_rows_as_bytes(out))
     return out
 
 

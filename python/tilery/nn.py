@@ -64,12 +64,12 @@ class LutLinear(torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._hold(self._weights)
 
-    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
-        super()._save_to_state_dict(state, prefix, *args)  # type: ignore[no-untyped-call]
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(state, prefix, *args)
         for name, array in self._weights.to_arrays().items():
             state[prefix + name] = array if isinstance(array, Tensor) else to_torch(torch, array)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state: dict[str, Any],
         prefix: str,
@@ -80,7 +80,7 @@ class LutLinear(torch.nn.Module):
         errors: list[str],
     ) -> None:
         arrays = {name: state.pop(prefix + name) for name in ARRAYS if prefix + name in state}
-        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
         if not arrays:
             missing.append(prefix + "codes")
             return

@@ -67,12 +67,13 @@ void Checks::view(std::string_view name, const TensorView& tensor) const {
     const int64_t stride = std::abs(greater(tensor.strides[axis], -kInt64Max));
     span = saturating_add(span, saturating_product(greater(tensor.shape[axis] - 1, 0), stride));
   }
-  if (element_count(tensor.shape) == 0) return;
-  const int64_t bytes = size_of(tensor.dtype);
-  require(greater(span, element_count(tensor.shape)) <= kMaxSpanBytes / bytes, name, " has shape ",
+  const int64_t count = element_count(tensor.shape);
+  if (count == 0) return;
+  const int64_t bytes = size_of(tensor.dtype);  // A power of two.
+  require(saturating_product(greater(span, count), bytes) <= kMaxSpanBytes, name, " has shape ",
           tensor.shape, " and strides ", tensor.strides, ", which reach past 2^56 bytes");
   require(tensor.data != nullptr, name, " has shape ", tensor.shape, ", but its data is null");
-  require(reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0, name, " is ", tensor.dtype,
+  require((reinterpret_cast<uintptr_t>(tensor.data) & (bytes - 1)) == 0, name, " is ", tensor.dtype,
           ", but its address is not a multiple of ", bytes, "; pass an aligned copy");
 }
 

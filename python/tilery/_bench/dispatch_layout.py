@@ -72,10 +72,12 @@ def from_routing(path: Path, experts: int | None, ranks: int) -> list[Workload]:
     if experts is None:
         experts = (max(int(ids.max()), 0) // ranks + 1) * ranks
     name = f"{path.stem}: {len(ids)} x {ids.shape[1]} of {experts}, {ranks} ranks"
-    uniform = partial(np.random.default_rng(0).integers, 0, experts, ids.shape)
+    uniform = np.random.default_rng(0).integers(0, experts, ids.shape)
     return [
         Workload("dispatch_layout", name, partial(_set_up, lambda: ids, experts, ranks)),
         Workload(
-            "dispatch_layout", f"{name}, if uniform", partial(_set_up, uniform, experts, ranks)
+            "dispatch_layout",
+            f"{name}, if uniform",
+            partial(_set_up, lambda: uniform, experts, ranks),
         ),
     ]

@@ -74,6 +74,7 @@ def generated() -> list[Workload]:
         "4 B rows, allocating": partial(unpadded, 1 << 20, 4, 16),
         "64 B rows, 256 KB in all, allocating": partial(unpadded, 512, 64, 16),
         "2 KB rows, 512 KB in all, allocating": partial(unpadded, 32, 2048, 16),
+        "2 KB rows, 4 MB in all, allocating": partial(unpadded, 256, 2048, 16),
     }
     return [
         Workload("feeds_repeat", name, set_up, "allocating" not in name)

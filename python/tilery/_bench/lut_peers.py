@@ -18,7 +18,7 @@ from tilery._bench.workload import Call, Peer
 Arrays = dict[str, NDArray[Any]]
 
 
-def gguf_blocks(codes: NDArray[np.uint8], scales: NDArray[Any]) -> NDArray[np.uint8]:
+def gguf_blocks(codes: NDArray[np.uint8], scales: NDArray[Any]) -> NDArray[Any]:
     """Rows of Q4_0 or IQ4_NL blocks, from codes [N, K] and scales [N, K / 32]."""
     halves = codes.reshape(len(codes), -1, 2, 16)
     scale_bytes = scales.astype("<f2")[..., None].view(np.uint8)

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +30,7 @@ def add_to(commands: options.Commands) -> None:
 
 def _load(source: str) -> tuple[Any, Any]:
     import transformers
+    from transformers.utils.hub import has_file
 
     from tilery._torch.checkpoint import WEIGHTS, blaming, model_class
 
@@ -48,8 +48,7 @@ def _load(source: str) -> tuple[Any, Any]:
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise tilery.Error(f"{min(report['missing_keys'])} is missing")
         has_tokenizer = any(
-            transformers.utils.has_file(source, name)
-            for name in ("tokenizer_config.json", "tokenizer.json")
+            has_file(source, name) for name in ("tokenizer_config.json", "tokenizer.json")
         )
         load_tokenizer: Any = transformers.AutoTokenizer.from_pretrained
         return model, load_tokenizer(source, trust_remote_code=False) if has_tokenizer else None
@@ -72,7 +71,7 @@ def _quantize(args: argparse.Namespace) -> int:
         bits=args.bits,
         group_size=args.group_size,
         skip=() if args.head else None,
-        progress=partial(with_progress, name_of=str),
+        progress=lambda layers: with_progress(layers, str),
     )
     if not names:
         raise tilery.Error(f"{args.model}: has no linear layer to quantise")

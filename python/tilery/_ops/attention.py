@@ -53,7 +53,28 @@ def attention(
 
     Padding rows and queries that see no key give zeros, and an lse of -inf (or their sink).
     """
-    arguments = locals()
+    # Spelt out, because locals() takes twice as long, and that shows in a small call.
+    arguments: dict[str, Any] = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "q_lens": q_lens,
+        "kv_lens": kv_lens,
+        "page_table": page_table,
+        "causal": causal,
+        "window": window,
+        "kv_starts": kv_starts,
+        "mask": mask,
+        "softcap": softcap,
+        "scale": scale,
+        "alibi_slopes": alibi_slopes,
+        "sinks": sinks,
+        "k_scale": k_scale,
+        "v_scale": v_scale,
+        "return_lse": return_lse,
+        "plan": plan,
+        "out": out,
+    }
     if is_compiling():
         from tilery._torch.attention import traced_attention
 

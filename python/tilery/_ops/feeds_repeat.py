@@ -1,7 +1,8 @@
+from functools import partial
 from typing import cast
 
 from tilery import _core
-from tilery._arrays import forward_only, move_rows
+from tilery._arrays import forward_only, move_as_bytes, needs_bytes
 from tilery._plans import make_plan
 from tilery._types import ArrayT, DType, Integers, Target
 
@@ -18,13 +19,11 @@ def feeds_repeat(
 
     Repeats are int32 or int64. None may be negative, nor may they add up past `output_size`.
     """
-    arguments = {"repeats": repeats, "output_size": output_size, "plan": plan}
-    result = move_rows(
-        "feeds_repeat",
-        lambda rows, to: _core.run("feeds_repeat", arguments | {"feeds": rows, "out": to}),
-        feeds,
-        out,
-    )
+    if needs_bytes(feeds):
+        run = partial(feeds_repeat, repeats=repeats, output_size=output_size, plan=plan)
+        result = move_as_bytes("feeds_repeat", run, feeds, out)
+    else:
+        result = _core.run("feeds_repeat", locals())
     return cast("ArrayT", forward_only("feeds_repeat", result, feeds))
 
 

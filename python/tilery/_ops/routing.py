@@ -1,10 +1,11 @@
 """From a mixture of experts' choices to rows in groups, and back."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from tilery import _core
-from tilery._arrays import forward_only, move_rows
+from tilery._arrays import forward_only, move_as_bytes, needs_bytes
 from tilery._types import Array, ArrayT, IntegerRows, Integers
 
 
@@ -50,11 +51,11 @@ def _require_slots(op: str, slots: object) -> None:
 def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> ArrayT:
     """Copies each token's row of [tokens, ...], of any dtype, to its slots. Padding is zeroed."""
     _require_slots("permute", slots)
-
-    def run(rows: Any, to: Any) -> Any:
-        return _core.permute({"x": rows, "slots": slots.slots, "sources": slots.sources, "out": to})
-
-    return cast("ArrayT", forward_only("permute", move_rows("permute", run, x, out), x))
+    if needs_bytes(x):
+        result = move_as_bytes("permute", partial(permute, slots=slots), x, out)
+    else:
+        result = _core.permute({"x": x, "slots": slots.slots, "sources": slots.sources, "out": out})
+    return cast("ArrayT", forward_only("permute", result, x))
 
 
 def combine(

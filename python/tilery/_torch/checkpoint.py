@@ -111,9 +111,11 @@ def _read_state(path: Path, dtype: torch.dtype) -> dict[str, torch.Tensor]:
 
 def _skeleton(config: Any, **options: Any) -> Any:
     """The model with its buffers computed, but no memory for its parameters."""
-    hook = torch.nn.modules.module.register_module_parameter_registration_hook(
-        lambda module, name, value: torch.nn.Parameter(value.to("meta"), requires_grad=False)
-    )
+
+    def on_meta(module: torch.nn.Module, name: str, value: torch.Tensor) -> Any:
+        return torch.nn.Parameter(value.to("meta"), requires_grad=False)
+
+    hook = torch.nn.modules.module.register_module_parameter_registration_hook(on_meta)
     try:
         return model_class(config)._from_config(config, **options)
     finally:

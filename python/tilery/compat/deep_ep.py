@@ -8,7 +8,6 @@ from torch import Tensor
 
 import tilery
 from tilery import _core
-from tilery._arrays import empty
 from tilery._torch.exchange import Exchange
 
 __all__ = ["Buffer", "Config", "EventOverlap"]
@@ -251,7 +250,7 @@ class Buffer:
         staged = self._exchange.staging(sum(route.sent), rows)
         tilery.permute(rows.detach().contiguous(), route.slots, out=staged)
         row_bytes = rows.shape[1] * rows.element_size()
-        arrived: Tensor = empty("dispatch", rows, [sum(route.received) * row_bytes], "uint8")
+        arrived = rows.new_empty(sum(route.received) * row_bytes, dtype=torch.uint8)
         _core.advise_huge_pages({"array": arrived})
         arrived = arrived.view(rows.dtype).view(sum(route.received), rows.shape[1])
         self._exchange.send(staged, route.sent, arrived, route.received)

@@ -157,6 +157,24 @@ class Borrower {
 
 bool is_array(nb::handle value) { return is_numpy(value) || is_torch(value); }
 
+nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape) {
+  // By kind and dtype: what makes an array from a shape.
+  static std::array<std::array<nb::handle, 256>, 2> makers;
+  const bool tensor = !is_numpy(like) && is_torch(like);
+  nb::handle& maker = makers[tensor ? 1 : 0][static_cast<size_t>(dtype)];
+  if (!maker.is_valid()) {
+    maker = nb::module_::import_("tilery._arrays")
+                .attr("array_maker")(tensor, to_python(dtype))
+                .release();
+  }
+  try {
+    return maker(to_python(shape));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    checks.fail("cannot allocate a ", dtype, " result of shape ", shape);
+  }
+}
+
 Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array,
                       bool writable) {
   const Borrower borrower(checks, name, array);

@@ -13,6 +13,9 @@ struct Borrowed {
 
 bool is_array(nb::handle value);
 
+// A tensor if `like` is one, and otherwise a NumPy array.
+nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape);
+
 Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array, bool writable);
 
 }  // namespace tilery::python

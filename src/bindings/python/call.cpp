@@ -66,7 +66,7 @@ nb::object Call::results() const {
 }
 
 nb::object empty_like(nb::handle like, DType dtype, const Dims& shape, std::string_view op) {
-  return array_helper("empty")(to_python(op), like, to_python(shape), to_python(dtype));
+  return new_array(Checks(op), like, dtype, shape);
 }
 
 }  // namespace tilery::python

@@ -24,9 +24,11 @@ int64_t short_ceil_div(int64_t n, int64_t step) { return short_div(n + step - 1,
 // Looks only at the request itself, which is what keeps its bits the same in any batch.
 int64_t cpu_chunk_keys(int64_t kv_len, int64_t strips, bool decode) {
   constexpr int64_t kEnoughPieces = 2048;  // To balance the largest CPUs.
-  const int64_t chunks = clamp(short_div(kEnoughPieces, clamp(strips, 1, kEnoughPieces)), 1, 256);
   // Ending a chunk costs about 1% of these many keys.
   const int64_t shortest = decode ? 512 : 2048;
+  // The usual case, without the divisions: there are pieces enough for the shortest chunks.
+  if (kv_len <= 64 * shortest && strips <= kEnoughPieces / 64) return shortest;
+  const int64_t chunks = clamp(short_div(kEnoughPieces, clamp(strips, 1, kEnoughPieces)), 1, 256);
   return round_up(greater(short_ceil_div(kv_len, chunks), shortest), 128);
 }
 

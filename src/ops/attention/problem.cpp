@@ -97,14 +97,15 @@ std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
 Space space_of(const AttentionProblem& problem) {
   Space space{.axes = {{"request"}, {"head"}, {"query"}, {.name = "key", .reduced = true}},
               .regions = {}};
-  space.regions.reserve(problem.q_lens.size());
+  space.regions.resize(problem.q_lens.size());
   for (int64_t request = 0; request < std::ssize(problem.q_lens); ++request) {
     const int64_t first_key = problem.kv_starts.empty() ? 0 : problem.kv_starts[request];
-    space.regions.push_back({.box = box_of({{request, request + 1},
-                                            {0, problem.q_heads},
-                                            {0, problem.q_lens[request]},
-                                            {first_key, problem.kv_lens[request]}}),
-                             .band = band_of(problem, request)});
+    Region& region = space.regions[request];
+    set_along(region.box, kRequest, {request, request + 1});
+    set_along(region.box, kHead, {0, problem.q_heads});
+    set_along(region.box, kQuery, {0, problem.q_lens[request]});
+    set_along(region.box, kKey, {first_key, problem.kv_lens[request]});
+    region.band = band_of(problem, request);
   }
   return space;
 }

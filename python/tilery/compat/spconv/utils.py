@@ -51,7 +51,8 @@ class PointToVoxel:
         voxels = self._voxelize(pc)
         points = voxels.features
         if empty_mean:
-            means = tilery.voxelize(pc, **self._options | {"reduce": "mean"}).features
+            averaging: dict[str, Any] = self._options | {"reduce": "mean"}
+            means = tilery.voxelize(pc, **averaging).features
             filled = torch.arange(points.shape[1]) < voxels.counts[:, None]
             points = points.where(filled[..., None], means[:, None])
         return points, voxels.indices[:, 1:].contiguous(), voxels.counts, voxels.point_voxels.long()

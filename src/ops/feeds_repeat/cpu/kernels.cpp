@@ -9,6 +9,9 @@ namespace {
 
 using namespace ops::feeds_repeat;
 
+// The hardware fetches lines for stores less eagerly than it does for loads.
+constexpr int64_t kPrefetchBytes = 2048;
+
 TILERY_INLINE void copy_line(std::byte* to, const std::byte* from) {
   TILERY_UNROLL
   for (int at = 0; at < kLineBytes; at += kVectorBytes) store(to + at, load<U8>(from + at));
@@ -51,8 +54,6 @@ class LineWriter {
 
  private:
   TILERY_INLINE void write_lines(const std::byte* from, int64_t bytes) {
-    // The hardware fetches lines for stores less eagerly than it does for loads.
-    constexpr int64_t kPrefetchBytes = 2048;
     if (streaming_) {
       for (int64_t at = 0; at < bytes; at += kVectorBytes) stream(out_ + at, load<U8>(from + at));
     } else {
@@ -85,6 +86,44 @@ class LineWriter {
   bool streaming_;
 };
 
+// For short pieces that need not stream, the stage would only double the stores. This writes them
+// in place, for as long as the excess of one still falls inside the tile.
+class DirectWriter {
+ public:
+  explicit DirectWriter(std::byte* out) : out_(out) {}
+
+  TILERY_INLINE std::byte* place() const { return out_; }
+  TILERY_INLINE void advance(int64_t bytes) {
+    __builtin_prefetch(out_ + kPrefetchBytes, 1);
+    out_ += bytes;
+  }
+
+ private:
+  std::byte* out_;
+};
+
+TILERY_INLINE int64_t count_of(const Job& job, int64_t row) {
+  const int64_t at = row * job.repeat_stride;
+  return job.wide_repeats ? static_cast<const int64_t*>(job.repeats)[at]
+                          : static_cast<const int32_t*>(job.repeats)[at];
+}
+
+// Returns the rest of the job.
+template <class Write>
+[[gnu::noinline]] Job write_directly(const Job given, const Write write) {
+  Job job = given;
+  const int64_t spare_rows = ceil_div(kLineBytes, job.row_bytes);
+  DirectWriter writer(job.out);
+  for (; !job.input_rows.empty(); ++job.input_rows.begin, job.copies_done = 0) {
+    const int64_t copies = count_of(job, job.input_rows.begin) - job.copies_done;
+    if (copies < 0 || copies > job.out_rows - spare_rows) break;
+    write(writer, job.source + job.input_rows.begin * job.source_stride, copies);
+    job.out_rows -= copies;
+  }
+  job.out = writer.place();
+  return job;
+}
+
 // Calls write(writer, row, copies) for each input row in the tile, then writes the zero rows.
 template <class Write>
 [[gnu::noinline]] void write_tile(const Job job, std::byte* scratch, const Write write) {
@@ -92,10 +131,7 @@ template <class Write>
   int64_t rows_left = job.out_rows;
   int64_t done = job.copies_done;
   for (int64_t row = job.input_rows.begin; row < job.input_rows.end && rows_left > 0; ++row) {
-    const int64_t at = row * job.repeat_stride;
-    const int64_t count = job.wide_repeats ? static_cast<const int64_t*>(job.repeats)[at]
-                                           : static_cast<const int32_t*>(job.repeats)[at];
-    const int64_t copies = clamp(count - done, 0, rows_left);
+    const int64_t copies = clamp(count_of(job, row) - done, 0, rows_left);
     write(writer, job.source + row * job.source_stride, copies);
     rows_left -= copies;
     done = 0;
@@ -107,40 +143,45 @@ template <class Write>
   writer.finish();
 }
 
+template <class Write>
+void write_short_pieces(const Job& job, std::byte* scratch, const Write& write) {
+  const bool direct = !job.streaming && job.row_bytes <= kLineBytes;
+  write_tile(direct ? write_directly(job, write) : job, scratch, write);
+}
+
 // A row that divides a vector is broadcast, so the usual few copies take one store and no branch.
 template <class Row, class Vector>
 void repeat_tiny_rows(const Job& job, std::byte* scratch) {
-  write_tile(job, scratch,
-             [](LineWriter& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
-               const auto pattern = splat<Vector>(load<Row>(row));
-               int64_t left = copies * int64_t{sizeof(Row)};
-               do {
-                 store(writer.place(), pattern);
-                 writer.advance(lesser(left, kVectorBytes));
-                 left -= kVectorBytes;
-               } while (left > 0);
-             });
+  write_short_pieces(job, scratch,
+                     [](auto& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
+                       const auto pattern = splat<Vector>(load<Row>(row));
+                       int64_t left = copies * int64_t{sizeof(Row)};
+                       do {
+                         store(writer.place(), pattern);
+                         writer.advance(lesser(left, kVectorBytes));
+                         left -= kVectorBytes;
+                       } while (left > 0);
+                     });
 }
 
 template <int kVectors>
 void repeat_short_rows(const Job& job, std::byte* scratch) {
   const int64_t bytes = job.row_bytes;
   const std::byte* end = job.source_end;
-  write_tile(job, scratch,
-             [=](LineWriter& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
-               U8 pieces[kVectors];
-               TILERY_UNROLL
-               for (int v = 0; v < kVectors; ++v) {
-                 pieces[v] = load_up_to<U8>(row + v * kVectorBytes,
-                                            greater(end - row - v * kVectorBytes, 0));
-               }
-               for (; copies > 0; --copies) {
-                 TILERY_UNROLL
-                 for (int v = 0; v < kVectors; ++v)
-                   store(writer.place() + v * kVectorBytes, pieces[v]);
-                 writer.advance(bytes);
-               }
-             });
+  write_short_pieces(
+      job, scratch, [=](auto& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
+        U8 pieces[kVectors];
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          pieces[v] =
+              load_up_to<U8>(row + v * kVectorBytes, greater(end - row - v * kVectorBytes, 0));
+        }
+        for (; copies > 0; --copies) {
+          TILERY_UNROLL
+          for (int v = 0; v < kVectors; ++v) store(writer.place() + v * kVectorBytes, pieces[v]);
+          writer.advance(bytes);
+        }
+      });
 }
 
 void repeat_long_rows(const Job& job, std::byte* scratch) {

@@ -55,6 +55,7 @@ TILERY_INLINE int64_t compress_store(void* to, I64 values, uint32_t lanes) {
   int64_t count = 0;
   TILERY_UNROLL
   for (int lane = 0; lane < kVectorBytes / 8; ++lane) {
+    // NOLINTNEXTLINE(readability-redundant-casting): it names the width that is stored.
     store(static_cast<int64_t*>(to) + count, int64_t{values[lane]});
     count += lanes >> lane & 1;
   }

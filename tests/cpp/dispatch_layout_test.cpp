@@ -61,7 +61,7 @@ TEST(DispatchLayoutKernels, EqualTheReferenceAndFindAnyOneBadId) {
 TEST(PermuteKernels, MoveEveryRowToItsSlotsAndCombineAddsThemBack) {
   for_each_isa_and_seed(40, [](Random& random) {
     const int64_t tokens = random.between(0, 30);
-    const int64_t size = random.pick<int64_t>({1, 31, random.between(100, 700)});
+    const auto size = random.pick<int64_t>({1, 31, random.between(100, 700)});
     const Tensor ids = Tensor(DType::int32, {tokens, random.between(0, 5)}).fill([&] {
       return random.between(-1, 5);
     });

@@ -87,6 +87,9 @@ def one_ranks_mistake_raises_on_all(buffer):
         with pytest.raises(tilery.Error, match=message):
             call()
     assert torch.equal(buffer.combine(got, handle)[0], x)
+    arrived = buffer.dispatch(x.requires_grad_(), handle)[0]
+    with pytest.raises(tilery.Error, match="inference only"):
+        buffer.combine(arrived.relu(), handle)[0].sum().backward()
 
 
 def the_others_fail_when_a_rank_dies(buffer):

@@ -25,7 +25,7 @@ def test_every_generated_workload_agrees_with_its_reference(cli):
     result = cli("bench", "--json", "--threads", 2)
     rows = result.json()["results"]
     assert result.code == 0
-    assert len({row["op"] for row in rows}) == 9
+    assert len({row["op"] for row in rows}) == 7
     assert all(row["ok"] and row["rate"] > 0 for row in rows)
 
 
@@ -35,6 +35,8 @@ def test_every_generated_workload_agrees_with_its_reference(cli):
         ("attention", "tiny call", 2),
         ("lut_matmul", "8 x 4096 x 4096, Q4_0", 2),
         ("dispatch_layout", "deep_ep", 1),
+        ("dispatch_layout", "permute", 1),
+        ("dispatch_layout", "combine 4096", 1),
         ("feeds_repeat", "KB in all", 1),
     ],
 )

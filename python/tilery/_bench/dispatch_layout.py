@@ -60,7 +60,7 @@ def generated() -> list[Workload]:
         for tokens in (4096, 65536)
     ]
     for op, set_up in (("permute", routing.set_up_permute), ("combine", routing.set_up_combine)):
-        workloads.append(Workload(op, "4096 x 7168 bfloat16, top 8", set_up))
+        workloads.append(Workload(op, "4096 x 7168 bfloat16, top 8", set_up, in_tour=False))
     if importlib.util.find_spec("torch"):
         name = "dispatch + combine, 2 ranks x 1024 x 7168"
         workloads.append(Workload("deep_ep", name, expert_parallel.set_up, in_tour=False))

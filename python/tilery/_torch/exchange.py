@@ -19,7 +19,7 @@ class Exchange:
         self._group = group
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
-        self._staging = torch.empty(0, dtype=torch.uint8, device=self.device)
+        self._staging: Tensor | None = None
 
     def agree(
         self, call: str, prepare: Callable[[], tuple[T, str, Sequence[int]]]
@@ -65,6 +65,7 @@ class Exchange:
     def staging(self, rows: int, like: Tensor) -> Tensor:
         """Memory that is kept between calls, because touching new pages costs more than copying."""
         size = rows * math.prod(like.shape[1:]) * like.element_size()
-        if len(self._staging) < size:
-            self._staging = self._staging.new_empty(size)
+        if self._staging is None or len(self._staging) < size:
+            with torch.inference_mode(False):  # A later call may be outside that mode.
+                self._staging = torch.empty(size, dtype=torch.uint8, device=self.device)
         return self._staging[:size].view(like.dtype).view(rows, *like.shape[1:])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 import tilery
 from tilery import _core
+from tilery._arrays import forward_only
 from tilery._torch.exchange import Exchange
 
 __all__ = ["Buffer", "Config", "EventOverlap"]
@@ -64,9 +65,9 @@ def _check(name: str, tensor: Any, rows: int | None, *dtypes: torch.dtype) -> st
     return f"{name} {tensor.dtype} [*, {tensor.shape[1]}]"
 
 
-def _require_handle(handle: Any) -> _Handle:
-    if not isinstance(handle, _Handle):
-        raise tilery.Error(f"handle is a {type(handle).__name__}, but must come from dispatch")
+def _require_handle(handle: Any, ranks: int) -> _Handle:
+    if not isinstance(handle, _Handle) or len(handle.sent) != ranks:
+        raise tilery.Error("handle must come from a dispatch in this group")
     return handle
 
 
@@ -164,7 +165,10 @@ class Buffer:
                     topk_weights,
                 )
             elif topk_idx is None and topk_weights is None:
-                slots, alike = _require_handle(handle).slots, [f"handle {handle.serial}"]
+                slots, alike = (
+                    _require_handle(handle, self.group_size).slots,
+                    [f"handle {handle.serial}"],
+                )
             else:
                 raise tilery.Error("with a handle, topk_idx and topk_weights must be None")
             alike += [_check("x", part, len(slots.slots)) for part in parts]
@@ -173,7 +177,7 @@ class Buffer:
         slots, received = self._exchange.agree("dispatch", prepare)
         self._dispatches += 1
         route = _Handle(slots, slots.counts.tolist(), received, self._dispatches)
-        arrived = tuple(self._scatter(part, route) for part in parts)
+        arrived = tuple(forward_only("dispatch", self._scatter(p, route), p) for p in parts)
         recv_x = arrived if isinstance(x, tuple) else arrived[0]
         if handle is not None or num_tokens_per_expert is None:
             return recv_x, None, None, None, None, EventOverlap()
@@ -206,7 +210,7 @@ class Buffer:
         biases = [b for b in (bias if isinstance(bias, tuple) else (bias,)) if b is not None]
 
         def prepare() -> tuple[_Handle, str, list[int]]:
-            route = _require_handle(handle)
+            route = _require_handle(handle, self.group_size)
             floats = (torch.float32, torch.float16, torch.bfloat16)
             alike = [f"handle {route.serial}", _check("x", x, sum(route.received), *floats)]
             if topk_weights is not None:
@@ -219,7 +223,8 @@ class Buffer:
 
         route, _ = self._exchange.agree("combine", prepare)
         weights = None if topk_weights is None else self._gather(topk_weights, route, [])
-        return self._gather(x, route, biases), weights, EventOverlap()
+        combined = forward_only("combine", self._gather(x, route, biases), x, *biases)
+        return combined, weights, EventOverlap()
 
     def _plan(
         self, per_rank: Any, flags: Any, per_expert: Any, topk_idx: Any, topk_weights: Any

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import tilery
 from tilery import _core
+from tilery._arrays import forward_only
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -191,7 +192,9 @@ def flash_attn_with_kvcache(
                 "positions": lens,
             }
             ordered = causal or max(window_size or [-1]) >= 0
-            q = _core.rotate(angles | {"x": q.contiguous(), "advance": ordered})
+            q = forward_only(
+                call, _core.rotate(angles | {"x": q.contiguous(), "advance": ordered}), q
+            )
             k = _core.rotate(angles | {"x": k, "advance": True})
         tilery.append_kv(k, v, k_cache, v_cache, cache_lens=lens, page_table=block_table)
         lens = lens + k.shape[1]

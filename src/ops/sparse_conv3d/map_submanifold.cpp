@@ -20,6 +20,7 @@ class SubmanifoldBuilder {
     const int64_t worker_bytes = kLongestRun * room * 8;
     int64_t* keys = nullptr;
     std::byte* scratch = nullptr;
+    // NOLINTNEXTLINE(modernize-use-structured-binding): clang 14 could not capture those.
     std::tie(keys, scratch) = carve_workspace<int64_t, std::byte>(
         {room, greater(KeySort(in.count, format_.bits()).scratch_bytes(),
                        workers.count() * worker_bytes)});

@@ -240,6 +240,7 @@ struct IntegerProducts {
   // quotient even when it rounds up. Not finite if `largest` is not.
   TILERY_INLINE static F32 unit_for(F32 largest) {
     const F32 power = bits_as<F32>(bits_as<U32>(largest * 1.0001F) & 0x7f800000);
+    // NOLINTNEXTLINE(misc-redundant-expression): it is NaN unless `largest` is finite.
     return max(splat<F32>(0x1p-100F), power) * 0x1p-14F + (largest - largest);
   }
 

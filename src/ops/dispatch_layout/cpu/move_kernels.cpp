@@ -41,6 +41,7 @@ TILERY_INLINE void add_columns(const Term* terms, int64_t count, int64_t first, 
           multiply_add(load_floats(from + v * kLanes, left), splat<F32>(term->weight), sums[v]);
     }
   }
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the distance is given in bytes.
   prefetch(to + first + kAheadBytes / sizeof(T), kVectors * kLanes * sizeof(T));
   TILERY_UNROLL
   for (int v = 0; v < kVectors; ++v) store_floats(to + first + v * kLanes, sums[v], left);

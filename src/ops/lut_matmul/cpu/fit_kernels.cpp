@@ -36,6 +36,7 @@ BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* 
   }
 
   const float largest = largest_magnitude(weights, count);
+  // NOLINTNEXTLINE(misc-redundant-expression): it is NaN unless `largest` is finite.
   float scale = largest - largest;
   // Weights are taken as shares of the extreme one, so that no sum can overflow.
   if (scale == 0 && largest > 0x1p-110F) {

@@ -153,6 +153,7 @@ class Multiplier {
       return reinterpret_cast<const SpanTerms*>(terms + r * stride) + span;
     };
     uint32_t* const first_total = totals_of(row);
+    // NOLINTNEXTLINE(readability-redundant-typename): clang 14 needs it.
     using Sums = typename Dot::Sums;
     Sums sums[kRows][kVectors] = {};
     // Or g++ would carry each sum through the loop twice, once in the type that it is used in

@@ -87,6 +87,7 @@ struct MapKernels {
                     int64_t room, int64_t* found);
 
   // Returns how many are still live.
+  // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): it copies them.
   static int64_t move(const AxisMove& move, const MovedVoxels& from, int64_t count,
                       const MovedVoxels& to);
 

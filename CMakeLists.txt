@@ -35,6 +35,7 @@ file(CONFIGURE OUTPUT generated/operator_list.hpp
 target_include_directories(tilery_settings INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
 include(cmake/kernels.cmake)
+include(cmake/cuda.cmake)
 
 add_library(tilery_objects OBJECT)
 target_link_libraries(tilery_objects PUBLIC tilery_settings)
@@ -49,7 +50,7 @@ function(tilery_add_folder folder)
   target_sources(tilery_objects PRIVATE ${sources})
 endfunction()
 
-foreach(folder IN ITEMS base target plan ascend)
+foreach(folder IN ITEMS base target plan gpu ascend)
   tilery_add_folder(src/${folder})
 endforeach()
 tilery_add_kernel(src/simd/ceilings.cpp avx512vnni avx512bf16)
@@ -66,7 +67,7 @@ if(TILERY_OPENMP)
 endif()
 
 # The Python module and the tests use private code too, so they link the objects themselves.
-set(TILERY_PARTS tilery_objects ${TILERY_KERNEL_TARGETS})
+set(TILERY_PARTS tilery_objects tilery_gpu ${TILERY_KERNEL_TARGETS})
 
 add_library(tilery SHARED)
 add_library(tilery::tilery ALIAS tilery)

@@ -1,5 +1,6 @@
 # make run    build, then plan, check, run and time all five operators
 # make test   the C++ and Python tests
+# make gpu-check   on a GPU, offline: build for it, test, and time beside PyTorch
 # make lint   the formatters, the linters and the type checker
 
 PYTHON ?= python3
@@ -10,19 +11,37 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 # The build folder is kept, so the next build compiles only what has changed.
 INSTALL := $(PIP) --no-build-isolation --config-settings=build-dir=build/main
-CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp')
+CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*')
+# With no driver the CUDA kernels could not run, so `make run` saves the minutes that they take.
+CUDA_TO_RUN = $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
+CUDA_TO_TEST ?= AUTO
 
-.PHONY: run test lint format clean
+.PHONY: run test gpu-check lint format clean
 
 run: $(VENV)/build-tools
 	@echo "Building tilery. The first time takes a few minutes."
-	@$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=OFF .
+	@$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=OFF \
+	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_RUN) .
 	@$(VENV)/bin/tilery bench
 
 test: $(VENV)/build-tools
-	$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=ON '.[test]'
+	$(PIP) --no-deps nvidia-cutlass==4.2.0.0  # Only its headers, for one test.
+	$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=ON \
+	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_TEST) '.[test]'
 	$(VENV)/bin/ctest --test-dir build/main --output-on-failure
 	$(VENV)/bin/pytest
+
+# Uses the packages that this Python has: PyTorch, pytest, Hypothesis and those of pyproject.toml.
+gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site
+gpu-check: export PATH := $(patsubst $(VENV)/bin:%,%,$(PATH))
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --upgrade \
+	  --target $(PYTHONPATH) --config-settings=build-dir=build/gpu/cmake \
+	  --config-settings=cmake.define.TILERY_CUDA=ON \
+	  --config-settings=cmake.define.TILERY_CUDA_ARCHITECTURES=native .
+	$(PYTHON) -m tilery selftest
+	$(PYTHON) -m pytest tests/python/gpu
+	$(PYTHON) -m tilery bench --gpu --peers
 
 lint: $(VENV)/build-tools
 	$(INSTALL) '.[lint,test]'
@@ -31,9 +50,10 @@ lint: $(VENV)/build-tools
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/cmake -S . -B build/lint -G Ninja --log-level=WARNING -DTILERY_PYTHON=ON \
-	  -DTILERY_TESTS=ON -DTILERY_UNITY=OFF -DTILERY_OPENMP=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DTILERY_TESTS=ON -DTILERY_UNITY=OFF -DTILERY_OPENMP=OFF -DTILERY_CUDA=OFF \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DPython_EXECUTABLE=$(VENV)/bin/python -Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) src/ops/*/cuda/*.cu | \
 	  xargs -P "$$(nproc)" -n 1 $(VENV)/bin/clang-tidy -p build/lint --quiet
 
 format:

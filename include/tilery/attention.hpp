@@ -31,6 +31,16 @@ struct AttentionProblem {
   Causal causal = Causal::none;
   Window window{};
   std::vector<int64_t> kv_starts{};  // Empty: all 0.
+  // For a GPU: the plan serves every batch whose lengths are at most these, with any kv_starts.
+  bool upper_bounds = false;
+  std::optional<int64_t> max_queries{};  // A further bound, on the sum of q_lens.
+};
+
+// Lengths that only a GPU knows: int32 or int64 [B]. They need a plan from upper bounds.
+struct DeviceLengths {
+  std::optional<TensorView> q_lens{};
+  std::optional<TensorView> kv_lens{};
+  std::optional<TensorView> kv_starts{};
 };
 
 // Tensors may have any strides, if their last axis is dense.
@@ -56,9 +66,11 @@ struct AttentionArgs {
   // broadcast to k's shape less the last axis.
   std::optional<TensorView> k_scale{};
   std::optional<TensorView> v_scale{};
+  DeviceLengths device_lengths{};  // Each in place of the list of its name.
 };
 
-// The problem that these inputs pose. Outputs are not looked at.
+// The problem that these inputs pose. Outputs are not looked at. Lengths on a device are bounded
+// by what the tensors can hold.
 TILERY_API AttentionProblem problem_of(const AttentionArgs& args);
 
 TILERY_API Plan plan_attention(AttentionProblem problem, const Target& target = host_target());
@@ -66,7 +78,7 @@ TILERY_API Plan plan_attention(AttentionProblem problem, const Target& target = 
 // Allocates nothing. The plan must be for this problem.
 TILERY_API void run(const Plan& plan, const AttentionArgs& args, const Context& context);
 
-// Plans and runs, on default threads and the calling thread's workspace.
+// Plans and runs, on default threads or the default stream, with a workspace of its own.
 TILERY_API void attention(const AttentionArgs& args);
 
 // New tokens on their way into a cache.
@@ -83,10 +95,11 @@ struct AppendKvArgs {
   std::optional<MutableTensorView> k_scale{};
   std::optional<MutableTensorView> v_scale{};
   bool fixed_scales = false;
+  std::optional<TensorView> device_cache_lens{};  // On a GPU, in place of cache_lens.
 };
 
 // Writes each request's new tokens after those that it has.
-TILERY_API void append_kv(const AppendKvArgs& args);
+TILERY_API void append_kv(const AppendKvArgs& args, void* stream = nullptr);
 
 // The results of attention over some of the keys.
 struct AttentionState {
@@ -96,6 +109,7 @@ struct AttentionState {
 
 // Gives the results over all the states' keys together.
 TILERY_API void merge_attention(std::span<const AttentionState> states,
-                                const MutableTensorView& out, const MutableTensorView& lse);
+                                const MutableTensorView& out, const MutableTensorView& lse,
+                                void* stream = nullptr);
 
 }  // namespace tilery

@@ -23,11 +23,11 @@ class TILERY_API Executor {
   virtual void run(int workers, Task task, void* state) = 0;
 };
 
-// What `run` may use.
+// What `run` may use. With a plan for a GPU, the workspace is that GPU's memory.
 struct Context {
   std::span<std::byte> workspace{};  // At least plan.workspace_bytes(), at any alignment.
   Executor* executor = nullptr;      // Null: OpenMP, with num_threads() threads.
-  void* stream = nullptr;            // The queue of a device target. CPU plans ignore it.
+  void* stream = nullptr;            // A cudaStream_t. CPU plans ignore it.
 };
 
 // The thread count of the default executor, and the core count of host_target().

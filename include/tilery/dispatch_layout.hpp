@@ -55,6 +55,19 @@ struct DispatchSlots {
 
 TILERY_API DispatchSlots dispatch_slots(const DispatchSlotsArgs& args);
 
+// The same on a GPU, into the caller's dense int32 tensors. The host cannot know
+// how many rows there will be, so `sources` has most_rows(args), and ends in padding.
+struct DispatchSlotViews {
+  MutableTensorView slots;
+  MutableTensorView sources;
+  MutableTensorView offsets;
+  MutableTensorView counts;
+};
+
+TILERY_API int64_t most_rows(const DispatchSlotsArgs& args);
+TILERY_API void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
+                               void* stream = nullptr);
+
 struct PermuteArgs {
   TensorView x;      // [tokens, ...], of any dtype.
   TensorView slots;  // These two as in DispatchSlots.
@@ -62,7 +75,8 @@ struct PermuteArgs {
   MutableTensorView out;  // [rows, ...]. Padding is zeroed.
 };
 
-TILERY_API void permute(const PermuteArgs& args, Executor* executor = nullptr);
+TILERY_API void permute(const PermuteArgs& args, Executor* executor = nullptr,
+                        void* stream = nullptr);
 
 // Adds up each token's rows: in float32, in the order of its slots, and rounded once.
 struct CombineArgs {
@@ -72,6 +86,7 @@ struct CombineArgs {
   std::optional<TensorView> weights{};  // Of any of those dtypes, in the shape of `slots`.
 };
 
-TILERY_API void combine(const CombineArgs& args, Executor* executor = nullptr);
+TILERY_API void combine(const CombineArgs& args, Executor* executor = nullptr,
+                        void* stream = nullptr);
 
 }  // namespace tilery

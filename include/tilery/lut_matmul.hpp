@@ -44,6 +44,10 @@ class TILERY_API LutWeights {
   int64_t nbytes() const;
   std::optional<DType> scale_dtype() const;  // Empty if there are no scales.
 
+  // The same weights, ready for tensors on that GPU, or on the CPU for kOnHost.
+  LutWeights to(int device) const;
+  int device() const;
+
   // Writes the weights into `out`, [N, K], of any float dtype or, with no scales, int8.
   void dequantize(const MutableTensorView& out) const;
 

@@ -41,7 +41,9 @@ class TILERY_API SparseMap {
 
   // The same pairs through the same taps, from this map's outputs back to its inputs, in their
   // order.
-  SparseMap inverse() const;
+  SparseMap inverse(void* stream = nullptr) const;
+
+  int device() const;  // That of the indices which it was made from.
 
   const detail::MapData& data() const { return *data_; }  // For tilery's own use.
 
@@ -51,8 +53,9 @@ class TILERY_API SparseMap {
 
 // indices: int32 [N, 4], rows of (batch, d, h, w), in any order, none twice.
 // For a 2-D grid, [N, 3] with no d, and a depth of 1 in the geometry.
+// On a GPU it waits for the stream once, and the stream must outlive the map.
 TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
-                                Executor* executor = nullptr);
+                                Executor* executor = nullptr, void* stream = nullptr);
 
 struct SparseConv3dProblem {
   SparseMap map;
@@ -79,7 +82,7 @@ TILERY_API void sparse_conv3d(const SparseConv3dArgs& args);
 
 // Each output's largest input, channel by channel. features: [N, C]. out: [outputs, C].
 TILERY_API void sparse_max_pool(const TensorView& features, const SparseMap& map,
-                                const MutableTensorView& out);
+                                const MutableTensorView& out, void* stream = nullptr);
 
 // How a voxel's points become its features. `none` lists them, followed by zeros.
 enum class VoxelReduce : uint8_t { mean, sum, first, none };

@@ -9,10 +9,10 @@
 
 namespace tilery {
 
-enum class TargetKind : uint8_t { cpu, ascend };
+enum class TargetKind : uint8_t { cpu, ascend, cuda };
 
 // Storage that each core has to itself. CPUs have "l1" and "l2"; Ascend chips have "ub", "l1",
-// "l0a", "l0b" and "l0c".
+// "l0a", "l0b" and "l0c"; GPUs have "shared" and "registers".
 struct Memory {
   std::string name;
   int64_t bytes = 0;
@@ -22,12 +22,12 @@ struct Memory {
 struct TILERY_API Target {
   std::string name;
   TargetKind kind = TargetKind::cpu;
-  int64_t cores = 0;         // Cores that multiply matrices: threads, or Ascend's cube cores.
-  int64_t vector_cores = 0;  // Cores that move data. On a CPU, the same ones.
+  int64_t cores = 0;         // Cores that multiply matrices: threads, multiprocessors, cube cores.
+  int64_t vector_cores = 0;  // Cores that move data. Except on Ascend, the same ones.
   std::vector<Memory> memories{};
   int64_t shared_cache_bytes = 0;
   int64_t system_workspace_bytes = 0;  // What Ascend's runtime reserves for a matmul.
-  std::string isa{};                   // CPU: the instruction set in use.
+  std::string isa{};                   // The instruction set in use: "avx2", "sm_90", ...
 
   // The size of a memory, or 0 if the target has none of that name.
   int64_t bytes_of(std::string_view memory) const;
@@ -36,8 +36,9 @@ struct TILERY_API Target {
 // This CPU, with num_threads() cores.
 TILERY_API Target host_target();
 
-// "host", or a chip from target_names().
+// "host"; "cuda" or "cuda:N", for a GPU of this machine; or a name from either list below.
 TILERY_API Target find_target(std::string_view name);
-TILERY_API std::vector<std::string> target_names();
+TILERY_API std::vector<std::string> target_names();  // "host", and the Ascend chips.
+TILERY_API std::vector<std::string> gpu_target_names();
 
 }  // namespace tilery

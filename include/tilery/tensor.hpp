@@ -58,6 +58,8 @@ class TILERY_API Dims {
 // The strides of a dense row-major tensor, in elements.
 TILERY_API Dims dense_strides(const Dims& shape);
 
+inline constexpr int kOnHost = -1;
+
 // Someone else's memory, seen as a tensor. Strides count elements.
 template <class Void>
 struct BasicTensorView {
@@ -69,7 +71,18 @@ struct BasicTensorView {
   template <class Other>
     requires std::is_convertible_v<Other*, Void*>
   BasicTensorView(const BasicTensorView<Other>& other)
-      : BasicTensorView(other.data, other.dtype, other.shape, other.strides) {}
+      : data(other.data),
+        dtype(other.dtype),
+        shape(other.shape),
+        strides(other.strides),
+        device(other.device) {}
+
+  // The same view, of memory that is on this GPU.
+  BasicTensorView on_gpu(int index) const {
+    BasicTensorView view = *this;
+    view.device = index;
+    return view;
+  }
 
   int rank() const { return shape.size(); }
 
@@ -77,6 +90,7 @@ struct BasicTensorView {
   DType dtype = DType::float32;
   Dims shape;
   Dims strides;
+  int device = kOnHost;  // Or a GPU's index.
 };
 
 using TensorView = BasicTensorView<const void>;

@@ -6,5 +6,6 @@
 #include "tilery/attention.hpp"
 #include "tilery/dispatch_layout.hpp"
 #include "tilery/feeds_repeat.hpp"
+#include "tilery/gpu.hpp"
 #include "tilery/lut_matmul.hpp"
 #include "tilery/sparse_conv3d.hpp"

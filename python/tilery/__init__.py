@@ -4,7 +4,7 @@ Operators take NumPy arrays or PyTorch tensors without copying, and return the s
 """
 
 from tilery import ascend
-from tilery._core import Error, Finding, LutWeights, Plan, SparseMap
+from tilery._core import Error, Finding, LutWeights, Plan, SparseMap, check_gpu_inputs, gpu_count
 from tilery._core import version as __version__
 from tilery._ops.attention import append_kv, attention, merge_attention, plan_attention
 from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
@@ -45,10 +45,12 @@ __all__ = [
     "ascend",
     "attention",
     "check",
+    "check_gpu_inputs",
     "combine",
     "dispatch_layout",
     "dispatch_slots",
     "feeds_repeat",
+    "gpu_count",
     "lut_from_arrays",
     "lut_from_gguf",
     "lut_linear",

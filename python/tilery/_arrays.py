@@ -65,12 +65,37 @@ def from_list(op: str, name: str, values: Any, dtype: str) -> Any:
     return array.astype(dtype)
 
 
-def array_maker(tensor: bool, dtype: str) -> Callable[[list[int]], Any]:
+def array_maker(tensor: bool, dtype: str, device: int) -> Callable[[list[int]], Any]:
     """What makes a new tensor, or else a NumPy array, of a given shape."""
     if not tensor:
         return functools.partial(np.empty, dtype=numpy_dtype(dtype))
     torch = sys.modules["torch"]
-    return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=torch.device("cpu"))
+    place = torch.device("cpu") if device < 0 else torch.device("cuda", device)
+    return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=place)
+
+
+def to_gpu(array: NDArray[Any], device: int) -> Any:
+    return sys.modules["torch"].from_numpy(array).cuda(device, non_blocking=True)
+
+
+def stream_finder() -> Any:
+    """From a device's index to its current stream. The public way takes ten times as long."""
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream
+
+
+def device_index(op: str, device: object) -> int:
+    """-1 for the CPU."""
+    if not (name := re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,4}))?", str(device))):
+        raise Error(f"{op}: device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
+    if not name[1]:
+        return -1
+    torch = sys.modules.get("torch")
+    current = torch.cuda.current_device() if torch and torch.cuda.is_available() else 0
+    return int(name[2] or current)
+
+
+def without_depth(indices: Any) -> Any:
+    return sys.modules["torch"].cat([indices[:, :1], indices[:, 2:]], 1)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 
 class Array(Protocol):
-    """A NumPy array, or a PyTorch tensor on the CPU."""
+    """A NumPy array, or a PyTorch tensor on the CPU or a GPU."""
 
     @property
     def shape(self) -> Any: ...
@@ -25,5 +25,5 @@ Size3: TypeAlias = int | Sequence[int]
 # A name such as "float32", or NumPy's or PyTorch's dtype.
 DType: TypeAlias = object
 
-# "host", a name from the catalogue, an .ini or .json file, or a dict of numbers: see docs/plans.md.
+# "host", "cuda", a name from the catalogue, an .ini or .json file, or a dict: see docs/plans.md.
 Target: TypeAlias = str | PathLike[str] | dict[str, Any]

@@ -9,7 +9,7 @@ from torch import Tensor
 import tilery
 from tilery._arrays import to_torch
 from tilery._torch.layers import ARRAYS, aligned, is_linear, swap, weight_of
-from tilery._torch.lut_matmul import lut_linear_op, weights_tensor
+from tilery._torch.lut_matmul import lut_linear_op, records_tensor, weights_tensor
 
 __all__ = ["LutLinear", "quantize_linears"]
 
@@ -24,15 +24,18 @@ class LutLinear(torch.nn.Module):
                 f"LutLinear: weights is a {type(weights).__name__}, but must be LutWeights; "
                 "see LutLinear.from_float"
             )
+        self._mark_place(weights.device)
         self._hold(weights)
         self.bias = None if bias is None else torch.nn.Parameter(aligned(bias.detach()), False)
 
     @classmethod
     def from_float(cls, layer: torch.nn.Module, *, bits: int, group_size: int = 128) -> "LutLinear":
-        """From a `torch.nn.Linear`, or transformers' `Conv1D`."""
-        weights = tilery.lut_quantize(weight_of(layer), bits=bits, group_size=group_size)
+        """From a `torch.nn.Linear`, or transformers' `Conv1D`. The fitting is done on the CPU."""
+        weight = weight_of(layer)
+        on_host = weight.cpu() if weight.is_cuda else weight
+        weights = tilery.lut_quantize(on_host, bits=bits, group_size=group_size)
         bias: Any = layer.bias
-        return cls(weights, bias)
+        return cls(weights.to(weight.device), bias)
 
     @property
     def weight(self) -> tilery.LutWeights:
@@ -42,7 +45,9 @@ class LutLinear(torch.nn.Module):
         if x.ndim > 0 and x.stride(-1) != 1:
             x = x.contiguous()
         if torch.compiler.is_compiling():
-            traced: Tensor = lut_linear_op(x, self._packed, self.out_features, self.bias)
+            traced: Tensor = lut_linear_op(
+                x, self._packed, self.out_features, self.bias, self._records
+            )
             return traced
         return tilery.lut_linear(x, self._weights, self.bias)
 
@@ -52,16 +57,31 @@ class LutLinear(torch.nn.Module):
             f"bits={self._weights.bits}, bias={self.bias is not None}"
         )
 
+    def _mark_place(self, device: str) -> None:
+        """An empty buffer goes wherever the module is moved or loaded, and the weights follow."""
+        self.register_buffer("_place", torch.empty(0, dtype=torch.uint8, device=device), False)
+
+    def _apply(self, *args: Any, **options: Any) -> "LutLinear":
+        super()._apply(*args, **options)  # type: ignore[no-untyped-call]
+        self._hold(self._weights)
+        return self
+
     def _hold(self, weights: tilery.LutWeights) -> None:
-        self._weights = weights
+        place = self.get_buffer("_place")
+        self._weights = weights = weights.to(place.device if place.is_cuda else "cpu")
+        self._records = records_tensor(weights)
         self._packed = weights_tensor(weights)
         self.out_features, self.in_features = weights.shape
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_packed"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_packed", "_records")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "_place" not in self._buffers:
+            self._mark_place("cpu")
         self._hold(self._weights)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:

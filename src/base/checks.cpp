@@ -41,6 +41,19 @@ bool elements_are_distinct(const TensorView& tensor) {
 
 }  // namespace
 
+std::string place_of(int device) { return device == kOnHost ? "the CPU" : concat("cuda:", device); }
+
+void Checks::reachable(std::string_view name, int device) const {
+  if (device == kOnHost || devices_ == Devices::cpu_or_gpu) return;
+  fail(name, " is on ", place_of(device), ", but must be on the CPU; this call has no GPU kernel");
+}
+
+void Checks::same_device(std::string_view name, int device, std::string_view other_name,
+                         int other) const {
+  if (device == other) return;
+  fail(name, " is on ", place_of(device), ", but ", other_name, " is on ", place_of(other));
+}
+
 void Checks::in_range(std::string_view name, int64_t value, int64_t low, int64_t high) const {
   require(value >= low, name, " is ", value, ", but must be at least ", low);
   require(value <= high, name, " is ", value, ", but must be at most ", high);
@@ -58,6 +71,7 @@ void Checks::float_dtype(std::string_view name, DType found) const {
 }
 
 void Checks::view(std::string_view name, const TensorView& tensor) const {
+  reachable(name, tensor.device);
   require(tensor.strides.size() == tensor.rank(), name, " has shape ", tensor.shape,
           " but strides ", tensor.strides, "; it needs one stride per axis");
   int64_t span = 1;
@@ -93,7 +107,8 @@ void Checks::exactly(std::string_view name, const TensorView& tensor, DType dtyp
 TensorView Checks::broadcast(std::string_view name, const TensorView& tensor,
                              const Dims& shape) const {
   view(name, tensor);
-  TensorView wide{tensor.data, tensor.dtype, shape, shape};
+  TensorView wide = tensor;
+  wide.shape = wide.strides = shape;
   const int added = shape.size() - tensor.rank();
   for (int axis = std::min(added, 0); axis < shape.size(); ++axis) {
     const int64_t size = axis < added ? 1 : tensor.shape[axis - added];
@@ -116,6 +131,9 @@ void Checks::dense(std::string_view name, const TensorView& tensor, int first_ax
 
 void Checks::writable(std::string_view name, const TensorView& output,
                       std::initializer_list<std::optional<TensorView>> others) const {
+  for (const std::optional<TensorView>& other : others) {
+    if (other) same_device(name, output.device, "another argument", other->device);
+  }
   const Range written = addresses(output);
   if (written.empty()) return;
   require(elements_are_distinct(output), name, " has shape ", output.shape, " and strides ",

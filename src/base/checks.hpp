@@ -7,9 +7,15 @@
 
 namespace tilery {
 
+// "the CPU" or "cuda:0"
+std::string place_of(int device);
+
+enum class Devices : uint8_t { cpu, cpu_or_gpu };
+
 class Checks {
  public:
-  constexpr explicit Checks(std::string_view op) : op_(op) {}
+  constexpr explicit Checks(std::string_view op, Devices devices = Devices::cpu)
+      : op_(op), devices_(devices) {}
 
   constexpr std::string_view op() const { return op_; }
 
@@ -27,7 +33,11 @@ class Checks {
   void dtype(std::string_view name, DType found, std::initializer_list<DType> allowed) const;
   void float_dtype(std::string_view name, DType found) const;
 
-  // The view is well formed: sizes, strides and a pointer that suits its dtype.
+  // The tensor is where this call can reach it.
+  void reachable(std::string_view name, int device) const;
+  void same_device(std::string_view name, int device, std::string_view other_name, int other) const;
+
+  // The view is reachable and well formed: sizes, strides and a pointer that suits its dtype.
   void view(std::string_view name, const TensorView& tensor) const;
   // ... and has this rank. `axes` spells the axes out, as in "[tokens, top_k]".
   void rank(std::string_view name, const TensorView& tensor, int rank, std::string_view axes) const;
@@ -41,7 +51,8 @@ class Checks {
   // The axes from `first_axis` on are laid out with no gaps.
   void dense(std::string_view name, const TensorView& tensor, int first_axis = 0) const;
 
-  // No two elements of an output share memory, nor does it share any with `others`.
+  // No two elements of an output share memory, nor does it share any with `others`, which
+  // must be on its device.
   void writable(std::string_view name, const TensorView& output,
                 std::initializer_list<std::optional<TensorView>> others) const;
 
@@ -54,6 +65,7 @@ class Checks {
 
  private:
   std::string_view op_;
+  Devices devices_;
 };
 
 }  // namespace tilery

@@ -26,6 +26,15 @@ inline Dims leading_axes(const Dims& shape) {
   return Dims(std::span(shape.begin(), shape.size() - 1));
 }
 
+inline Dims with_rows(Dims shape, int64_t rows) {
+  shape[0] = rows;
+  return shape;
+}
+
+inline int64_t row_elements_of(const TensorView& rows) {
+  return element_count({rows.shape.begin() + 1, rows.shape.end()});
+}
+
 // Where a row starts, in elements. Rows are counted in order over the first `axes` axes.
 int64_t offset_of_row(const TensorView& tensor, int axes, int64_t row);
 
@@ -39,12 +48,14 @@ int64_t offset_of(const BasicTensorView<Void>& tensor, Indices... indices) {
 }
 
 template <class Void>
-BasicTensorView<Void> row_of(const BasicTensorView<Void>& matrix, int64_t row) {
+auto* row_start(const BasicTensorView<Void>& tensor, int64_t row) {
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return {static_cast<Byte*>(matrix.data) + offset_of(matrix, row) * size_of(matrix.dtype),
-          matrix.dtype,
-          {matrix.shape[1]},
-          {matrix.strides[1]}};
+  return static_cast<Byte*>(tensor.data) + offset_of(tensor, row) * size_of(tensor.dtype);
+}
+
+template <class Void>
+BasicTensorView<Void> row_of(const BasicTensorView<Void>& matrix, int64_t row) {
+  return {row_start(matrix, row), matrix.dtype, {matrix.shape[1]}, {matrix.strides[1]}};
 }
 
 // An element of an int32 or int64 tensor.

@@ -5,17 +5,9 @@
 namespace tilery {
 
 Execution::Execution(const Plan& plan, const Context& context)
-    : state_(plan.state()), workers_(context.executor, std::ssize(state_.core_tiles)) {
-  const Tiling& tiling = state_.tiling;
-  const Checks checks(tiling.op);
-  checks.require(tiling.target.kind == TargetKind::cpu, "the plan was made for target '",
-                 tiling.target.name, "', but the tensors are on the CPU");
-  checks.require(std::ssize(context.workspace) >= tiling.workspace_bytes, "workspace has ",
-                 context.workspace.size(), " bytes, but the plan needs ", tiling.workspace_bytes,
-                 "; size it with plan.workspace_bytes()");
-  const auto address = reinterpret_cast<uintptr_t>(context.workspace.data());
-  shared_ = context.workspace.data() + -address % kLineBytes;
-}
+    : state_(plan.state()),
+      workers_(context.executor, std::ssize(state_.core_tiles)),
+      shared_(aligned_workspace(plan, TargetKind::cpu, context)) {}
 
 void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const {
   const std::vector<Range>& queues = state_.core_tiles;

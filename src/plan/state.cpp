@@ -69,7 +69,8 @@ Plan finish_plan(std::shared_ptr<detail::PlanState> state) {
     tiling.workspace_bytes = saturating_add(saturating_add(kLineBytes, state->shared_bytes),
                                             saturating_product(cores, per_core));
   } else {
-    tiling.workspace_bytes = state->shared_bytes;
+    const bool aligns = tiling.target.kind == TargetKind::cuda && state->shared_bytes > 0;
+    tiling.workspace_bytes = saturating_add(state->shared_bytes, aligns ? kLineBytes : 0);
     for (const Buffer& buffer : tiling.buffers) {
       const int64_t needed = bytes_needed(tiling.buffers, buffer.memory);
       const int64_t held = tiling.target.bytes_of(buffer.memory);
@@ -80,6 +81,18 @@ Plan finish_plan(std::shared_ptr<detail::PlanState> state) {
   checks.require(tiling.workspace_bytes < kMaxWorkspaceBytes,
                  "the problem needs a workspace of more than 2^56 bytes");
   return Plan(std::move(state));
+}
+
+std::byte* aligned_workspace(const Plan& plan, TargetKind kind, const Context& context) {
+  const Tiling& tiling = plan.tiling();
+  const Checks checks(tiling.op);
+  checks.require(tiling.target.kind == kind, "the plan was made for target '", tiling.target.name,
+                 "', but the tensors are on ", kind == TargetKind::cpu ? "the CPU" : "a GPU");
+  checks.require(std::ssize(context.workspace) >= tiling.workspace_bytes, "workspace has ",
+                 context.workspace.size(), " bytes, but the plan needs ", tiling.workspace_bytes,
+                 "; size it with plan.workspace_bytes()");
+  const auto address = reinterpret_cast<uintptr_t>(context.workspace.data());
+  return context.workspace.data() + -address % kLineBytes;
 }
 
 }  // namespace tilery

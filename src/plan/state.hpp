@@ -5,6 +5,7 @@
 
 #include "base/checks.hpp"
 #include "base/math.hpp"
+#include "tilery/context.hpp"
 #include "tilery/plan.hpp"
 
 namespace tilery {
@@ -15,7 +16,7 @@ struct detail::PlanState {
 
   Tiling tiling;
 
-  // Each reserves part of a CPU plan's workspace, and returns its offset in that part.
+  // Each reserves part of the plan's workspace, and returns its offset in that part.
   int64_t add_shared(int64_t bytes);
   int64_t add_scratch(const char* name, int64_t bytes);  // A copy for each busy core.
 
@@ -32,6 +33,9 @@ Tiling begin_tiling(const Checks& checks, const Target& target, CoreKind cores, 
 // Takes tiles in the order of their cores. Sizes the workspace, and refuses a plan whose buffers
 // the target cannot hold.
 Plan finish_plan(std::shared_ptr<detail::PlanState> state);
+
+// Where the shared part begins. Refuses a plan for another kind of target, and too little room.
+std::byte* aligned_workspace(const Plan& plan, TargetKind kind, const Context& context);
 
 template <class State>
 const State& state_of(const Plan& plan, const Checks& checks) {

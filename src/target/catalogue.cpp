@@ -1,6 +1,10 @@
-// The figures are the vendor's configuration values, from the platform files of hicann/runtime
+// Ascend's figures are the vendor's configuration values, from the platform files of hicann/runtime
 // at commit 681ef76. They are not measurements.
 #include "target/catalogue.hpp"
+
+#include <charconv>
+
+#include "tilery/gpu.hpp"
 
 namespace tilery {
 namespace {
@@ -79,6 +83,31 @@ const std::vector<Target>& catalogue() {
   return targets;
 }
 
+// "shared" is the most that one thread block can have. The H100 is the SXM model.
+std::vector<Target> gpu_catalogue() {
+  const auto card = [](const char* name, const char* isa, int64_t cores, int64_t shared_kib,
+                       int64_t l2_mib) {
+    return Target{.name = name,
+                  .kind = TargetKind::cuda,
+                  .cores = cores,
+                  .vector_cores = cores,
+                  .memories = {{"shared", shared_kib << 10}, {"registers", 256 << 10}},
+                  .shared_cache_bytes = l2_mib << 20,
+                  .isa = isa};
+  };
+  return {card("A100", "sm_80", 108, 163, 40), card("RTX4090", "sm_89", 128, 99, 72),
+          card("H100", "sm_90", 132, 227, 50)};
+}
+
+std::optional<int> gpu_index_in(std::string_view name) {
+  if (name == "cuda") return 0;
+  if (!name.starts_with("cuda:")) return std::nullopt;
+  int index = 0;
+  const char* end = name.data() + name.size();
+  const auto parsed = std::from_chars(name.data() + 5, end, index);
+  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(index) : std::nullopt;
+}
+
 }  // namespace
 
 int64_t Target::bytes_of(std::string_view memory) const {
@@ -112,12 +141,22 @@ Target find_target(std::string_view name) {
   for (const Target& target : catalogue()) {
     if (target.name == name) return target;
   }
+  for (const Target& target : gpu_catalogue()) {
+    if (target.name == name) return target;
+  }
+  if (const std::optional<int> index = gpu_index_in(name)) return gpu_target(*index);
   fail("target: '", name, "' is not in the catalogue; `tilery targets` lists the names");
 }
 
 std::vector<std::string> target_names() {
   std::vector<std::string> names{"host"};
   for (const Target& target : catalogue()) names.push_back(target.name);
+  return names;
+}
+
+std::vector<std::string> gpu_target_names() {
+  std::vector<std::string> names;
+  for (const Target& target : gpu_catalogue()) names.push_back(target.name);
   return names;
 }
 

@@ -8,13 +8,18 @@ if(NOT TARGET GTest::gtest_main)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-add_library(test_objects OBJECT ${sources} support.cpp)
-target_link_libraries(test_objects PUBLIC tilery_settings GTest::gtest_main)
+add_library(test_support STATIC support.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC tilery_settings GTest::gtest_main)
+add_library(test_objects OBJECT ${sources})
+target_link_libraries(test_objects PUBLIC test_support)
 target_compile_options(test_objects PRIVATE -O1)
 
 add_executable(tilery_tests native_isas.cpp)
 target_link_libraries(tilery_tests PRIVATE test_objects ${TILERY_PARTS})
 add_test(NAME unit COMMAND tilery_tests)
+
+add_subdirectory(gpu)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples examples)
 add_test(NAME attention_example COMMAND attention_example)

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from tilery import _core
 from tilery._bench.workload import ROTATION_BYTES, Call, Setup, Workload, import_if_installed
@@ -64,7 +64,16 @@ class Bench:
     def __init__(self, *, with_peers: bool, turns: int | None = None) -> None:
         self.turns = turns or ROUNDS
         self._with_peers = with_peers
-        self._ceilings = _core.Ceilings(ROTATION_BYTES)
+
+    @cached_property
+    def _ceilings(self) -> _core.Ceilings:
+        return _core.Ceilings(ROTATION_BYTES)
+
+    def _kernel_of(self, workload: Workload) -> str:
+        return _core.active_isa() if workload.op != "ascend" else "-"
+
+    def _seconds(self, setup: Setup, call: Call) -> float:
+        return _best_of_turn(call)
 
     def _peer_calls(self, setup: Setup) -> dict[str, Call]:
         calls = {}
@@ -97,17 +106,17 @@ class Bench:
         for turn in range(self.turns):
             for kind in ceilings:
                 ceilings[kind] = max(ceilings[kind], self._ceiling(kind))
-            seconds = min(seconds, _best_of_turn(setup.call) / setup.repeats)
+            seconds = min(seconds, self._seconds(setup, setup.call) / setup.repeats)
             for name, call in peers.items():
                 # More turns would not change the standing of a peer that is this far behind.
                 if turn == 0 or peer_seconds[name] < max(1, 3 * seconds):
-                    peer_seconds[name] = min(peer_seconds[name], _best_of_turn(call))
+                    peer_seconds[name] = min(peer_seconds[name], self._seconds(setup, call))
 
         kind, amount = next(iter(setup.work.items()))
         return Result(
             op=workload.op,
             workload=workload.name,
-            kernel=_core.active_isa() if workload.op != "ascend" else "-",
+            kernel=self._kernel_of(workload),
             seconds=seconds,
             rate=amount / seconds,
             unit=_UNITS.get(kind, f" {kind}/s"),

@@ -24,14 +24,16 @@ def _fastest_peer(result: Result) -> PeerResult | None:
 
 def _row(result: Result) -> list[str]:
     scale, prefix = next(
-        (s, p) for s, p in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if result.rate >= s or p == "k"
+        (s, p)
+        for s, p in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+        if result.rate >= s or p == "k"
     )
     peer = _fastest_peer(result)
     return [
         f"{result.op} {result.workload}",
         result.kernel,
         _duration(result.seconds),
-        f"{result.rate / scale:.1f} {prefix}{result.unit}",
+        f"{result.rate / scale:.{2 if prefix == 'T' else 1}f} {prefix}{result.unit}",
         f"{result.share:.0%} {'+'.join(result.ceilings)}" if result.share else "",
         (f"{result.error:.1e}" if result.error else "exact") + ("" if result.ok else " FAILED"),
         f"{peer.seconds / result.seconds:5.2f}x {peer.name}" if peer else "",

@@ -173,7 +173,9 @@ def generated() -> list[Workload]:
     return [*_workloads("", simulated_scan), pairs]
 
 
-def from_clouds(paths: Sequence[Path], columns: int | None, voxel_size: float) -> list[Workload]:
+def read_scans(
+    paths: Sequence[Path], columns: int | None, voxel_size: float
+) -> list[tuple[str, Voxels]]:
     """Each scan; and, if there are several, a batch of them in turn of about 120,000 voxels."""
     scans = [occupied_voxels(read_points(path, columns), voxel_size) for path in paths]
     inputs = [(path.name.split(".")[0], scan) for path, scan in zip(paths, scans, strict=True)]
@@ -181,4 +183,9 @@ def from_clouds(paths: Sequence[Path], columns: int | None, voxel_size: float) -
         count = min(max(round(120_000 / np.mean([len(scan) for scan in scans])), 2), 64)
         batch = [scans[i % len(scans)] + np.array([i, 0, 0, 0], np.int32) for i in range(count)]
         inputs.append((f"batch of {count}", np.concatenate(batch)))
+    return inputs
+
+
+def from_clouds(paths: Sequence[Path], columns: int | None, voxel_size: float) -> list[Workload]:
+    inputs = read_scans(paths, columns, voxel_size)
     return [w for name, indices in inputs for w in _workloads(f"{name}: ", indices.copy)]

@@ -9,20 +9,23 @@ Pairs = list[tuple[Any, Any] | None]
 
 
 class TorchForm:
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
+    def __init__(self, torch: Any, device: str = "cpu") -> None:
+        self._torch, self._device = torch, device
 
     def _steps(self, shape: Sequence[int]) -> Any:
         depth, height, width = (size + 2 for size in shape)
-        return self._torch.tensor([depth * height * width, height * width, width, 1])
+        return self._torch.tensor(
+            [depth * height * width, height * width, width, 1], device=self._device
+        )
 
     def submanifold_pairs(self, indices: Any, shape: Sequence[int]) -> Pairs:
         """For a 3 x 3 x 3 kernel. Opposite taps share one search."""
         torch, steps = self._torch, self._steps(shape)
         keys, rows = (indices * steps).sum(1).sort()
         half = []
-        for offset in list(itertools.product((-1, 0, 1), repeat=3))[:13]:
-            wanted = keys + torch.tensor(offset) @ steps[1:]
+        _, plane, line, _ = steps.tolist()
+        for d, h, w in list(itertools.product((-1, 0, 1), repeat=3))[:13]:
+            wanted = keys + (d * plane + h * line + w)
             found = torch.searchsorted(keys, wanted)
             live = (keys[found] == wanted).nonzero()[:, 0]
             half.append((rows[found[live]], rows[live]))
@@ -38,7 +41,7 @@ class TorchForm:
         steps = self._steps(out_shape)
         moves = []
         for axis, (_, taps, stride, pad) in enumerate(geometry):
-            scaled = indices[:, axis + 1] + pad - torch.arange(taps)[:, None]
+            scaled = indices[:, axis + 1] + pad - torch.arange(taps, device=self._device)[:, None]
             live = (scaled % stride == 0) & (scaled >= 0) & (scaled < stride * out_shape[axis])
             moves.append(list(zip(live, scaled // stride * steps[axis + 1], strict=True)))
         inputs, keys = [], []

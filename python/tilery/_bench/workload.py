@@ -44,6 +44,7 @@ class Setup:
     tolerance: float = 0
     peers: Sequence[Peer] = field(default_factory=tuple)
     repeats: int = 1  # How many times one call does the work.
+    waits: bool = False  # For a GPU, and so cannot be captured in a graph.
 
 
 @dataclass(frozen=True)

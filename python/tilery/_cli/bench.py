@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import tilery
 from tilery import _core
@@ -63,17 +64,31 @@ def add_to(commands: options.Commands) -> None:
     add("--num-ranks", type=options.positive, default=8, help="for --routing (default: 8)")
     add("--only", default="", metavar="TEXT", help="just the workloads with this in their name")
     add("--turns", type=options.positive, help=f"the best of this many counts (default: {ROUNDS})")
+    add("--gpu", action="store_true", help="time the CUDA kernels instead; needs PyTorch")
     add("--peers", action="store_true", help="also time the peers that are installed")
     add("--plot", type=Path, metavar="FILE", help="draw a chart: .png, .svg or .pdf")
     options.add_threads(parser, default=1)
     parser.set_defaults(command=_bench)
 
 
-def _workloads(args: argparse.Namespace) -> list[Workload]:
-    """Reads every file before anything is timed, so that a bad one is refused at once."""
-    for flag, (op, _) in _FILE_FLAGS.items():
-        if getattr(args, flag) and args.op not in (None, op):
-            raise tilery.Error(f"bench: --{flag} is for {op}, not {args.op}")
+def _gpu_groups(args: argparse.Namespace) -> list[list[Workload]]:
+    from tilery._bench.gpu import attention, lut_matmul, rows, sparse_conv3d
+
+    generated = {
+        "attention": attention.generated,
+        "lut_matmul": lut_matmul.generated,
+        "sparse_conv3d": sparse_conv3d.generated,
+        "dispatch_layout": rows.routing,
+        "feeds_repeat": rows.repeats,
+    }
+    if args.trace or args.weights or args.routing or args.op == "ascend":
+        raise tilery.Error("bench: --gpu goes with the five operators, and of files only --cloud")
+    if args.cloud:
+        return [sparse_conv3d.from_clouds(args.cloud, args.cloud_columns, args.voxel_size)]
+    return [generate() for op, generate in generated.items() if args.op in (None, op)]
+
+
+def _cpu_groups(args: argparse.Namespace) -> list[list[Workload]]:
     groups = [
         *map(attention.from_trace, args.trace),
         *map(lut_matmul.from_checkpoint, args.weights),
@@ -88,6 +103,15 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
         groups = [_GENERATED[args.op]()]
     elif not groups:
         groups = [[w for w in generate() if w.in_tour] for generate in _GENERATED.values()]
+    return groups
+
+
+def _workloads(args: argparse.Namespace) -> list[Workload]:
+    """Reads every file before anything is timed, so that a bad one is refused at once."""
+    for flag, (op, _) in _FILE_FLAGS.items():
+        if getattr(args, flag) and args.op not in (None, op):
+            raise tilery.Error(f"bench: --{flag} is for {op}, not {args.op}")
+    groups = _gpu_groups(args) if args.gpu else _cpu_groups(args)
     workloads = [w for group in groups for w in group if args.only in f"{w.op} {w.name}"]
     if args.only and not workloads:
         raise tilery.Error(f"bench: --only is {args.only!r}, but no workload's name holds that")
@@ -98,13 +122,23 @@ def _bench(args: argparse.Namespace) -> int:
     if args.plot:
         check_plot_path(args.plot)
     tilery.set_num_threads(args.threads)
-    isa = _core.active_isa()
-    workloads, bench = _workloads(args), Bench(with_peers=args.peers, turns=args.turns)
+    about: dict[str, Any] = {"version": tilery.__version__, "threads": args.threads}
+    bench: Bench
+    if args.gpu:
+        card = options.require_gpu("bench")
+        from tilery._bench.gpu.measure import GpuBench
+
+        bench = GpuBench(card, with_peers=args.peers, turns=args.turns)
+        about |= {"isa": card["isa"], "gpu": card["name"]}
+    else:
+        bench = Bench(with_peers=args.peers, turns=args.turns)
+        about |= {"isa": _core.active_isa()}
+    workloads = _workloads(args)
     results = list(map(bench.measure, with_progress(workloads, lambda w: f"{w.op} {w.name}")))
 
-    title = f"{args.threads} thread{'s' * (args.threads > 1)}, {isa}, best of {bench.turns} turns"
+    machine = about.get("gpu", f"{args.threads} thread{'s' * (args.threads > 1)}")
+    title = f"{machine}, {about['isa']}, best of {bench.turns} turns"
     if args.json:
-        about = {"version": tilery.__version__, "threads": args.threads, "isa": isa}
         print_json(about | {"results": [asdict(result) for result in results]})
     else:
         notes = [f"{r.op} {r.workload}: {finding}" for r in results for finding in r.findings]

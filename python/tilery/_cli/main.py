@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 
 import tilery
-from tilery._cli import bench, check, plan, quantize, run, sweep, targets, tiling
+from tilery._cli import bench, check, plan, quantize, run, selftest, sweep, targets, tiling
 from tilery._cli.options import Parser
 
-_COMMANDS = (bench, run, quantize, plan, tiling, check, sweep, targets)
+_COMMANDS = (bench, run, quantize, plan, tiling, check, sweep, targets, selftest)
 
 
 def _make_parser() -> argparse.ArgumentParser:

@@ -1,12 +1,14 @@
 """Flags that several commands share, and flags made from a function's signature."""
 
 import argparse
+import importlib.util
 import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from tilery import _core
 from tilery._core import Error
 from tilery._files.access import parse_json, read_text
 
@@ -132,3 +134,13 @@ def read_problem(text_or_path: str) -> Any:
 def refuse_to_replace(source: Path, output: Path) -> None:
     if output.resolve() == source.resolve():
         raise Error(f"{output}: the output would replace the input; name another file")
+
+
+def require_gpu(command: str) -> dict[str, Any]:
+    """The first GPU as a target, if both tilery and PyTorch can use it."""
+    card = _core.complete_target({"target": "cuda"})
+    if not (
+        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
+    ):
+        raise Error(f"{command}: this needs a PyTorch that was built for CUDA")
+    return card

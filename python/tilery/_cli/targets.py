@@ -16,8 +16,18 @@ def add_to(commands: options.Commands) -> None:
 def _list(args: argparse.Namespace) -> int:
     host, *chips = _core.targets()
     kernels = _core.supported_isas()
+    gpus = _core.gpu_targets()
+    cards = [_core.complete_target({"target": f"cuda:{i}"}) for i in range(_core.gpu_count())]
     if args.json:
-        print_json({"targets": [host, *chips], "kernels": kernels, "active_kernel": host["isa"]})
+        print_json(
+            {
+                "targets": [host, *chips],
+                "gpu_targets": gpus,
+                "gpus": cards,
+                "kernels": kernels,
+                "active_kernel": host["isa"],
+            }
+        )
         return 0
     keys = [
         "name",
@@ -29,6 +39,11 @@ def _list(args: argparse.Namespace) -> int:
     table = new_table(headings, ([str(chip[key]) for key in keys] for chip in chips))
     show(
         table,
+        "\nGPUs to plan for: " + ", ".join(gpu["name"] for gpu in gpus),
+        *(
+            f"cuda:{i}: {card['name']}, {card['cores']} multiprocessors"
+            for i, card in enumerate(cards)
+        ),
         f"\nhost: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "
         f"L2 {host['l2_bytes'] >> 10} KiB, L3 {host['shared_cache_bytes'] >> 20} MiB",
         f"kernels: {', '.join(kernels)} (using {host['isa']}; set TILERY_ISA to choose)",

@@ -38,6 +38,7 @@ def attention(
         k, v: the same with Hkv heads or, with `page_table`, [pages, page_size, Hkv, D].
             Any strides will do if the last axis is dense. v's last axis may differ from k's.
         q_lens, kv_lens: each request's length, not cumulative. Default: all there is.
+            CUDA tensors are read by the kernels, and never waited for.
         page_table: int32 or int64 [B, max_pages].
         causal: True aligns the diagonal to the bottom right, "top_left" to the top left.
         window: (left, right) keys seen beside the diagonal; -1 for no limit.
@@ -94,9 +95,15 @@ def plan_attention(
     window: Sequence[int] | None = None,
     kv_starts: Integers | None = None,
     value_dim: int | None = None,
+    upper_bounds: bool = False,
+    max_queries: int | None = None,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask."""
+    """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask.
+
+    With `upper_bounds`, a GPU's plan serves every batch whose lengths are at most these, and add up
+    to at most `max_queries` queries. The kernels read the true lengths, so a graph can replay it.
+    """
     return make_plan("attention", locals())
 
 

@@ -98,5 +98,5 @@ def lut_linear(
 def plan_lut_linear(
     *, m: int, n: int, k: int, bits: int, group: Sequence[int], target: Target = "host"
 ) -> _core.Plan:
-    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU."""
+    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU or a GPU."""
     return make_plan("lut_linear", locals())

@@ -37,6 +37,8 @@ def dispatch_slots(
 
     Rows are grouped by expert or rank, and then ascend by token. Each group is padded to a
     multiple of `alignment`. The other arguments are those of `dispatch_layout`.
+
+    On a GPU, `sources` has the most rows that there could be; those past `offsets[-1]` are padding.
     """
     return DispatchSlots(*_core.dispatch_slots(locals()))
 

@@ -21,6 +21,14 @@ class Exchange:
         self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
         self._staging: Tensor | None = None
 
+    def require_carried(self, name: str, tensor: Any, beside: Tensor | None = None) -> None:
+        """For use in `prepare`, where a refusal reaches every rank."""
+        place = getattr(tensor, "device", "cpu")
+        if self.device.type == "cuda" and not getattr(tensor, "is_cuda", False):
+            raise _core.Error(f"{name} is on {place}, but NCCL needs it on a GPU")
+        if beside is not None and place != beside.device:
+            raise _core.Error(f"{name} is on {place}, but the routing is on {beside.device}")
+
     def agree(
         self, call: str, prepare: Callable[[], tuple[T, str, Sequence[int]]]
     ) -> tuple[T, list[int]]:
@@ -32,6 +40,9 @@ class Exchange:
         failure = None
         try:
             result, text, numbers = prepare()
+            if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+                torch.cuda.current_stream().synchronize()
+                _core.check_gpu_inputs()
         except Exception as error:  # Whatever it is, the others must not be left waiting.
             failure, text, numbers = error, str(error), [0] * self.size
         digest = -1 if failure else zlib.crc32(f"{call} {text}".encode())
@@ -65,7 +76,11 @@ class Exchange:
     def staging(self, rows: int, like: Tensor) -> Tensor:
         """Memory that is kept between calls, because touching new pages costs more than copying."""
         size = rows * math.prod(like.shape[1:]) * like.element_size()
-        if self._staging is None or len(self._staging) < size:
+        if (
+            self._staging is None
+            or len(self._staging) < size
+            or self._staging.device != like.device
+        ):
             with torch.inference_mode(False):  # A later call may be outside that mode.
-                self._staging = torch.empty(size, dtype=torch.uint8, device=self.device)
+                self._staging = torch.empty(size, dtype=torch.uint8, device=like.device)
         return self._staging[:size].view(like.dtype).view(rows, *like.shape[1:])

@@ -1,6 +1,6 @@
 """DeepEP's `Buffer`, on `torch.distributed`. Every rank of the group must make every call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ __all__ = ["Buffer", "Config", "EventOverlap"]
 
 
 class EventOverlap:
-    """Each call has finished when it returns, so there is never anything to wait for."""
+    """Each call is ordered on the current stream, so there is never anything to wait for."""
 
     def __init__(self, event: Any = None, extra_tensors: Any = None) -> None:
         self.event = event
@@ -60,9 +60,7 @@ def _check(name: str, tensor: Any, rows: int | None, *dtypes: torch.dtype) -> st
         raise tilery.Error(f"{name} has shape {list(tensor.shape)}, but must be [{wanted}, size]")
     if dtypes and tensor.dtype not in dtypes:
         raise tilery.Error(f"{name} is {tensor.dtype}, but must be one of {dtypes}")
-    if not tensor.is_cpu:
-        raise tilery.Error(f"{name} is on {tensor.device}, but must be on the CPU")
-    return f"{name} {tensor.dtype} [*, {tensor.shape[1]}]"
+    return f"{name} {tensor.dtype} [*, {tensor.shape[1]}] on {tensor.device.type}"
 
 
 def _require_handle(handle: Any, ranks: int) -> _Handle:
@@ -122,6 +120,7 @@ class Buffer:
     ) -> tuple[Tensor, None, Tensor, Tensor, EventOverlap]:
         def prepare() -> tuple[tuple[Tensor, ...], str, list[int]]:
             layout = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
+            self._exchange.require_carried("topk_idx", layout[0])
             return layout, f"{num_experts} experts", [0] * self.group_size
 
         (per_rank, per_expert, flags), _ = self._exchange.agree("get_dispatch_layout", prepare)
@@ -172,6 +171,8 @@ class Buffer:
             else:
                 raise tilery.Error("with a handle, topk_idx and topk_weights must be None")
             alike += [_check("x", part, len(slots.slots)) for part in parts]
+            for part in parts:
+                self._exchange.require_carried("x", part, slots.slots)
             return slots, ", ".join(alike), slots.counts.tolist()
 
         slots, received = self._exchange.agree("dispatch", prepare)
@@ -213,10 +214,13 @@ class Buffer:
             route = _require_handle(handle, self.group_size)
             floats = (torch.float32, torch.float16, torch.bfloat16)
             alike = [f"handle {route.serial}", _check("x", x, sum(route.received), *floats)]
+            self._exchange.require_carried("x", x, route.slots.slots)
             if topk_weights is not None:
                 alike.append(_check("topk_weights", topk_weights, len(x), *floats))
+                self._exchange.require_carried("topk_weights", topk_weights, x)
             for term in biases:
                 _check("bias", term, len(route.slots.slots), x.dtype)
+                self._exchange.require_carried("bias", term, x)
                 if term.shape[1] != x.shape[1]:
                     raise tilery.Error(f"bias has {term.shape[1]} columns, but x has {x.shape[1]}")
             return route, ", ".join(alike), route.received
@@ -245,9 +249,12 @@ class Buffer:
             _require_equal("is_token_in_rank", flags, layout[2], "topk_idx")
         if topk_weights is not None:
             alike.append(_check("topk_weights", topk_weights, len(flags), torch.float32))
+            self._exchange.require_carried("topk_weights", topk_weights, flags)
             if topk_idx is None or topk_weights.shape != topk_idx.shape:
                 raise tilery.Error("topk_weights needs a topk_idx of the same shape")
-        slots = tilery.dispatch_slots(torch.arange(ranks).where(flags.contiguous(), -1), ranks)
+        chosen = torch.arange(ranks, device=flags.device).where(flags.contiguous(), -1)
+        slots = tilery.dispatch_slots(chosen, ranks)
+        slots = replace(slots, sources=slots.sources[: int(slots.offsets[-1])])
         _require_equal("num_tokens_per_rank", per_rank, slots.counts, "is_token_in_rank")
         return slots, alike
 
@@ -256,7 +263,8 @@ class Buffer:
         tilery.permute(rows.detach().contiguous(), route.slots, out=staged)
         row_bytes = rows.shape[1] * rows.element_size()
         arrived = rows.new_empty(sum(route.received) * row_bytes, dtype=torch.uint8)
-        _core.advise_huge_pages({"array": arrived})
+        if arrived.is_cpu:
+            _core.advise_huge_pages({"array": arrived})
         arrived = arrived.view(rows.dtype).view(sum(route.received), rows.shape[1])
         self._exchange.send(staged, route.sent, arrived, route.received)
         return arrived
@@ -270,7 +278,7 @@ class Buffer:
         )
         if biases:
             staged[returned:] = torch.cat(biases).detach()
-            extra = torch.arange(returned, len(staged), dtype=torch.int32).view(len(biases), tokens)
-            slots = torch.cat([slots, extra.T], 1)
+            extra = torch.arange(returned, len(staged), dtype=torch.int32, device=rows.device)
+            slots = torch.cat([slots, extra.view(len(biases), tokens).T], 1)
         combined: Tensor = _core.combine({"rows": staged, "slots": slots})
         return combined

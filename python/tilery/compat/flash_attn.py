@@ -1,4 +1,4 @@
-"""flash-attn 2's three calls, for CPU tensors. See docs/fronts.md for what differs."""
+"""flash-attn 2's three calls, on the CPU or a GPU. See docs/fronts.md for what differs."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tilery._arrays import forward_only
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
-# vLLM passes these. They tune a GPU's kernels, and cannot change the answer.
+# vLLM passes these. They tune flash-attn's own kernels, and cannot change the answer.
 _HINTS = ("num_splits", "fa_version", "scheduler_metadata", "pack_gqa", "sm_margin")
 
 
@@ -49,7 +49,8 @@ def _attend(
 def _lengths(call: str, name: str, cumulative: Tensor | None) -> Tensor:
     if cumulative is None or cumulative.ndim != 1 or len(cumulative) == 0:
         raise tilery.Error(f"{call}: {name} must be a tensor of batch + 1 offsets")
-    if not torch.compiler.is_compiling() and cumulative[0] != 0:
+    # Reading a GPU's offsets would wait for it.
+    if cumulative.is_cpu and not torch.compiler.is_compiling() and cumulative[0] != 0:
         raise tilery.Error(f"{call}: {name} starts at {int(cumulative[0])}, but must start at 0")
     return cumulative.diff()
 
@@ -105,7 +106,8 @@ def flash_attn_varlen_func(
     if seqused_k is not None and block_table is None and cu_seqlens_k is not None:
         # Requests may leave gaps between them, so each token is taken as a page of its own.
         room = _lengths(call, "cu_seqlens_k", cu_seqlens_k)
-        block_table = cu_seqlens_k[:-1, None] + torch.arange(max(room.tolist(), default=0))
+        longest = (room.is_cuda and max_seqlen_k) or max(room.tolist(), default=0)
+        block_table = cu_seqlens_k[:-1, None] + torch.arange(longest, device=room.device)
         block_table.masked_fill_(block_table >= cu_seqlens_k[1:, None], -1)
         k, v = k[:, None], v[:, None]
     result = _attend(
@@ -158,7 +160,9 @@ def flash_attn_with_kvcache(
         block_table = cache_batch_idx[:, None]  # Each row of the cache is one long page.
     elif block_table is None:
         k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]
-    lens = torch.full((len(q),), cache_seqlens) if isinstance(cache_seqlens, int) else cache_seqlens
+    lens = cache_seqlens
+    if isinstance(lens, int):
+        lens = torch.full((len(q),), lens, device=q.device)
     options = {
         "page_table": block_table,
         "kv_starts": cache_leftpad,
@@ -189,7 +193,7 @@ def flash_attn_with_kvcache(
                 "rotary_cos": rotary_cos,
                 "rotary_sin": rotary_sin,
                 "rotary_interleaved": rotary_interleaved,
-                "positions": lens,
+                "cache_seqlens": lens,
             }
             ordered = causal or max(window_size or [-1]) >= 0
             q = forward_only(

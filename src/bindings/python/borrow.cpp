@@ -3,6 +3,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include <map>
+
 #include "base/elements.hpp"
 
 namespace tilery::python {
@@ -100,8 +102,10 @@ class Borrower {
     static const nb::handle is_neg = interned("is_neg");
     static const nb::handle to_dlpack =
         nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
-    if (!array_.attr(is_cpu).is(nb::bool_(true))) {
-      checks_.fail(name_, " is on ", text_of(array_.attr("device")), ", but must be on the CPU");
+    const bool on_cpu = array_.attr(is_cpu).is(nb::bool_(true));
+    if (!on_cpu && !is_on_gpu(array_)) {
+      checks_.fail(name_, " is on ", text_of(array_.attr("device")),
+                   ", but must be on the CPU or a CUDA device");
     }
     checks_.require(array_.attr(is_neg)().is(nb::bool_(false)), name_,
                     " is a lazily negated view; call resolve_neg() on it first");
@@ -117,9 +121,11 @@ class Borrower {
         *static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
     const DType dtype = known(dtype_of(static_cast<Code>(tensor.dtype.code), tensor.dtype.bits));
     const Dims shape = dims(tensor.shape, tensor.ndim);
-    return {{static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype, shape,
-             tensor.strides != nullptr ? dims(tensor.strides, tensor.ndim) : dense_strides(shape)},
-            std::move(capsule)};
+    MutableTensorView view{
+        static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype, shape,
+        tensor.strides != nullptr ? dims(tensor.strides, tensor.ndim) : dense_strides(shape)};
+    view.device = on_cpu ? kOnHost : tensor.device.device_id;
+    return {view, std::move(capsule)};
   }
 
  private:
@@ -157,16 +163,24 @@ class Borrower {
 
 bool is_array(nb::handle value) { return is_numpy(value) || is_torch(value); }
 
-nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape) {
-  // By kind and dtype: what makes an array from a shape.
-  static std::array<std::array<nb::handle, 256>, 2> makers;
-  const bool tensor = !is_numpy(like) && is_torch(like);
-  nb::handle& maker = makers[tensor ? 1 : 0][static_cast<size_t>(dtype)];
-  if (!maker.is_valid()) {
-    maker = nb::module_::import_("tilery._arrays")
-                .attr("array_maker")(tensor, to_python(dtype))
-                .release();
-  }
+bool is_on_gpu(nb::handle value) {
+  static const nb::handle is_cuda = interned("is_cuda");
+  return !is_numpy(value) && is_torch(value) && value.attr(is_cuda).is(nb::bool_(true));
+}
+
+nb::object array_helper(const char* name) {
+  static const nb::handle module = nb::module_::import_("tilery._arrays").release();
+  return module.attr(name);
+}
+
+nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape,
+                     int device) {
+  // By kind, dtype and device: what makes an array from a shape.
+  static std::map<std::tuple<bool, DType, int>, nb::handle> makers;
+  const bool tensor = device != kOnHost || (!is_numpy(like) && is_torch(like));
+  nb::handle& maker = makers[{tensor, dtype, device}];
+  if (!maker.is_valid())
+    maker = array_helper("array_maker")(tensor, to_python(dtype), device).release();
   try {
     return maker(to_python(shape));
   } catch (const nb::python_error& error) {

@@ -13,8 +13,14 @@ struct Borrowed {
 
 bool is_array(nb::handle value);
 
-// A tensor if `like` is one, and otherwise a NumPy array.
-nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape);
+bool is_on_gpu(nb::handle value);
+
+// A tensor if `like` is one or the device is a GPU, and otherwise a NumPy array.
+nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape,
+                     int device = kOnHost);
+
+// A function of tilery._arrays.
+nb::object array_helper(const char* name);
 
 Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array, bool writable);
 

@@ -1,7 +1,8 @@
 // The arguments of one operator call, with its arrays seen as tensor views and never copied.
 #pragma once
 
-#include "bindings/python/fields.hpp"
+#include "bindings/python/borrow.hpp"
+#include "gpu/execution.hpp"
 #include "plan/execution.hpp"
 
 namespace tilery::python {
@@ -20,7 +21,16 @@ class Call : public Fields {
   MutableTensorView floats(const char* name);
   std::optional<TensorView> optional_floats(const char* name);
 
+  // Nothing, unless the call and this argument are on a GPU.
+  std::optional<TensorView> device_integers(const char* name);
+
   MutableTensorView view(std::string_view name, nb::handle array, bool writable);
+
+  // The first array decides the call's device. The others must be there too; lists are sent there.
+  void use_device(std::string_view name, int device);
+  int device() const { return device_; }
+  void* stream() const;  // PyTorch's current one.
+  Context gpu_context(const Plan& plan);
 
   // Appends to the call's results the caller's own array, from `out=`, or else a new one of the
   // same kind as `like`. `count` is how many results there are in all.
@@ -37,6 +47,10 @@ class Call : public Fields {
   nb::object results() const;  // One array, or a tuple of them.
 
  private:
+  MutableTensorView converted(const char* name, nb::handle array);
+
+  std::string first_name_;
+  int device_ = kOnHost;
   nb::list borrowed_;  // Keeps the views' memory alive.
   nb::list results_;
 };
@@ -50,11 +64,9 @@ struct WithKind {
   nb::object like;
 };
 
-nb::object empty_like(nb::handle like, DType dtype, const Dims& shape, std::string_view op);
-
 template <class T>
 WithKind<T>::WithKind(T made, nb::handle array)
-    : value(std::move(made)), like(empty_like(array, DType::uint8, {0}, "")) {}
+    : value(std::move(made)), like(new_array(Checks(""), array, DType::uint8, {0})) {}
 
 // Lets other Python threads go on meanwhile.
 template <class Work>
@@ -65,8 +77,15 @@ auto without_gil(const Work& work) {
 
 // Runs with the caller's `plan=`, or else with a new plan.
 template <class Args, class Planner>
-nb::object plan_and_run(const Call& call, const Args& args, const Planner& planner) {
+nb::object plan_and_run(Call& call, const Args& args, const Planner& planner) {
   const Plan* given = call.has("plan") ? &call.object<Plan>("plan", "a tilery.Plan") : nullptr;
+  if (call.device() != kOnHost) {
+    const Plan plan =
+        given != nullptr ? *given : planner(problem_of(args), gpu_target(call.device()));
+    const Context context = call.gpu_context(plan);
+    without_gil([&] { run(plan, args, context); });
+    return call.results();
+  }
   without_gil([&] {
     const Plan plan = given != nullptr ? *given : planner(problem_of(args), host_target());
     run(plan, args, default_context(plan));

@@ -47,8 +47,9 @@ NB_MODULE(_core, module) {
   TILERY_EACH_OPERATOR(TILERY_BIND)
 
   module.def("run", [](std::string_view name, nb::handle arguments) {
-    Call call(Checks(name), arguments);
-    return find_operator(name).run(call);
+    const Operator& op = find_operator(name);
+    Call call(Checks(name, op.devices), arguments);
+    return op.run(call);
   });
   module.def("reference", [](std::string_view name, nb::handle arguments, int64_t step) {
     Call call(Checks(name), arguments);

@@ -9,6 +9,7 @@ namespace tilery::python {
 
 struct Operator {
   std::string_view name;
+  Devices devices = Devices::cpu_or_gpu;
   nb::object (*run)(Call& call);
   // Takes the same arguments. Large results may be sampled: every `step`-th row is written.
   nb::object (*reference)(Call& call, int64_t step);

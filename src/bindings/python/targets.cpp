@@ -8,7 +8,8 @@
 namespace tilery::python {
 namespace {
 
-constexpr std::array kMemoryNames{"ub", "l1", "l0a", "l0b", "l0c", "l2"};
+constexpr std::array kMemoryNames{"ub", "l1", "l0a", "l0b", "l0c", "l2", "shared", "registers"};
+constexpr std::array kKindNames{"cpu", "ascend", "cuda"};  // In the order of the enum.
 
 void read_memories(const Fields& fields, Target& target) {
   for (const char* name : kMemoryNames) {
@@ -22,12 +23,13 @@ void read_memories(const Fields& fields, Target& target) {
 // Numbers that are left out are those of the catalogue's entry of that name, if it has one.
 Target read_target_numbers(const Fields& fields) {
   fields.allow_only({"name", "soc", "kind", "cores", "cube_cores", "vector_cores", "ub_bytes",
-                     "l1_bytes", "l0a_bytes", "l0b_bytes", "l0c_bytes", "l2_bytes",
-                     "shared_cache_bytes", "system_workspace_bytes", "isa"});
+                     "l1_bytes", "l0a_bytes", "l0b_bytes", "l0c_bytes", "l2_bytes", "shared_bytes",
+                     "registers_bytes", "shared_cache_bytes", "system_workspace_bytes", "isa"});
   const char* name_key = fields.has("name") ? "name" : "soc";
   const char* cores_key = fields.has("cores") ? "cores" : "cube_cores";
   const std::string name = fields.has(name_key) ? fields.text(name_key) : "custom";
-  const std::vector<std::string> names = target_names();
+  std::vector<std::string> names = target_names();
+  std::ranges::copy(gpu_target_names(), std::back_inserter(names));
   const bool own_numbers = fields.has(cores_key) || fields.has("vector_cores");
   Target target{
       .name = name, .kind = TargetKind::ascend, .system_workspace_bytes = kSystemWorkspaceBytes};
@@ -40,14 +42,14 @@ Target read_target_numbers(const Fields& fields) {
     target.vector_cores = fields.integer(cores_key, 0);
   }
   if (fields.has("kind")) {
-    const std::string kind = fields.text("kind");
-    if (kind != "cpu" && kind != "ascend")
-      fields.refuse("kind", fields.get("kind"), "'cpu' or 'ascend'");
-    target.kind = kind == "cpu" ? TargetKind::cpu : TargetKind::ascend;
+    const auto* kind = std::ranges::find(kKindNames, fields.text("kind"));
+    if (kind == kKindNames.end())
+      fields.refuse("kind", fields.get("kind"), "'cpu', 'cuda' or 'ascend'");
+    target.kind = static_cast<TargetKind>(kind - kKindNames.begin());
   }
   target.cores = fields.integer(cores_key, target.cores);
   target.vector_cores = fields.integer(
-      "vector_cores", target.kind == TargetKind::cpu ? target.cores : target.vector_cores);
+      "vector_cores", target.kind != TargetKind::ascend ? target.cores : target.vector_cores);
   read_memories(fields, target);
   target.shared_cache_bytes = fields.integer("shared_cache_bytes", target.shared_cache_bytes);
   target.system_workspace_bytes =
@@ -67,16 +69,16 @@ Target read_target(const Fields& fields) {
 }
 
 nb::dict describe(const Target& target) {
-  const bool cpu = target.kind == TargetKind::cpu;
+  const bool ascend = target.kind == TargetKind::ascend;
   nb::dict dict;
   dict["name"] = to_python(target.name);
-  dict["kind"] = cpu ? "cpu" : "ascend";
-  dict[cpu ? "cores" : "cube_cores"] = target.cores;
-  if (!cpu) dict["vector_cores"] = target.vector_cores;
+  dict["kind"] = kKindNames.at(static_cast<size_t>(target.kind));
+  dict[ascend ? "cube_cores" : "cores"] = target.cores;
+  if (ascend) dict["vector_cores"] = target.vector_cores;
   for (const Memory& memory : target.memories)
     dict[to_python(memory.name + "_bytes")] = memory.bytes;
   dict["shared_cache_bytes"] = target.shared_cache_bytes;
-  if (cpu) {
+  if (!ascend) {
     dict["isa"] = to_python(target.isa);
   } else {
     dict["system_workspace_bytes"] = target.system_workspace_bytes;
@@ -90,6 +92,15 @@ void bind_targets(nb::module_& module) {
     for (const std::string& name : target_names()) targets.append(describe(find_target(name)));
     return targets;
   });
+  module.def("gpu_targets", [] {
+    nb::list targets;
+    for (const std::string& name : gpu_target_names()) targets.append(describe(find_target(name)));
+    return targets;
+  });
+  module.def("gpu_count", &gpu_count,
+             "How many GPUs this build can see; 0 if it has no CUDA kernels.");
+  module.def("check_gpu_inputs", &check_gpu_inputs,
+             "Raises Error if a kernel has met a bad value. It does not wait for the device.");
   module.def("platform_target", [](nb::handle numbers) {
     const Fields fields(Checks("target"), numbers);
     Target raw;

@@ -6,6 +6,7 @@
 #include "base/memory.hpp"
 #include "base/parallel.hpp"
 #include "ops/attention/cpu/row_kernels.hpp"
+#include "ops/attention/cuda/entries.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/attention/rows.hpp"
 #include "simd/dispatch.hpp"
@@ -13,7 +14,7 @@
 namespace tilery::ops::attention {
 namespace {
 
-constexpr Checks kAppendChecks("append_kv");
+constexpr Checks kAppendChecks("append_kv", Devices::cpu_or_gpu);
 
 // New tokens that lie together in one page. A cache that is not paged has a page to each request.
 struct Stretch {
@@ -40,6 +41,7 @@ class Append {
     kAppendChecks.exactly("v_cache", args.v_cache, args.k_cache.dtype, like(args.k_cache, args.v));
     check_batch();
     check_lengths();
+    if (on_gpu()) return;
     find_stretches();
     if (args.fixed_scales) {
       check_fixed_scales("k_scale", sides_[0]);
@@ -47,7 +49,10 @@ class Append {
     }
   }
 
-  void run() const {
+  void run(void* stream) const {
+    if (on_gpu()) {
+      return cuda::append(gpu::OpenQueue(kAppendChecks, args_.k.device, stream), args_, batch());
+    }
     constexpr int64_t kThreadElements = 1 << 17;
     const Workers workers(nullptr, element_count(args_.k.shape) / kThreadElements);
     with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
@@ -79,6 +84,8 @@ class Append {
                    ", but their heads and sizes must be the same");
     // K and V may be views of one tensor, so they are not compared with each other.
     checks.writable(cache_name, cache, {args_.k, args_.v, args_.page_table, scales});
+    checks.require(!on_gpu() || cache.dtype != DType::int8,
+                   "filling an int8 cache has no GPU kernel");
     const Side side{rows, cache, scales_of(checks, scale_name, scales, cache)};
     if (!scales) return side;
     if (!args_.fixed_scales) {
@@ -90,17 +97,30 @@ class Append {
     return side;
   }
 
-  int64_t batch() const { return std::ssize(args_.cache_lens); }
+  bool on_gpu() const { return args_.k.device != kOnHost; }
+  int64_t batch() const {
+    return args_.device_cache_lens ? args_.device_cache_lens->shape[0]
+                                   : std::ssize(args_.cache_lens);
+  }
+  int64_t cache_len(int64_t request) const {
+    return args_.device_cache_lens ? 0 : args_.cache_lens[request];
+  }
   bool packed() const { return args_.k.rank() == 3; }
   int64_t page_size() const { return args_.k_cache.shape[1]; }
   int64_t new_len(int64_t request) const {
     return args_.new_lens ? (*args_.new_lens)[request] : args_.k.shape[packed() ? 0 : 1];
   }
   Range new_tokens(int64_t request) const {
-    return {args_.cache_lens[request], args_.cache_lens[request] + new_len(request)};
+    return {cache_len(request), cache_len(request) + new_len(request)};
   }
 
   void check_batch() const {
+    if (const std::optional<TensorView>& lengths = args_.device_cache_lens) {
+      kAppendChecks.require(on_gpu(), "device_cache_lens is for tensors on a GPU");
+      kAppendChecks.same_device("cache_lens", lengths->device, "k", args_.k.device);
+      kAppendChecks.rank("cache_lens", *lengths, 1, "[batch]");
+      kAppendChecks.dtype("cache_lens", lengths->dtype, {DType::int32, DType::int64});
+    }
     const auto count = [&](std::string_view name, int64_t requests) {
       kAppendChecks.require(requests == batch(), "cache_lens has ", batch(), " requests, but ",
                             name, " has ", requests);
@@ -120,13 +140,14 @@ class Append {
         saturating_product(page_size(), args_.page_table ? args_.page_table->shape[1] : 1);
     int64_t rows = 0;
     for (int64_t request = 0; request < batch(); ++request) {
-      check_length(checks, "cache_lens", request, args_.cache_lens[request], capacity);
+      check_length(checks, "cache_lens", request, cache_len(request), capacity);
       check_length(checks, "new_lens", request, new_len(request),
                    packed() ? kMaxLength : args_.k.shape[1]);
       const Range tokens = new_tokens(request);
       checks.require(tokens.end <= capacity, "request ", request, " holds ", tokens.begin,
                      " tokens and gains ", tokens.size(), ", but has room for ", capacity);
-      if (args_.page_table) check_pages(checks, *args_.page_table, args_.k_cache, request, tokens);
+      if (args_.page_table && !on_gpu())
+        check_pages(checks, *args_.page_table, args_.k_cache, request, tokens);
       rows += tokens.size();
     }
     checks.require(!packed() || rows == args_.k.shape[0], "k has ", args_.k.shape[0],
@@ -216,4 +237,6 @@ class Append {
 }  // namespace
 }  // namespace tilery::ops::attention
 
-void tilery::append_kv(const AppendKvArgs& args) { ops::attention::Append(args).run(); }
+void tilery::append_kv(const AppendKvArgs& args, void* stream) {
+  ops::attention::Append(args).run(stream);
+}

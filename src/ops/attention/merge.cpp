@@ -6,12 +6,13 @@
 #include "base/elements.hpp"
 #include "base/parallel.hpp"
 #include "ops/attention/cpu/row_kernels.hpp"
+#include "ops/attention/cuda/entries.hpp"
 #include "simd/dispatch.hpp"
 
 namespace tilery::ops::attention {
 namespace {
 
-constexpr Checks kMergeChecks("merge_attention");
+constexpr Checks kMergeChecks("merge_attention", Devices::cpu_or_gpu);
 
 template <class Kernels>
 void merge_states_of_row(std::span<const AttentionState> states, const MutableTensorView& out,
@@ -67,7 +68,7 @@ void check_states(std::span<const AttentionState> states) {
 }  // namespace tilery::ops::attention
 
 void tilery::merge_attention(std::span<const AttentionState> states, const MutableTensorView& out,
-                             const MutableTensorView& lse) {
+                             const MutableTensorView& lse, void* stream) {
   using namespace ops::attention;
   check_states(states);
   kMergeChecks.exactly("out", out, states[0].out.dtype, states[0].out.shape);
@@ -76,6 +77,9 @@ void tilery::merge_attention(std::span<const AttentionState> states, const Mutab
   for (const AttentionState& state : states) {
     kMergeChecks.writable("out", out, {state.out, state.lse});
     kMergeChecks.writable("lse", lse, {state.out, state.lse, out});
+  }
+  if (out.device != kOnHost) {
+    return cuda::merge(gpu::OpenQueue(kMergeChecks, out.device, stream), states, out, lse);
   }
   constexpr int64_t kRowsPerTask = 256;  // Worth waking a thread for.
   const int64_t rows = element_count(lse.shape);

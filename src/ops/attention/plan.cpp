@@ -3,6 +3,7 @@
 #include "ops/attention/plan.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "plan/split.hpp"
 
@@ -41,13 +42,15 @@ class RequestGrid {
       : region_(plan.tiling.space.regions[request]),
         band_(region_.band.value_or(Band{})),
         group_(short_div(plan.problem.q_heads, plan.problem.kv_heads)),
-        on_cpu_(plan.tiling.target.kind == TargetKind::cpu),
+        kind_(plan.tiling.target.kind),
         query_block_(plan.tiling.block[kQuery]),
         chunk_keys_(plan.tiling.block[kKey]) {
     const int64_t rows = region_.box.end[kQuery] * group_;
     decode_rows_ = rows <= kMaxDecodeRows ? rows : 0;
     extent_[kKvHead] = plan.problem.kv_heads;
-    if (on_cpu_) {
+    if (kind_ == TargetKind::cuda) {
+      follow_gpu_cuts(plan.gpu.cuts);
+    } else if (kind_ == TargetKind::cpu) {
       const int64_t strips = extent_[kKvHead] * ceil_div(rows, kStripRows);
       chunk_keys_ = cpu_chunk_keys(region_.box.end[kKey], strips, decode_rows_ > 0);
       // A tile with only some of the keys has one block of queries, so that should fill a vector.
@@ -64,10 +67,10 @@ class RequestGrid {
   int64_t decode_rows() const { return decode_rows_; }
   double total_cost() const { return head_cost_ * static_cast<double>(extent_[kKvHead]); }
 
-  // For one KV head. A CPU pays for visible pairs. A cube core pays for whole blocks, into which
-  // the heads of a group are packed when there are few queries.
+  // For one KV head. A CPU or a GPU pays for visible pairs. A cube core pays for whole blocks, into
+  // which the heads of a group are packed when there are few queries.
   double cost(Range query_blocks, Range chunks) const {
-    if (on_cpu_) {
+    if (kind_ != TargetKind::ascend) {
       return static_cast<double>(group_) * band_area(queries(query_blocks), keys(chunks), band_);
     }
     const int64_t side = query_block_;
@@ -119,6 +122,15 @@ class RequestGrid {
   }
 
  private:
+  // So that every tile is made of whole thread blocks.
+  void follow_gpu_cuts(const cuda::Cuts& cuts) {
+    const int64_t q_len = region_.box.end[kQuery];
+    const int64_t kv_len = region_.box.end[kKey];
+    const int64_t rows = cuts.decodes(q_len) ? cuda::kMmaRows : cuda::prefill_rows(cuts.head);
+    query_block_ = rows / std::gcd(rows, group_);
+    chunk_keys_ = cuts.decodes(q_len) ? cuts.chunk_keys(q_len, kv_len) : greater(kv_len, 1);
+  }
+
   Range queries(Range blocks) const {
     return along(region_.box, kQuery)
         .intersect({blocks.begin * query_block_, blocks.end * query_block_});
@@ -131,7 +143,7 @@ class RequestGrid {
   const Region& region_;
   Band band_;
   int64_t group_;
-  bool on_cpu_;
+  TargetKind kind_;
   int64_t query_block_;
   int64_t chunk_keys_;
   int64_t decode_rows_ = 0;
@@ -221,6 +233,7 @@ class Planner {
                         grid.cost(along(cells, kQueryBlock), along(cells, kChunk));
     const int64_t index = std::ssize(tiling_.tiles);
     tiling_.tiles.push_back({.core = core, .box = box, .cost = cost});
+    if (tiling_.target.kind == TargetKind::cuda) return;  // It has room for every chunk's state.
 
     Box whole_rows = cells;
     set_along(whole_rows, kChunk, {0, grid.extent()[kChunk]});
@@ -260,10 +273,13 @@ class Planner {
 tilery::Plan tilery::plan_attention(AttentionProblem problem, const Target& target) {
   using namespace ops::attention;
   validate(problem);
+  kChecks.require(!problem.upper_bounds || target.kind == TargetKind::cuda,
+                  "upper_bounds is for a GPU, but the target is '", target.name, "'");
   auto plan = std::make_shared<AttentionPlan>();
   plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, space_of(problem));
   plan->problem = std::move(problem);
   if (target.kind == TargetKind::ascend) lay_out_ascend_buffers(plan->problem, plan->tiling);
+  if (target.kind == TargetKind::cuda) lay_out_gpu_blocks(*plan);
   Planner(*plan).cut();
   if (target.kind == TargetKind::cpu) lay_out_cpu_scratch(*plan);
   return finish_plan(std::move(plan));

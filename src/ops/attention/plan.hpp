@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/attention/cpu/kernels.hpp"
+#include "ops/attention/cuda/cuts.hpp"
 #include "ops/attention/problem.hpp"
 #include "plan/state.hpp"
 
@@ -18,6 +19,7 @@ struct AttentionPlan : detail::PlanState {
   AttentionProblem problem;
   std::vector<RequestLayout> requests;
   ScratchLayout scratch;
+  cuda::Layout gpu;
 
   // For each tile, the offset of its states in the shared workspace; -1 if it finishes its rows.
   std::vector<int64_t> partial_states;
@@ -27,6 +29,7 @@ struct AttentionPlan : detail::PlanState {
 
 // Each chooses blocks and declares buffers for its kind of target.
 void lay_out_cpu_scratch(AttentionPlan& plan);
+void lay_out_gpu_blocks(AttentionPlan& plan);
 void lay_out_ascend_buffers(const AttentionProblem& problem, Tiling& tiling);
 
 }  // namespace tilery::ops::attention

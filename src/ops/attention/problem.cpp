@@ -44,6 +44,8 @@ void validate(const AttentionProblem& problem) {
   check_heads(problem.q_heads, problem.kv_heads, problem.head_dim, value_dim_of(problem));
   kChecks.float_dtype("dtype", problem.dtype);
   check_masking(problem.causal, problem.window);
+  kChecks.require(problem.upper_bounds || !problem.max_queries, "max_queries needs upper_bounds");
+  kChecks.in_range("max_queries", problem.max_queries.value_or(0), 0, int64_t{1} << 40);
   const int64_t batch = std::ssize(problem.q_lens);
   kChecks.require(std::ssize(problem.kv_lens) == batch, "q_lens has ", batch,
                   " requests, but kv_lens has ", problem.kv_lens.size());
@@ -126,8 +128,13 @@ Inputs::Inputs(const AttentionArgs& args) : args_(args) {
                   ", but must be between 1e-30 and 1e30; leave it out for no cap");
 }
 
+bool Inputs::has_device_lengths() const {
+  const DeviceLengths& lengths = args_.device_lengths;
+  return lengths.q_lens || lengths.kv_lens || lengths.kv_starts;
+}
+
 int64_t Inputs::q_len(int64_t request) const {
-  return args_.q_lens ? (*args_.q_lens)[request] : args_.q.shape[args_.q.rank() - 3];
+  return args_.q_lens ? (*args_.q_lens)[request] : q_capacity();
 }
 
 int64_t Inputs::kv_len(int64_t request) const {
@@ -190,8 +197,24 @@ void Inputs::find_batch() {
   if (!args_.page_table && args_.k.rank() == 4) count("k", args_.k.shape[0]);
   if (args_.kv_lens) count("kv_lens", std::ssize(*args_.kv_lens));
   if (args_.kv_starts) count("kv_starts", std::ssize(*args_.kv_starts));
-  if (args_.q.rank() == 3 && !args_.q_lens) count("a packed q without q_lens", 1);
-  if (args_.k.rank() == 3 && !args_.kv_lens) count("a packed k without kv_lens", 1);
+  const auto count_on_device = [&](std::string_view name, const std::optional<TensorView>& lengths,
+                                   bool also_on_host) {
+    if (!lengths) return;
+    kChecks.require(!also_on_host && lengths->device != kOnHost, name,
+                    " must be either a list or a tensor on a GPU");
+    kChecks.same_device(name, lengths->device, "q", args_.q.device);
+    kChecks.rank(name, *lengths, 1, "[batch]");
+    kChecks.dtype(name, lengths->dtype, {DType::int32, DType::int64});
+    count(name, lengths->shape[0]);
+  };
+  const DeviceLengths& on_device = args_.device_lengths;
+  count_on_device("q_lens", on_device.q_lens, args_.q_lens.has_value());
+  count_on_device("kv_lens", on_device.kv_lens, args_.kv_lens.has_value());
+  count_on_device("kv_starts", on_device.kv_starts, args_.kv_starts.has_value());
+  if (args_.q.rank() == 3 && !args_.q_lens && !on_device.q_lens)
+    count("a packed q without q_lens", 1);
+  if (args_.k.rank() == 3 && !args_.kv_lens && !on_device.kv_lens)
+    count("a packed k without kv_lens", 1);
   kChecks.in_range("the number of requests", batch_, 0, 1 << 24);
 }
 
@@ -209,10 +232,10 @@ void Inputs::check_lengths() const {
     queries += q_len(request);
     keys += kv_len(request);
   }
-  kChecks.require(!q_packed || queries == args_.q.shape[0], "q has ", args_.q.shape[0],
-                  " rows, but q_lens adds up to ", queries);
-  kChecks.require(!kv_packed || keys == args_.k.shape[0], "k has ", args_.k.shape[0],
-                  " rows, but kv_lens adds up to ", keys);
+  kChecks.require(!q_packed || args_.device_lengths.q_lens || queries == args_.q.shape[0], "q has ",
+                  args_.q.shape[0], " rows, but q_lens adds up to ", queries);
+  kChecks.require(!kv_packed || args_.device_lengths.kv_lens || keys == args_.k.shape[0], "k has ",
+                  args_.k.shape[0], " rows, but kv_lens adds up to ", keys);
 }
 
 void Inputs::check_mask() {
@@ -242,6 +265,7 @@ void Inputs::check_mask() {
 void Inputs::check_head_terms() {
   const auto check_values = [](std::string_view name, const TensorView& terms, double lowest) {
     kChecks.float_dtype(name, terms.dtype);
+    if (terms.device != kOnHost) return;  // They address nothing, and a bad one shows as NaN.
     for (int64_t i = 0; i < element_count(terms.shape); ++i) {
       const double value = read_element(terms, offset_of_row(terms, terms.rank(), i));
       kChecks.require(value >= lowest && value < 1e20, name, " holds ", value,
@@ -290,13 +314,18 @@ void Inputs::check_planned(const AttentionProblem& planned) const {
   kChecks.as_planned("causal", name_of(args_.causal), name_of(planned.causal));
   kChecks.as_planned("window", Dims{args_.window.left, args_.window.right},
                      Dims{planned.window.left, planned.window.right});
+  kChecks.require(planned.upper_bounds || !has_device_lengths(),
+                  "the lengths are on the GPU, so the plan must be made with upper_bounds");
   for (int64_t request = 0; request < batch_; ++request) {
     const auto same = [&](std::string_view name, int64_t found, int64_t wanted) {
-      kChecks.require(found == wanted, "the plan was made for ", name, "[", request, "] = ", wanted,
-                      ", but this call has ", found);
+      kChecks.require(planned.upper_bounds ? found <= wanted : found == wanted,
+                      "the plan was made for ", name, "[", request,
+                      planned.upper_bounds ? "] <= " : "] = ", wanted, ", but this call has ",
+                      found);
     };
-    same("q_lens", q_len(request), planned.q_lens[request]);
-    same("kv_lens", kv_len(request), planned.kv_lens[request]);
+    if (!args_.device_lengths.q_lens) same("q_lens", q_len(request), planned.q_lens[request]);
+    if (!args_.device_lengths.kv_lens) same("kv_lens", kv_len(request), planned.kv_lens[request]);
+    if (planned.upper_bounds) continue;
     same("kv_starts", kv_start(request),
          planned.kv_starts.empty() ? 0 : planned.kv_starts[request]);
   }
@@ -314,7 +343,9 @@ tilery::AttentionProblem tilery::problem_of(const AttentionArgs& args) {
                            .value_dim = args.v.shape.back(),
                            .dtype = args.q.dtype,
                            .causal = args.causal,
-                           .window = args.window};
+                           .window = args.window,
+                           .upper_bounds = inputs.has_device_lengths()};
+  if (args.device_lengths.q_lens && args.q.rank() == 3) problem.max_queries = args.q.shape[0];
   for (int64_t request = 0; request < inputs.batch(); ++request) {
     problem.q_lens[request] = inputs.q_len(request);
     problem.kv_lens[request] = inputs.kv_len(request);

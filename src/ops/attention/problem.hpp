@@ -7,7 +7,7 @@
 
 namespace tilery::ops::attention {
 
-inline constexpr Checks kChecks("attention");
+inline constexpr Checks kChecks("attention", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kRequest, kHead, kQuery, kKey, kRank };
 
@@ -50,6 +50,11 @@ class Inputs {
   explicit Inputs(const AttentionArgs& args);
 
   int64_t batch() const { return batch_; }
+  bool has_device_lengths() const;
+  int64_t q_capacity() const { return args_.q.shape[args_.q.rank() - 3]; }
+  int64_t kv_capacity() const;
+
+  // For a length that is on a device, the most that it can be; for a start, the least.
   int64_t q_len(int64_t request) const;
   int64_t kv_len(int64_t request) const;
   int64_t kv_start(int64_t request) const {
@@ -80,7 +85,6 @@ class Inputs {
   void check_lengths() const;
   void check_mask();
   void check_head_terms();
-  int64_t kv_capacity() const;
 
   const AttentionArgs& args_;
   int64_t batch_ = -1;

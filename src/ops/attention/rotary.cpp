@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "ops/attention/cpu/row_kernels.hpp"
+#include "ops/attention/cuda/entries.hpp"
 #include "ops/attention/rows.hpp"
 #include "simd/dispatch.hpp"
 
@@ -22,10 +23,15 @@ void check_rotary(const Checks& checks, const RotaryArgs& args) {
   }
   checks.require(2 * args.cos.shape[1] <= x.shape[3], "rotary_cos turns ", 2 * args.cos.shape[1],
                  " elements, but a head has ", x.shape[3]);
-  checks.require(std::ssize(args.positions) == x.shape[0], "there are ", x.shape[0],
-                 " requests, but cache_seqlens has ", args.positions.size());
+  checks.rank("cache_seqlens", args.positions, 1, "[batch]");
+  checks.dtype("cache_seqlens", args.positions.dtype, {DType::int32, DType::int64});
+  checks.writable("the rotated copy", args.out, {x, args.cos, args.sin, args.positions});
+  checks.require(args.positions.shape[0] == x.shape[0], "there are ", x.shape[0],
+                 " requests, but cache_seqlens has ", args.positions.shape[0]);
+  if (x.device != kOnHost) return;
   const int64_t tokens = args.advance ? x.shape[1] : 1;
-  for (const int64_t first : args.positions) {
+  for (int64_t request = 0; request < x.shape[0]; ++request) {
+    const int64_t first = integer_at(args.positions, request);
     checks.require(first >= 0 && first <= args.cos.shape[0] - tokens, "rotary_cos has ",
                    args.cos.shape[0], " positions, but a request needs ", tokens, " from ", first,
                    " on");
@@ -34,8 +40,11 @@ void check_rotary(const Checks& checks, const RotaryArgs& args) {
 
 }  // namespace
 
-void rotate(const Checks& checks, const RotaryArgs& args) {
+void rotate(const Checks& checks, const RotaryArgs& args, void* stream) {
   check_rotary(checks, args);
+  if (args.x.device != kOnHost) {
+    return cuda::rotate(gpu::OpenQueue(checks, args.x.device, stream), args);
+  }
   const Dims& shape = args.x.shape;
   const int64_t bytes = size_of(args.x.dtype);
   const auto angles = [&](const TensorView& table, int64_t position) {
@@ -46,7 +55,7 @@ void rotate(const Checks& checks, const RotaryArgs& args) {
       const Rows from = rows_of(args.x, 1, request, 0);
       const Rows to = rows_of(args.out, 1, request, 0);
       for (int64_t token = 0; token < shape[1]; ++token) {
-        const int64_t position = args.positions[request] + (args.advance ? token : 0);
+        const int64_t position = integer_at(args.positions, request) + (args.advance ? token : 0);
         for (int64_t head = 0; head < shape[2]; ++head) {
           std::memcpy(to.at<void>(token, head), from.at<void>(token, head), shape[3] * bytes);
           Kernels::rotate(args.x.dtype, from.at<void>(token, head), angles(args.cos, position),

@@ -10,11 +10,11 @@ struct RotaryArgs {
   MutableTensorView out;  // The same, and dense.
   TensorView cos;         // [positions, pairs], of x's dtype. Elements past the pairs are copied.
   TensorView sin;
-  std::span<const int64_t> positions;  // Of each request's first token.
-  bool advance = true;                 // Otherwise all its tokens are at that position.
+  TensorView positions;  // int32 or int64 [B]: of each request's first token.
+  bool advance = true;   // Otherwise all its tokens are at that position.
   bool interleaved = true;
 };
 
-void rotate(const Checks& checks, const RotaryArgs& args);
+void rotate(const Checks& checks, const RotaryArgs& args, void* stream);
 
 }  // namespace tilery::ops::attention

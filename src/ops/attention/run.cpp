@@ -4,6 +4,8 @@
 #include <numbers>
 
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
+#include "ops/attention/cuda/entries.hpp"
 #include "ops/attention/plan.hpp"
 #include "ops/attention/rows.hpp"
 #include "plan/execution.hpp"
@@ -159,6 +161,9 @@ void tilery::run(const Plan& plan, const AttentionArgs& args, const Context& con
   const Inputs inputs(args);
   inputs.check_planned(state.problem);
   inputs.check_outputs();
+  if (args.q.device != kOnHost) {
+    return cuda::attend(gpu::Execution(plan, args.q.device, context), state.gpu, args, inputs);
+  }
   inputs.check_page_table();
   const Execution execution(plan, context);
   with_float_kernels<Kernels>(
@@ -166,6 +171,5 @@ void tilery::run(const Plan& plan, const AttentionArgs& args, const Context& con
 }
 
 void tilery::attention(const AttentionArgs& args) {
-  const Plan plan = plan_attention(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.q.device, args, plan_attention);
 }

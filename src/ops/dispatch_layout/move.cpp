@@ -5,6 +5,7 @@
 #include "base/memory.hpp"
 #include "base/parallel.hpp"
 #include "ops/dispatch_layout/cpu/move_kernels.hpp"
+#include "ops/dispatch_layout/cuda/entries.hpp"
 #include "ops/dispatch_layout/move.hpp"
 #include "simd/dispatch.hpp"
 
@@ -44,12 +45,6 @@ void check_inverse(const TensorView& slots, const TensorView& sources) {
   kPermuteChecks.require(unmatched == 0, "slots names ", unmatched, " rows more than sources does");
 }
 
-template <class Void>
-auto* row_start(const BasicTensorView<Void>& tensor, int64_t row, int64_t element_bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return static_cast<Byte*>(tensor.data) + row * tensor.strides[0] * element_bytes;
-}
-
 // Calls body(rows, worker) on runs of rows, each worth waking a thread for.
 void for_each_run(const Workers& workers, int64_t rows, int64_t row_bytes,
                   FunctionRef<void(Range, int)> body) {
@@ -66,15 +61,6 @@ void check_rows(const Checks& checks, std::string_view name, const TensorView& r
   checks.rank("slots", slots, 2, "[tokens, width]");
   checks.dtype("slots", slots.dtype, {DType::int32});
   checks.dense("slots", slots);
-}
-
-Dims with_rows(Dims shape, int64_t rows) {
-  shape[0] = rows;
-  return shape;
-}
-
-int64_t row_elements(const TensorView& rows) {
-  return element_count({rows.shape.begin() + 1, rows.shape.end()});
 }
 
 }  // namespace
@@ -95,23 +81,26 @@ Dims ops::dispatch_layout::out_shape(const CombineArgs& args) {
   return with_rows(args.rows.shape, args.slots.shape[0]);
 }
 
-void permute(const PermuteArgs& args, Executor* executor) {
+void permute(const PermuteArgs& args, Executor* executor, void* stream) {
   kPermuteChecks.exactly("out", args.out, args.x.dtype, out_shape(args));
   kPermuteChecks.dense("out", args.out, 1);
   kPermuteChecks.writable("out", args.out, {args.x, args.slots, args.sources});
+  if (args.out.device != kOnHost) {
+    return cuda::permute(gpu::OpenQueue(kPermuteChecks, args.out.device, stream), args);
+  }
   check_inverse(args.slots, args.sources);
 
   const int64_t element = size_of(args.x.dtype);
-  const int64_t bytes = row_elements(args.x) * element;
+  const int64_t bytes = row_elements_of(args.x) * element;
   const int64_t width = args.slots.shape[1];
   if (bytes == 0) return;
   const bool streaming = should_stream(args.out.shape[0] * bytes, host_target());
   const Workers workers(executor, kMaxThreads);
   with_kernels<MoveKernels>([&](auto kernels) {
     for_each_run(workers, args.x.shape[0], bytes * width, [&](Range tokens, int) {
-      kernels.scatter({.from = row_start(args.x, 0, element),
+      kernels.scatter({.from = row_start(args.x, 0),
                        .from_stride = args.x.strides[0] * element,
-                       .to = row_start(args.out, 0, element),
+                       .to = row_start(args.out, 0),
                        .to_stride = args.out.strides[0] * element,
                        .bytes = bytes,
                        .slots = static_cast<const int32_t*>(args.slots.data),
@@ -122,11 +111,11 @@ void permute(const PermuteArgs& args, Executor* executor) {
   });
   for (int64_t row = 0; row < args.sources.shape[0]; ++row) {
     if (static_cast<const int32_t*>(args.sources.data)[row] < 0)
-      std::memset(row_start(args.out, row, element), 0, bytes);
+      std::memset(row_start(args.out, row), 0, bytes);
   }
 }
 
-void combine(const CombineArgs& args, Executor* executor) {
+void combine(const CombineArgs& args, Executor* executor, void* stream) {
   const Checks& checks = kCombineChecks;
   checks.exactly("out", args.out, args.rows.dtype, out_shape(args));
   checks.dense("out", args.out, 1);
@@ -135,10 +124,13 @@ void combine(const CombineArgs& args, Executor* executor) {
     checks.exactly("weights", *args.weights, args.weights->dtype, args.slots.shape);
   }
   checks.writable("out", args.out, {args.rows, args.slots, args.weights});
+  if (args.out.device != kOnHost) {
+    return cuda::combine(gpu::OpenQueue(checks, args.out.device, stream), args);
+  }
   check_slot_values(checks, args.slots, args.rows.shape[0]);
 
   const int64_t element = size_of(args.rows.dtype);
-  const int64_t size = row_elements(args.rows);
+  const int64_t size = row_elements_of(args.rows);
   const int64_t width = args.slots.shape[1];
   if (size == 0) return;
   const Workers workers(executor, args.out.shape[0]);
@@ -154,11 +146,10 @@ void combine(const CombineArgs& args, Executor* executor) {
             for (int64_t i = 0; i < width; ++i) {
               if (slots[i] < 0) continue;
               terms[count++] = {
-                  row_start(args.rows, slots[i], element),
+                  row_start(args.rows, slots[i]),
                   args.weights ? static_cast<float>(element_at(*args.weights, token, i)) : 1};
             }
-            kernels.add_up(args.rows.dtype, terms, count, size,
-                           row_start(args.out, token, element));
+            kernels.add_up(args.rows.dtype, terms, count, size, row_start(args.out, token));
           }
         });
   });

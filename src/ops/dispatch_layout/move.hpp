@@ -5,8 +5,8 @@
 
 namespace tilery::ops::dispatch_layout {
 
-inline constexpr Checks kPermuteChecks("permute");
-inline constexpr Checks kCombineChecks("combine");
+inline constexpr Checks kPermuteChecks("permute", Devices::cpu_or_gpu);
+inline constexpr Checks kCombineChecks("combine", Devices::cpu_or_gpu);
 
 // Each validates the inputs' shapes first.
 Dims out_shape(const PermuteArgs& args);

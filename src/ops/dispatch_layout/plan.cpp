@@ -26,6 +26,23 @@ void lay_out_cpu_scratch(DispatchLayoutPlan& plan) {
   plan.tiling.block = {layout.token_block};
 }
 
+// A block for each multiprocessor, unless that would leave threads idle or outgrow shared memory.
+void lay_out_gpu_blocks(DispatchLayoutPlan& plan) {
+  constexpr int64_t kWords = 4096;  // For the counts, and as many for the flags.
+  const DispatchLayoutProblem& problem = plan.problem;
+  cuda::Layout& layout = plan.gpu;
+  const int64_t wanted = greater(ceil_div(problem.num_tokens, plan.tiling.cores),
+                                 cuda::kLayoutThreads / greater(problem.num_topk, 1));
+  layout.tokens_of_block = greater(lesser(wanted, kWords / problem.num_ranks), 1);
+  layout.counts_privately = problem.num_experts + problem.num_ranks <= kWords;
+  if (layout.counts_privately) {
+    plan.tiling.buffers = {{"shared", "counts", 4 * (problem.num_experts + problem.num_ranks), 1},
+                           {"shared", "flags", 4 * layout.tokens_of_block * problem.num_ranks, 1}};
+  }
+  plan.tiling.block = {layout.tokens_of_block};
+  layout.blocks = gpu::split_into_blocks(plan.tiling, {0});
+}
+
 }  // namespace
 
 std::vector<Buffer> ascend_buffers(const DispatchLayoutProblem& problem, int64_t tokens) {
@@ -48,6 +65,10 @@ tilery::Plan tilery::plan_dispatch_layout(const DispatchLayoutProblem& problem,
   plan->problem = problem;
   Tiling& tiling = plan->tiling =
       begin_tiling(kChecks, target, CoreKind::vector, space_of(problem));
+  if (target.kind == TargetKind::cuda) {
+    lay_out_gpu_blocks(*plan);
+    return finish_plan(std::move(plan));
+  }
   if (target.kind == TargetKind::cpu) {
     lay_out_cpu_scratch(*plan);
   } else {

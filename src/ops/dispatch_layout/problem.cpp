@@ -61,6 +61,8 @@ DispatchLayoutProblem check_routing(const Checks& checks, const TensorView& topk
   if (!expert_ranks) return problem;
   checks.dtype("expert_ranks", expert_ranks->dtype, {DType::int32, DType::int64});
   checks.exactly("expert_ranks", *expert_ranks, expert_ranks->dtype, {num_experts});
+  checks.same_device("expert_ranks", expert_ranks->device, "topk_idx", topk_idx.device);
+  if (topk_idx.device != kOnHost) return problem;
   for (int64_t expert = 0; expert < num_experts; ++expert) {
     const int64_t rank = integer_at(*expert_ranks, expert);
     checks.require(rank >= 0 && rank < num_ranks, "expert_ranks[", expert, "] is ", rank,

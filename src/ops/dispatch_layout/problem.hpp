@@ -7,7 +7,7 @@
 
 namespace tilery::ops::dispatch_layout {
 
-inline constexpr Checks kChecks("dispatch_layout");
+inline constexpr Checks kChecks("dispatch_layout", Devices::cpu_or_gpu);
 inline constexpr int64_t kMaxExperts = 1 << 24;
 
 void validate(const DispatchLayoutProblem& problem, const Checks& checks = kChecks);

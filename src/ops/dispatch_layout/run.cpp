@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
 #include "ops/dispatch_layout/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
@@ -51,6 +52,9 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
   kChecks.as_planned("num_experts", found.num_experts, state.problem.num_experts);
   kChecks.as_planned("num_ranks", found.num_ranks, state.problem.num_ranks);
   check_outputs(args);
+  if (args.topk_idx.device != kOnHost) {
+    return cuda::lay_out(gpu::Execution(plan, args.topk_idx.device, context), state.gpu, args);
+  }
   const Execution execution(plan, context);
 
   const Job job{.ids = args.topk_idx.data,
@@ -89,8 +93,7 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
 }
 
 void dispatch_layout(const DispatchLayoutArgs& args) {
-  const Plan plan = plan_dispatch_layout(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.topk_idx.device, args, plan_dispatch_layout);
 }
 
 }  // namespace tilery

@@ -1,5 +1,6 @@
 // A stable counting sort of the entries, by expert or by rank.
 #include "base/elements.hpp"
+#include "ops/dispatch_layout/cuda/entries.hpp"
 #include "ops/dispatch_layout/problem.hpp"
 
 namespace tilery {
@@ -7,7 +8,7 @@ namespace {
 
 using namespace ops::dispatch_layout;
 
-constexpr Checks kSlotsChecks("dispatch_slots");
+constexpr Checks kSlotsChecks("dispatch_slots", Devices::cpu_or_gpu);
 
 // Leaves in each slot the group that it belongs to.
 void choose_groups(const DispatchSlotsArgs& args, DispatchSlots& result) {
@@ -29,19 +30,55 @@ void choose_groups(const DispatchSlotsArgs& args, DispatchSlots& result) {
   }
 }
 
-}  // namespace
-
-DispatchSlots dispatch_slots(const DispatchSlotsArgs& args) {
+// Returns the width.
+int64_t check_slots_call(const DispatchSlotsArgs& args) {
   const Checks& checks = kSlotsChecks;
   checks.require(args.num_ranks || !args.expert_ranks, "expert_ranks needs num_ranks");
   const DispatchLayoutProblem problem = check_routing(
       checks, args.topk_idx, args.num_experts, args.num_ranks.value_or(1), args.expert_ranks);
   checks.in_range("alignment", args.alignment, 1, kInt32Max);
-  if (!args.ignore_invalid) check_ids(checks, args.topk_idx, args.num_experts);
+  const int64_t width = args.num_ranks.value_or(problem.num_topk);
+  checks.in_range("tokens * num_ranks", problem.num_tokens * width, 0, kInt32Max);
+  return width;
+}
 
+}  // namespace
+
+int64_t most_rows(const DispatchSlotsArgs& args) {
+  const int64_t width = check_slots_call(args);
+  const int64_t entries = args.topk_idx.shape[0] * lesser(width, args.topk_idx.shape[1]);
+  const int64_t groups = lesser(args.num_ranks.value_or(args.num_experts), entries);
+  const int64_t rows = round_down(entries + groups * (args.alignment - 1), args.alignment);
+  kSlotsChecks.in_range("the most rows that there can be", rows, 0, kInt32Max);
+  return rows;
+}
+
+void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out, void* stream) {
+  const Checks& checks = kSlotsChecks;
+  const int64_t rows = most_rows(args);
+  const int64_t groups = args.num_ranks.value_or(args.num_experts);
+  checks.require(args.topk_idx.device != kOnHost,
+                 "this form is for a GPU; the other returns its result");
+  const auto check_view = [&](std::string_view name, const TensorView& view, const Dims& shape,
+                              std::initializer_list<std::optional<TensorView>> others) {
+    checks.exactly(name, view, DType::int32, shape);
+    checks.dense(name, view);
+    checks.writable(name, view, {args.topk_idx, args.expert_ranks});
+    checks.writable(name, view, others);
+  };
+  check_view("slots", out.slots, {args.topk_idx.shape[0], check_slots_call(args)}, {});
+  check_view("sources", out.sources, {rows}, {out.slots});
+  check_view("offsets", out.offsets, {groups + 1}, {out.slots, out.sources});
+  check_view("counts", out.counts, {groups}, {out.slots, out.sources, out.offsets});
+  cuda::find_slots(gpu::OpenQueue(checks, args.topk_idx.device, stream), args, out);
+}
+
+DispatchSlots dispatch_slots(const DispatchSlotsArgs& args) {
+  const Checks& checks = kSlotsChecks;
   DispatchSlots result;
-  result.width = args.num_ranks.value_or(problem.num_topk);
-  checks.in_range("tokens * num_ranks", problem.num_tokens * result.width, 0, kInt32Max);
+  result.width = check_slots_call(args);
+  checks.require(args.topk_idx.device == kOnHost, "for ids on a GPU, pass DispatchSlotViews");
+  if (!args.ignore_invalid) check_ids(checks, args.topk_idx, args.num_experts);
   choose_groups(args, result);
   result.counts.resize(args.num_ranks.value_or(args.num_experts));
   for (const int32_t group : result.slots) {

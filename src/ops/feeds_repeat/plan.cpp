@@ -2,6 +2,7 @@
 // nearly all the work whenever a single row has a large count, and the plan needs no counts at all.
 #include "ops/feeds_repeat/plan.hpp"
 
+#include "gpu/sort.hpp"
 #include "ops/feeds_repeat/cpu/kernels.hpp"
 #include "plan/split.hpp"
 #include "target/catalogue.hpp"
@@ -25,6 +26,20 @@ void lay_out_ascend_buffers(const FeedsRepeatProblem& problem, Tiling& tiling) {
   tiling.buffers = {{"ub", "row piece", data_bytes, kCopies}, {"ub", "counts", count_bytes, 1}};
 }
 
+void lay_out_gpu_blocks(FeedsRepeatPlan& plan) {
+  constexpr int64_t kMostRows = 2048;  // Their sources take 16 KB, which leaves room for 8 blocks.
+  const FeedsRepeatProblem& problem = plan.problem;
+  const int64_t element = size_of(problem.dtype);
+  cuda::Layout& layout = plan.gpu;
+  layout.block_bytes = clamp(problem.row_elements * element, element, cuda::kBlockBytes);
+  layout.block_rows = lesser(cuda::kBlockBytes / layout.block_bytes, kMostRows);
+  layout.ends = plan.add_shared(8 * problem.rows);
+  layout.scan = plan.add_shared(gpu::scan_scratch_bytes(problem.rows));
+  plan.tiling.block = {layout.block_rows, layout.block_bytes / element};
+  plan.tiling.buffers = {{"shared", "source rows", 8 * (2 + layout.block_rows), 1}};
+  layout.blocks = gpu::split_into_blocks(plan.tiling, {kRow, kElement});
+}
+
 }  // namespace
 }  // namespace tilery::ops::feeds_repeat
 
@@ -35,6 +50,10 @@ tilery::Plan tilery::plan_feeds_repeat(const FeedsRepeatProblem& problem, const 
   plan->problem = problem;
   Tiling& tiling = plan->tiling =
       begin_tiling(kChecks, target, CoreKind::vector, space_of(problem));
+  if (target.kind == TargetKind::cuda) {
+    lay_out_gpu_blocks(*plan);
+    return finish_plan(std::move(plan));
+  }
   plan->running_totals = plan->add_shared(8 * ceil_div(problem.rows, kRowsPerTotal));
   if (target.kind == TargetKind::cpu) {
     plan->stage = plan->add_scratch("stage", kScratchBytes);

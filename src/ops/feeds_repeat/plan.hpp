@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/feeds_repeat/cuda/entries.hpp"
 #include "ops/feeds_repeat/problem.hpp"
 #include "plan/state.hpp"
 
@@ -13,6 +14,7 @@ struct FeedsRepeatPlan : detail::PlanState {
   FeedsRepeatProblem problem;
   int64_t stage = 0;           // In a core's scratch.
   int64_t running_totals = 0;  // In the shared workspace.
+  cuda::Layout gpu;
 };
 
 }  // namespace tilery::ops::feeds_repeat

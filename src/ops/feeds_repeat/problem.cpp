@@ -21,9 +21,7 @@ Space space_of(const FeedsRepeatProblem& problem) {
 }
 
 Dims out_shape(const FeedsRepeatArgs& args) {
-  Dims shape = args.feeds.shape;
-  shape[0] = args.output_size;
-  return shape;
+  return with_rows(args.feeds.shape, args.output_size);
 }
 
 void check_output(const FeedsRepeatArgs& args) {
@@ -53,11 +51,10 @@ tilery::FeedsRepeatProblem tilery::problem_of(const FeedsRepeatArgs& args) {
   kChecks.dense("feeds", feeds, 1);
   kChecks.dtype("repeats", args.repeats.dtype, {DType::int32, DType::int64});
   kChecks.exactly("repeats", args.repeats, args.repeats.dtype, {feeds.shape[0]});
-  const FeedsRepeatProblem problem{
-      .rows = feeds.shape[0],
-      .row_elements = element_count({feeds.shape.begin() + 1, feeds.shape.end()}),
-      .output_size = args.output_size,
-      .dtype = feeds.dtype};
+  const FeedsRepeatProblem problem{.rows = feeds.shape[0],
+                                   .row_elements = row_elements_of(feeds),
+                                   .output_size = args.output_size,
+                                   .dtype = feeds.dtype};
   validate(problem);
   return problem;
 }

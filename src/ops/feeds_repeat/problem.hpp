@@ -7,7 +7,7 @@
 
 namespace tilery::ops::feeds_repeat {
 
-inline constexpr Checks kChecks("feeds_repeat");
+inline constexpr Checks kChecks("feeds_repeat", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kRow, kElement };  // Of the output.
 

@@ -1,4 +1,5 @@
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
 #include "ops/feeds_repeat/cpu/kernels.hpp"
 #include "ops/feeds_repeat/plan.hpp"
 #include "plan/execution.hpp"
@@ -76,6 +77,9 @@ void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) 
   kChecks.as_planned("output_size", found.output_size, state.problem.output_size);
   kChecks.as_planned("dtype", found.dtype, state.problem.dtype);
   check_output(args);
+  if (args.feeds.device != kOnHost) {
+    return cuda::repeat(gpu::Execution(plan, args.feeds.device, context), state.gpu, args);
+  }
   const Execution execution(plan, context);
 
   const std::span totals(execution.shared<int64_t>(state.running_totals),
@@ -95,8 +99,7 @@ void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) 
 }
 
 void feeds_repeat(const FeedsRepeatArgs& args) {
-  const Plan plan = plan_feeds_repeat(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.feeds.device, args, plan_feeds_repeat);
 }
 
 }  // namespace tilery

@@ -1,5 +1,7 @@
 // lut_linear: quantises every row of x into the shared workspace, then runs the tiles.
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
+#include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/plan.hpp"
 #include "ops/lut_matmul/weights.hpp"
 #include "plan/execution.hpp"
@@ -33,6 +35,7 @@ LutMatmulProblem problem_of(const LutLinearArgs& args) {
   kLinearChecks.require(x.rank() > 0 && x.shape.back() == weights.k(), "x has shape ", x.shape,
                         ", but the weights have K = ", weights.k());
   kLinearChecks.dense("x", x, x.rank() - 1);
+  check_beside(kLinearChecks, weights, x);
   return {element_count(leading_axes(x.shape)), weights.n(), weights.k(), weights.bits(),
           weights.group()};
 }
@@ -42,6 +45,9 @@ void run(const Plan& plan, const LutLinearArgs& args, const Context& context) {
   const LutMatmulProblem problem = problem_of(args);
   check_planned(kLinearChecks, problem, state.problem);
   check_linear_call(args);
+  if (args.x.device != kOnHost) {
+    return cuda::multiply(gpu::Execution(plan, args.x.device, context), state.gpu, args);
+  }
   const Execution execution(plan, context);
   if (state.tiling.tiles.empty()) return;
 
@@ -75,8 +81,7 @@ void run(const Plan& plan, const LutLinearArgs& args, const Context& context) {
 }
 
 void lut_linear(const LutLinearArgs& args) {
-  const Plan plan = plan_lut_linear(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.x.device, args, plan_lut_linear);
 }
 
 }  // namespace tilery

@@ -2,6 +2,7 @@
 // K is never shared: the sums are exact, and there is nothing to merge.
 #include "ops/lut_matmul/plan.hpp"
 
+#include "gpu/execution.hpp"
 #include "plan/memory_use.hpp"
 #include "plan/split.hpp"
 #include "target/catalogue.hpp"
@@ -87,12 +88,46 @@ Point lay_out_ascend_buffers(const LutMatmulProblem& problem, Tiling& tiling) {
   return {kCubeSide, widest_balanced_columns(problem, tiling.cores, block[kN], granule)};
 }
 
+void use_gpu_shape(TiledProduct& plan, const cuda::Format& format, int index) {
+  const cuda::BlockShape shape = cuda::kBlockShapes[index];
+  const int64_t columns = shape.panels() * cuda::kPanel;
+  plan.gpu.shape = index;
+  plan.tiling.block = {shape.rows, columns, cuda::kSlab};
+  plan.tiling.buffers = {
+      {"shared", "activations", shape.x_bytes() + shape.step_bytes(format.spans), shape.stages},
+      {"shared", "weights", shape.panels() * format.record_bytes(), shape.stages},
+      {"registers", "sums", 4 * shape.rows * columns, 1}};
+}
+
+// The largest block that M can fill, that leaves no multiprocessor idle, and that fits.
+void lay_out_gpu_blocks(TiledProduct& plan, bool scaled) {
+  const LutMatmulProblem& problem = plan.problem;
+  const cuda::Format format(problem, scaled ? 4 : 0);  // The widest scales there are.
+  for (int index = std::ssize(cuda::kBlockShapes) - 1;; --index) {
+    use_gpu_shape(plan, format, index);
+    if (index == (scaled ? 1 : 0)) break;
+    const Point& block = plan.tiling.block;
+    const int64_t blocks = ceil_div(problem.m, block[kM]) * ceil_div(problem.n, block[kN]);
+    const bool useful = problem.m > cuda::kBlockShapes[index - 1].rows && (index == 1 || 2 * blocks > plan.tiling.cores);
+    if (useful && fits(plan.tiling.buffers, plan.tiling.target)) break;
+  }
+  plan.gpu.x = plan.add_shared(saturating_product(problem.m, format.slabs, cuda::kSlab));
+  if (scaled)
+    plan.gpu.steps =
+        plan.add_shared(saturating_product(round_up(problem.m, 4), format.slabs, format.spans, 4));
+  plan.gpu.blocks = gpu::split_into_blocks(plan.tiling, {kN, kM});
+}
+
 template <class State>
 Plan plan_product(const Checks& checks, const LutMatmulProblem& problem, const Target& target) {
   validate(problem, checks);
   auto plan = std::make_shared<State>();
   plan->problem = problem;
   Tiling& tiling = plan->tiling = begin_tiling(checks, target, CoreKind::matrix, space_of(problem));
+  if (target.kind == TargetKind::cuda) {
+    lay_out_gpu_blocks(*plan, std::is_same_v<State, LutLinearPlan>);
+    return finish_plan(std::move(plan));
+  }
   const Point granule = target.kind == TargetKind::cpu ? lay_out_cpu_memory(*plan)
                                                        : lay_out_ascend_buffers(problem, tiling);
   for (const int axis : {kM, kN}) tiling.space.axes[axis].align = granule[axis];
@@ -110,7 +145,7 @@ tilery::Plan tilery::plan_lut_matmul(const LutMatmulProblem& problem, const Targ
 
 tilery::Plan tilery::plan_lut_linear(const LutMatmulProblem& problem, const Target& target) {
   using namespace ops::lut_matmul;
-  kLinearChecks.require(target.kind == TargetKind::cpu, "target '", target.name,
-                        "' is not a CPU; plan its integer product with plan_lut_matmul");
+  kLinearChecks.require(target.kind != TargetKind::ascend, "target '", target.name,
+                        "' is not a CPU or a GPU; plan its integer product with plan_lut_matmul");
   return plan_product<LutLinearPlan>(kLinearChecks, problem, target);
 }

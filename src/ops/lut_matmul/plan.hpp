@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/lut_matmul/cpu/kernels.hpp"
+#include "ops/lut_matmul/cuda/format.hpp"
 #include "ops/lut_matmul/problem.hpp"
 #include "plan/geometry.hpp"
 #include "plan/state.hpp"
@@ -10,6 +11,7 @@ namespace tilery::ops::lut_matmul {
 struct TiledProduct : detail::PlanState {
   LutMatmulProblem problem;
   ScratchLayout scratch;
+  cuda::Layout gpu;
 };
 
 // Each offset is in the shared workspace.

@@ -13,7 +13,7 @@ void check_sums_fit(const LutMatmulArgs& args) {
   const Codes& codes = args.weights.packed().codes;
   int32_t lowest_bias = 0;
   int32_t highest_bias = 0;
-  if (args.bias) {
+  if (args.bias && args.bias->device == kOnHost) {
     for (const int32_t bias : std::span(static_cast<const int32_t*>(args.bias->data), codes.n)) {
       lowest_bias = std::min(lowest_bias, bias);
       highest_bias = std::max(highest_bias, bias);
@@ -21,13 +21,24 @@ void check_sums_fit(const LutMatmulArgs& args) {
   }
   const int64_t bias = greater(-int64_t{lowest_bias}, highest_bias);
   const int64_t weight = greater(-codes.lowest, codes.highest);
-  const int64_t bound = 128 * codes.k * weight + bias;
+  const int64_t bound = largest_sum(args.weights) + bias;
   kChecks.require(bound <= kInt32Max, "sums could reach ", bound, " (128 * K * max|table| + ",
                   "max|bias| = 128 * ", codes.k, " * ", weight, " + ", bias,
                   "), but int32 holds less than 2^31; split K, or use smaller table entries");
 }
 
 }  // namespace
+
+void check_beside(const Checks& checks, const LutWeights& weights, const TensorView& x) {
+  if (weights.device() == x.device) return;
+  checks.fail("x is on ", place_of(x.device), ", but the weights are on ",
+              place_of(weights.device()), "; move them with weights.to(device)");
+}
+
+int64_t largest_sum(const LutWeights& weights) {
+  const Codes& codes = weights.packed().codes;
+  return 128 * codes.k * greater(-codes.lowest, codes.highest);
+}
 
 void validate(const LutMatmulProblem& problem, const Checks& checks) {
   checks.in_range("M", problem.m, 0, kInt32Max);
@@ -64,6 +75,7 @@ void check_per_column(const Checks& checks, std::string_view name, const TensorV
       name, values.dtype,
       {DType::float32, DType::float64, DType::int8, DType::int16, DType::int32, DType::int64});
   checks.dense(name, values);
+  if (values.device != kOnHost) return;
   if (values.dtype == DType::float32) {
     // The usual case, in a loop that vectorises: at M = 1 this check is a visible part of a call.
     const auto* first = static_cast<const float*>(values.data);
@@ -99,7 +111,14 @@ void check_call(const LutMatmulArgs& args) {
                     "; it applies to int8 only");
     check_per_column(kChecks, "offset", *args.offset, problem.n);
   }
-  kChecks.writable("out", args.out, {args.x, args.bias, args.scale, args.offset});
+  // One number may stay on the host, wherever the rest is.
+  const auto unless_number = [&](const std::optional<TensorView>& values) {
+    const bool travels = values && values->device == kOnHost && args.x.device != kOnHost &&
+                         element_count(values->shape) == 1;
+    return travels ? std::nullopt : values;
+  };
+  kChecks.writable("out", args.out,
+                   {args.x, args.bias, unless_number(args.scale), unless_number(args.offset)});
   check_sums_fit(args);
 }
 
@@ -125,5 +144,6 @@ tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
   kChecks.require(args.x.shape[1] == weights.k(), "x has shape ", args.x.shape,
                   ", but the weights have K = ", weights.k());
   kChecks.dense("x", args.x, 1);
+  ops::lut_matmul::check_beside(kChecks, weights, args.x);
   return {args.x.shape[0], weights.n(), weights.k(), weights.bits(), weights.group()};
 }

@@ -6,8 +6,8 @@
 
 namespace tilery::ops::lut_matmul {
 
-inline constexpr Checks kChecks("lut_matmul");
-inline constexpr Checks kLinearChecks("lut_linear");
+inline constexpr Checks kChecks("lut_matmul", Devices::cpu_or_gpu);
+inline constexpr Checks kLinearChecks("lut_linear", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kM, kN, kK };
 
@@ -23,7 +23,12 @@ inline Dims linear_out_shape(const LutLinearArgs& args) {
   return shape;
 }
 
-// Everything about a call, the values of its bias, scale and offset too.
+void check_beside(const Checks& checks, const LutWeights& weights, const TensorView& x);
+
+// 128 * K * max|table|
+int64_t largest_sum(const LutWeights& weights);
+
+// Everything about a call; and the values of its bias, scale and offset, if they are on the host.
 void check_call(const LutMatmulArgs& args);
 
 // A scale or an offset: one finite value, or one for each of n columns.

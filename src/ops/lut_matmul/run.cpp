@@ -1,4 +1,6 @@
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
+#include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/plan.hpp"
 #include "ops/lut_matmul/weights.hpp"
 #include "plan/execution.hpp"
@@ -13,6 +15,9 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
   const LutMatmulProblem found = problem_of(args);
   check_planned(kChecks, found, state.problem);
   check_call(args);
+  if (args.x.device != kOnHost) {
+    return cuda::multiply(gpu::Execution(plan, args.x.device, context), state.gpu, args);
+  }
   const Execution execution(plan, context);
 
   Job whole{.codes = args.weights.packed().codes,
@@ -42,8 +47,7 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
 }
 
 void lut_matmul(const LutMatmulArgs& args) {
-  const Plan plan = plan_lut_matmul(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.x.device, args, plan_lut_matmul);
 }
 
 }  // namespace tilery

@@ -92,6 +92,7 @@ int64_t pack_scales(const std::byte* from, int64_t count, Bits exponent, std::by
 }  // namespace
 
 LutWeights borrow_packed(const Checks& checks, const TensorView& bytes) {
+  checks.same_device("packed", bytes.device, "the tensor from weights_tensor()", kOnHost);
   checks.rank("weights", bytes, 1, "[bytes]");
   checks.dense("weights", bytes);
   const int64_t size = bytes.shape[0];
@@ -136,7 +137,8 @@ WeightsBuilder::WeightsBuilder(const Checks& checks, const LutMatmulProblem& sha
     header.scale_dtype = static_cast<int32_t>(*scale_dtype);
   }
   Codes& codes = packed_->codes;
-  Storage<std::byte>& owned = packed_->owned = Storage<std::byte>(lay_out(header, nullptr, codes));
+  packed_->owned = std::make_shared<Storage<std::byte>>(lay_out(header, nullptr, codes));
+  Storage<std::byte>& owned = *packed_->owned;
   std::memset(owned.data(), 0, owned.size());
   packed_->bytes = {owned.data(), static_cast<size_t>(owned.size())};
   lay_out(header, owned.data(), codes);

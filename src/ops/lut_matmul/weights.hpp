@@ -12,9 +12,11 @@ namespace tilery {
 // One run of bytes that describes itself: a header, lines, scales and tables. That lets it pass
 // through PyTorch as a tensor. It is not a stored format, and may change in any release.
 struct detail::PackedCodes {
-  Storage<std::byte> owned;  // Empty, if the bytes are borrowed.
+  std::shared_ptr<Storage<std::byte>> owned;  // Null, if the bytes are borrowed.
   std::span<const std::byte> bytes;
   ops::lut_matmul::Codes codes;
+  int device = kOnHost;
+  std::shared_ptr<const std::byte> records;  // On that GPU: see cuda/format.hpp.
 
   void read_codes(int64_t column, Range depth, uint8_t* to) const;
   void dequantize(int64_t column, const MutableTensorView& to) const;  // [K]
@@ -25,6 +27,9 @@ namespace ops::lut_matmul {
 
 // Weights on someone else's bytes, which must outlive them.
 LutWeights borrow_packed(const Checks& checks, const TensorView& bytes);
+
+LutWeights with_records(const LutWeights& weights, int device,
+                        std::shared_ptr<const std::byte> records);
 
 // Packs a column at a time, so that no caller needs the whole matrix of codes.
 class WeightsBuilder {

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "ops/sparse_conv3d/cuda/entries.hpp"
+
 namespace tilery {
 namespace {
 
@@ -69,21 +71,25 @@ void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, bool flat, VoxelSe
                   ", but a voxel may be given only once");
 }
 
-SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
-                     Executor* executor) {
+SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry, Executor* executor,
+                     void* stream) {
   out_shape_of(geometry);
   auto map = std::make_shared<MapData>();
   auto in = std::make_shared<VoxelSet>();
   map->flat = indices.rank() == 2 && indices.shape[1] == 3 && geometry.spatial_shape[0] == 1;
   check_indices(kMapChecks, indices, map->flat ? 3 : 4);
   if (map->flat) require_flat(geometry);
+  map->kernel = geometry.kernel_size;
+  if (indices.device != kOnHost) {
+    cuda::build_map(gpu::OpenQueue(kMapChecks, indices.device, stream), indices, geometry, *map);
+    return SparseMap(std::move(map));
+  }
   const Size3& grid = in->shape = geometry.spatial_shape;
   in->count = indices.shape[0];
   in->indices = Storage<int32_t>(4 * in->count);
   const Bounds bounds = check_voxels(
       kMapChecks, indices, {kInt32Max + 1, grid[0], grid[1], grid[2]}, in->indices.data());
   map->in = in;
-  map->kernel = geometry.kernel_size;
   map->taps.resize(volume_of(geometry.kernel_size));
   if (geometry.submanifold) {
     map->out = in;
@@ -99,17 +105,23 @@ SparseMap::SparseMap(std::shared_ptr<const MapData> data) : data_(std::move(data
   require(data_ != nullptr, "SparseMap: make one with sparse_map");
 }
 
-SparseMap SparseMap::inverse() const {
+SparseMap SparseMap::inverse(void* stream) const {
   auto map = std::make_shared<MapData>(*data_);
   std::swap(map->in, map->out);
-  for (TapPairs& tap : map->taps) tap = tap.reversed();
-  count_pairs(*map);
+  if (map->gpu) {
+    cuda::invert_map(gpu::OpenQueue(kMapChecks, device(), stream), *map);
+  } else {
+    for (TapPairs& tap : map->taps) tap = tap.reversed();
+    count_pairs(*map);
+  }
   return SparseMap(std::move(map));
 }
 
 TensorView SparseMap::out_indices() const {
-  return {data_->out->indices.data(), DType::int32, {data_->out->count, 4}};
+  const int32_t* first = data_->gpu ? data_->gpu->out.indices.data() : data_->out->indices.data();
+  return TensorView(first, DType::int32, {data_->out->count, 4}).on_gpu(device());
 }
+int SparseMap::device() const { return data_->gpu ? data_->gpu->device : kOnHost; }
 Size3 SparseMap::out_shape() const { return data_->out->shape; }
 int64_t SparseMap::num_pairs() const { return data_->pairs_before.back(); }
 

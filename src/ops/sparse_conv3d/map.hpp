@@ -21,6 +21,10 @@ struct VoxelSet {
   Storage<int32_t> rows;     // By position.
 };
 
+namespace cuda {
+struct Map;
+}
+
 }  // namespace ops::sparse_conv3d
 
 struct detail::MapData {
@@ -34,6 +38,9 @@ struct detail::MapData {
   std::vector<ops::sparse_conv3d::TapPairs> taps;
   std::vector<std::shared_ptr<Storage<uint64_t>>> lists;  // What `taps` point into.
   std::vector<int64_t> pairs_before;                      // For each granule, and for the end.
+
+  // A map on a GPU keeps only its sizes here, and of `pairs_before` only the end.
+  std::shared_ptr<const ops::sparse_conv3d::cuda::Map> gpu;
 };
 
 namespace ops::sparse_conv3d {

@@ -48,6 +48,24 @@ void lay_out_ascend_buffers(ConvPlan& plan) {
   }
 }
 
+// A block multiplies every tap, live or not, so all blocks cost the same.
+void lay_out_gpu_blocks(ConvPlan& plan) {
+  const int64_t element = size_of(plan.dtype);
+  cuda::Layout& layout = plan.gpu;
+  layout.filters = plan.out_channels <= 16 ? 16 : plan.out_channels <= 32 ? 32 : 64;
+  layout.channels = round_up(plan.in_channels, 16 / element);
+  const int64_t filter_bytes = volume_of(plan.kernel) * layout.channels * element;
+  kChecks.in_range("on a GPU, the bytes of one filter", filter_bytes, 0, kInt32Max);
+  layout.features = plan.add_shared(plan.inputs * layout.channels * element);
+  layout.weights = plan.add_shared(plan.out_channels * filter_bytes);
+  plan.tiling.block = {cuda::kBlockOutputs};
+  plan.tiling.buffers = {
+      {"shared", "gathered rows", cuda::kBlockOutputs * cuda::kSharedRowBytes, cuda::kStages},
+      {"shared", "weights", layout.filters * cuda::kSharedRowBytes, cuda::kStages},
+      {"registers", "sums", 4 * cuda::kBlockOutputs * layout.filters, 1}};
+  layout.blocks = gpu::split_into_blocks(plan.tiling, {0});
+}
+
 // Runs of outputs with equal numbers of live pairs: dense parts of a scan have many times more.
 void split_by_pairs(const MapData& map, double pair_cost, Tiling& tiling) {
   const std::vector<int64_t>& before = map.pairs_before;
@@ -85,6 +103,11 @@ Plan plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target
   plan->out_channels = problem.out_channels;
   plan->dtype = problem.dtype;
   plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(map.out->count));
+  if (target.kind == TargetKind::cuda) {
+    lay_out_gpu_blocks(*plan);
+    return finish_plan(std::move(plan));
+  }
+  kChecks.require(!map.gpu, "the map is on a GPU, but the target is '", target.name, "'");
   (target.kind == TargetKind::cpu ? lay_out_cpu_scratch : lay_out_ascend_buffers)(*plan);
   split_by_pairs(
       map,
@@ -101,6 +124,8 @@ std::vector<Buffer> ops::sparse_conv3d::ascend_pairs_buffers(int64_t voxels, int
 
 Plan plan_sparse_conv3d_pairs(const SparseConv3dPairsProblem& problem, const Target& target) {
   validate(problem);
+  kPairsChecks.require(target.kind != TargetKind::cuda,
+                       "this call has no GPU kernel; sparse_map has");
   auto plan = std::make_shared<PairsPlan>();
   plan->problem = problem;
   Tiling& tiling = plan->tiling =

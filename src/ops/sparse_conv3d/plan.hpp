@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/sparse_conv3d/cpu/kernels.hpp"
+#include "ops/sparse_conv3d/cuda/entries.hpp"
 #include "ops/sparse_conv3d/problem.hpp"
 #include "plan/state.hpp"
 
@@ -16,6 +17,7 @@ struct ConvPlan : detail::PlanState {
   int64_t out_channels = 0;
   DType dtype = DType::float32;
   ScratchLayout scratch;
+  cuda::Layout gpu;
   int64_t packed_weights = 0;  // In the shared workspace.
 };
 

@@ -8,14 +8,17 @@ namespace tilery {
 using namespace ops::sparse_conv3d;
 
 // It walks the pairs as a convolution does, and so borrows the plan of one with no weights.
-void sparse_max_pool(const TensorView& features, const SparseMap& map,
-                     const MutableTensorView& out) {
+void sparse_max_pool(const TensorView& features, const SparseMap& map, const MutableTensorView& out,
+                     void* stream) {
   check_features(kPoolChecks, features, map);
   const int64_t channels = features.shape[1];
   kPoolChecks.in_range("the number of channels", channels, 0, kMaxChannels);
   kPoolChecks.exactly("out", out, features.dtype, {map.out_indices().shape[0], channels});
   kPoolChecks.dense("out", out, 1);
   kPoolChecks.writable("out", out, {features});
+  if (map.device() != kOnHost) {
+    return cuda::pool(gpu::OpenQueue(kPoolChecks, map.device(), stream), features, map.data(), out);
+  }
   const Plan plan = plan_sparse_conv3d({map, 0, channels, features.dtype});
   const ConvJob job = job_for(state_of<ConvPlan>(plan, kPoolChecks), map, features, out);
   const Execution execution(plan, default_context(plan));

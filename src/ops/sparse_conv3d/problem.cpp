@@ -84,6 +84,7 @@ void check_features(const Checks& checks, const TensorView& features, const Spar
   checks.require(features.shape[0] == map.data().in->count, "features has ", features.shape[0],
                  " rows, but the map was built for ", map.data().in->count, " voxels");
   checks.dense("features", features, 1);
+  checks.same_device("features", features.device, "the map", map.device());
 }
 
 TensorView weight_of(const SparseConv3dArgs& args) {

@@ -8,9 +8,9 @@
 
 namespace tilery::ops::sparse_conv3d {
 
-inline constexpr Checks kChecks("sparse_conv3d");
-inline constexpr Checks kMapChecks("sparse_map");
-inline constexpr Checks kPoolChecks("sparse_max_pool");
+inline constexpr Checks kChecks("sparse_conv3d", Devices::cpu_or_gpu);
+inline constexpr Checks kMapChecks("sparse_map", Devices::cpu_or_gpu);
+inline constexpr Checks kPoolChecks("sparse_max_pool", Devices::cpu_or_gpu);
 inline constexpr Checks kPairsChecks("sparse_conv3d_pairs");
 
 inline constexpr int64_t kMaxTaps = 1 << 20;

@@ -32,6 +32,7 @@ ReplayResult replay(const SparseConv3dPairsProblem& problem, const Tiling& tilin
 ReplayResult replay(const SparseMap& map, const Tiling& tiling) {
   constexpr int64_t kChannels = 4;
   const detail::MapData& data = map.data();
+  kChecks.require(!data.gpu, "a replay needs a map that is on the CPU");
   kChecks.as_planned("the number of outputs", data.out->count,
                      tiling.space.regions.front().box.end[0]);
   Replay replay(tiling, 0);

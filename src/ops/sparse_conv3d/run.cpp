@@ -1,4 +1,5 @@
 #include "base/elements.hpp"
+#include "gpu/plan_and_run.hpp"
 #include "ops/sparse_conv3d/map.hpp"
 #include "ops/sparse_conv3d/plan.hpp"
 #include "plan/execution.hpp"
@@ -37,6 +38,10 @@ void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context)
   kChecks.as_planned("out_channels", found.out_channels, state.out_channels);
   kChecks.as_planned("dtype", found.dtype, state.dtype);
   check_output(args);
+  if (map.gpu) {
+    kChecks.as_planned("the number of inputs", map.in->count, state.inputs);
+    return cuda::convolve(gpu::Execution(plan, args.map.device(), context), state.gpu, args);
+  }
   const Execution execution(plan, context);
 
   ConvJob job = job_for(state, args.map, args.features, args.out);
@@ -59,8 +64,7 @@ void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context)
 }
 
 void sparse_conv3d(const SparseConv3dArgs& args) {
-  const Plan plan = plan_sparse_conv3d(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(args.features.device, args, plan_sparse_conv3d);
 }
 
 void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& context) {

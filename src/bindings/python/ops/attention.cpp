@@ -28,25 +28,25 @@ Window read_window(const Fields& fields) {
 // Owns the lengths that its arguments point to.
 struct Arguments {
   explicit Arguments(Call& call)
-      : q_lens(call.optional_integers("q_lens")),
-        kv_lens(call.optional_integers("kv_lens")),
-        kv_starts(call.optional_integers("kv_starts")),
-        args{.q = call.tensor("q"),
+      : args{.q = call.tensor("q"),
              .k = call.tensor("k"),
              .v = call.tensor("v"),
              .out = {},
-             .q_lens = q_lens,
-             .kv_lens = kv_lens,
              .causal = read_causal(call),
              .window = read_window(call),
-             .kv_starts = kv_starts,
              .mask = call.optional_tensor("mask"),
              .softcap = call.number("softcap"),
              .scale = call.number("scale"),
              .alibi_slopes = call.optional_floats("alibi_slopes"),
              .sinks = call.optional_floats("sinks"),
              .k_scale = call.optional_floats("k_scale"),
-             .v_scale = call.optional_floats("v_scale")} {
+             .v_scale = call.optional_floats("v_scale"),
+             .device_lengths = {call.device_integers("q_lens"), call.device_integers("kv_lens"),
+                                call.device_integers("kv_starts")}} {
+    if (!args.device_lengths.q_lens) args.q_lens = q_lens = call.optional_integers("q_lens");
+    if (!args.device_lengths.kv_lens) args.kv_lens = kv_lens = call.optional_integers("kv_lens");
+    if (!args.device_lengths.kv_starts)
+      args.kv_starts = kv_starts = call.optional_integers("kv_starts");
     if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
     const Inputs inputs(args);
     const size_t results = call.flag("return_lse") ? 2 : 1;
@@ -73,7 +73,9 @@ AttentionProblem read_problem(const Fields& fields) {
       .dtype = fields.has("dtype") ? fields.dtype("dtype") : DType::bfloat16,
       .causal = read_causal(fields),
       .window = read_window(fields),
-      .kv_starts = fields.optional_integers("kv_starts").value_or(std::vector<int64_t>{})};
+      .kv_starts = fields.optional_integers("kv_starts").value_or(std::vector<int64_t>{}),
+      .upper_bounds = fields.flag("upper_bounds")};
+  if (fields.has("max_queries")) problem.max_queries = fields.integer("max_queries");
   validate(problem);
   return problem;
 }
@@ -94,19 +96,26 @@ nb::dict describe_problem(const Plan& plan) {
     dict["window"] = to_python(Dims{problem.window.left, problem.window.right});
   }
   if (!problem.kv_starts.empty()) dict["kv_starts"] = to_python(problem.kv_starts);
+  if (problem.upper_bounds) dict["upper_bounds"] = true;
+  if (problem.max_queries) dict["max_queries"] = *problem.max_queries;
   return dict;
 }
 
 void append(nb::handle arguments) {
-  Call call(Checks("append_kv"), arguments);
-  const std::vector<int64_t> cache_lens = call.integers("cache_lens");
+  Call call(Checks("append_kv", Devices::cpu_or_gpu), arguments);
+  const TensorView k = call.tensor("k");
+  const std::optional<TensorView> on_device = call.device_integers("cache_lens");
+  const std::vector<int64_t> cache_lens =
+      on_device ? std::vector<int64_t>{} : call.integers("cache_lens");
+  call.checks().require(!call.device_integers("new_lens"),
+                        "new_lens is on the GPU, but must be on the host");
   const std::optional<std::vector<int64_t>> new_lens = call.optional_integers("new_lens");
   const bool fixed = call.flag("fixed_scales");
   const auto scales = [&](const char* name) -> std::optional<MutableTensorView> {
     if (!call.has(name)) return std::nullopt;
     return fixed ? call.floats(name) : call.view(name, call.get(name), true);
   };
-  AppendKvArgs args{.k = call.tensor("k"),
+  AppendKvArgs args{.k = k,
                     .v = call.tensor("v"),
                     .k_cache = call.view("k_cache", call.get("k_cache"), true),
                     .v_cache = call.view("v_cache", call.get("v_cache"), true),
@@ -114,13 +123,14 @@ void append(nb::handle arguments) {
                     .new_lens = new_lens,
                     .k_scale = scales("k_scale"),
                     .v_scale = scales("v_scale"),
-                    .fixed_scales = fixed};
+                    .fixed_scales = fixed,
+                    .device_cache_lens = on_device};
   if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
-  without_gil([&] { append_kv(args); });
+  without_gil([&, stream = call.stream()] { append_kv(args, stream); });
 }
 
 nb::object merge(nb::handle arguments) {
-  Call call(Checks("merge_attention"), arguments);
+  Call call(Checks("merge_attention", Devices::cpu_or_gpu), arguments);
   const nb::list pairs = call.list("states");
   std::vector<AttentionState> states;
   for (const nb::handle pair : pairs) {
@@ -133,21 +143,22 @@ nb::object merge(nb::handle arguments) {
   const nb::object like = pairs[0][0];
   const MutableTensorView out = call.output(like, states[0].out.dtype, states[0].out.shape, 2);
   const MutableTensorView lse = call.output(like, DType::float32, states[0].lse.shape, 2);
-  without_gil([&] { merge_attention(states, out, lse); });
+  without_gil([&, stream = call.stream()] { merge_attention(states, out, lse, stream); });
   return call.results();
 }
 
 nb::object rotated(nb::handle arguments) {
-  Call call(Checks("flash_attn_with_kvcache"), arguments);
-  const std::vector<int64_t> positions = call.integers("positions");
+  Call call(Checks("flash_attn_with_kvcache", Devices::cpu_or_gpu), arguments);
   const TensorView x = call.tensor("x");
-  rotate(call.checks(), {.x = x,
-                         .out = call.output(call.get("x"), x.dtype, x.shape),
-                         .cos = call.tensor("rotary_cos"),
-                         .sin = call.tensor("rotary_sin"),
-                         .positions = positions,
-                         .advance = call.flag("advance"),
-                         .interleaved = call.flag("rotary_interleaved")});
+  rotate(call.checks(),
+         {.x = x,
+          .out = call.output(call.get("x"), x.dtype, x.shape),
+          .cos = call.tensor("rotary_cos"),
+          .sin = call.tensor("rotary_sin"),
+          .positions = call.index_tensor("cache_seqlens", DType::int64),
+          .advance = call.flag("advance"),
+          .interleaved = call.flag("rotary_interleaved")},
+         call.stream());
   return call.results();
 }
 

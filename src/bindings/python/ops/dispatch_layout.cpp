@@ -46,15 +46,26 @@ nb::dict describe_problem(const Plan& plan) {
 }
 
 nb::object find_slots(nb::handle arguments) {
-  Call call(Checks("dispatch_slots"), arguments);
+  Call call(Checks("dispatch_slots", Devices::cpu_or_gpu), arguments);
   DispatchSlotsArgs args{.topk_idx = call.index_tensor("topk_idx", DType::int64),
                          .num_experts = call.integer("num_experts"),
                          .alignment = call.integer("alignment"),
                          .ignore_invalid = call.flag("ignore_invalid")};
   if (call.has("num_ranks")) args.num_ranks = call.integer("num_ranks");
   if (call.has("expert_ranks")) args.expert_ranks = call.index_tensor("expert_ranks", DType::int64);
-  const DispatchSlots found = without_gil([&] { return dispatch_slots(args); });
   const nb::handle like = call.get("topk_idx");
+  if (call.device() != kOnHost) {
+    const int64_t rows = most_rows(args);
+    const int64_t groups = args.num_ranks.value_or(args.num_experts);
+    const Dims& ids = args.topk_idx.shape;
+    const auto made = [&](const Dims& shape) { return call.output(like, DType::int32, shape); };
+    dispatch_slots(args,
+                   {made({ids[0], args.num_ranks.value_or(ids[1])}), made({rows}),
+                    made({groups + 1}), made({groups})},
+                   call.stream());
+    return call.results();
+  }
+  const DispatchSlots found = without_gil([&] { return dispatch_slots(args); });
   call.output_copy(like, found.slots, {args.topk_idx.shape[0], found.width});
   for (const auto* list : {&found.sources, &found.offsets, &found.counts})
     call.output_copy(like, *list, {std::ssize(*list)});
@@ -65,7 +76,7 @@ nb::object permute_rows(nb::handle arguments) {
   Call call(kPermuteChecks, arguments);
   PermuteArgs args{call.tensor("x"), call.tensor("slots"), call.tensor("sources"), {}};
   args.out = call.output(call.get("x"), args.x.dtype, out_shape(args));
-  without_gil([&] { permute(args); });
+  without_gil([&, stream = call.stream()] { permute(args, nullptr, stream); });
   return call.results();
 }
 
@@ -77,7 +88,7 @@ nb::object combine_rows(nb::handle arguments) {
   kCombineChecks.require(rows == args.rows.shape[0], "there are ", args.rows.shape[0],
                          " rows, but slots has ", rows);
   args.out = call.output(call.get("rows"), args.rows.dtype, shape);
-  without_gil([&] { combine(args); });
+  without_gil([&, stream = call.stream()] { combine(args, nullptr, stream); });
   return call.results();
 }
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "base/elements.hpp"
+#include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/weights.hpp"
 
 namespace tilery::python {
@@ -64,7 +65,7 @@ nb::dict to_arrays(const Weights& self) {
   Call call(Checks("to_arrays"), no_arguments);
   nb::dict arrays;
   const auto add = [&](const char* name, DType dtype, const Dims& shape) {
-    const nb::object array = empty_like(self.like, dtype, shape, "to_arrays");
+    const nb::object array = new_array(call.checks(), self.like, dtype, shape);
     arrays[name] = array;
     return call.view(name, array, true);
   };
@@ -92,7 +93,25 @@ nb::object dequantize(const Weights& weights) {
   return call.results();
 }
 
-// Not read-only, because PyTorch has no such tensors.
+Weights moved(const Weights& weights, nb::handle device) {
+  const auto index = nb::cast<int>(array_helper("device_index")("LutWeights.to", device));
+  return {without_gil([&] { return weights.value.to(index); }), weights.like};
+}
+
+// Neither is read-only, because PyTorch has no such tensors.
+nb::ndarray<nb::pytorch, uint8_t> record_bytes(const Weights& weights) {
+  const detail::PackedCodes& packed = weights.value.packed();
+  require(packed.device != kOnHost, "the weights are not on a GPU");
+  const auto size = static_cast<size_t>(ops::lut_matmul::cuda::all_record_bytes(packed.codes));
+  return {const_cast<std::byte*>(packed.records.get()),
+          {size},
+          nb::find(weights),
+          {},
+          nb::dtype<uint8_t>(),
+          nb::device::cuda::value,
+          packed.device};
+}
+
 nb::ndarray<nb::numpy, uint8_t> packed_bytes(const Weights& weights) {
   const std::span<const std::byte> bytes = weights.value.packed().bytes;
   return {const_cast<std::byte*>(bytes.data()), {bytes.size()}, nb::find(weights)};
@@ -108,10 +127,20 @@ LutGroup read_group(const Fields& fields) {
 LutWeights read_weights(Call& call) {
   if (!call.has("packed"))
     return call.object<Weights>("weights", "LutWeights, from lut_pack").value;
-  const LutWeights weights = ops::lut_matmul::borrow_packed(call.checks(), call.tensor("packed"));
+  const LutWeights weights = ops::lut_matmul::borrow_packed(
+      call.checks(), borrow_array(call.checks(), "packed", call.get("packed"), false).view);
   call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
                         ", but the weights have N = ", weights.n());
-  return weights;
+  if (!call.has("records")) return weights;
+  const TensorView records = call.tensor("records");
+  call.checks().exactly("records", records, DType::uint8,
+                        {ops::lut_matmul::cuda::all_record_bytes(weights.packed().codes)});
+  call.checks().dense("records", records);
+  call.checks().require(reinterpret_cast<uintptr_t>(records.data) % 16 == 0,
+                        "records is not aligned");
+  return ops::lut_matmul::with_records(
+      weights, records.device,
+      {std::shared_ptr<void>(), static_cast<const std::byte*>(records.data)});
 }
 
 void bind_lut_weights(nb::module_& module) {
@@ -123,7 +152,12 @@ void bind_lut_weights(nb::module_& module) {
           "group",
           [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); })
       .def_prop_ro("nbytes", [](const Weights& w) { return w.value.nbytes(); })
-      .def("dequantize", dequantize, "The weights as float32 [N, K].")
+      .def_prop_ro("device",
+                   [](const Weights& w) {
+                     return w.value.device() == kOnHost ? "cpu" : place_of(w.value.device());
+                   })
+      .def("to", moved, nb::arg("device"), "The same weights, for tensors on this device.")
+      .def("dequantize", dequantize, "The weights as float32 [N, K], on the CPU.")
       .def("to_arrays", to_arrays, "The stored form, by name, which lut_from_arrays() takes.")
       .def("__getstate__", to_arrays)
       .def("__setstate__",
@@ -138,6 +172,7 @@ void bind_lut_weights(nb::module_& module) {
   module.def("lut_from_gguf", from_gguf);
   module.def("lut_from_arrays", from_arrays);
   module.def("packed_bytes", packed_bytes);
+  module.def("record_bytes", record_bytes);
 }
 
 }  // namespace tilery::python

@@ -44,7 +44,10 @@ Map build_map(nb::handle arguments) {
   Call call(kMapChecks, arguments);
   const TensorView indices = call.index_tensor("indices", DType::int32);
   const SparseGeometry geometry = read_geometry(call, indices);
-  return {without_gil([&] { return sparse_map(indices, geometry); }), call.get("indices")};
+  return {without_gil([&, stream = call.stream()] {
+            return sparse_map(indices, geometry, nullptr, stream);
+          }),
+          call.get("indices")};
 }
 
 nb::object copy_out_indices(const Map& map) {
@@ -52,6 +55,12 @@ nb::object copy_out_indices(const Map& map) {
   Call call(kMapChecks, no_arguments);
   const TensorView from = map.value.out_indices();
   const bool flat = map.value.data().flat;
+  if (from.device != kOnHost) {
+    call.use_device("the map", from.device);
+    gpu::copy(gpu::OpenQueue(kMapChecks, from.device, call.stream()),
+              call.output(map.like, from.dtype, from.shape).data, from.data, 16 * from.shape[0]);
+    return flat ? array_helper("without_depth")(call.results()) : call.results();
+  }
   const auto* voxels = static_cast<const int32_t*>(from.data);
   auto* to =
       static_cast<int32_t*>(call.output(map.like, from.dtype, {from.shape[0], flat ? 3 : 4}).data);
@@ -62,9 +71,16 @@ nb::object copy_out_indices(const Map& map) {
   return call.results();
 }
 
+Map inverse_of(const Map& map) {
+  const nb::dict no_arguments;
+  Call call(kMapChecks, no_arguments);
+  call.use_device("the map", map.value.device());
+  return {map.value.inverse(call.stream()), map.like};
+}
+
 // The output voxels and the number of pairs.
 nb::tuple build_reference_map(nb::handle arguments) {
-  Call call(kMapChecks, arguments);
+  Call call(Checks(kMapChecks.op()), arguments);
   const ReferenceMap map =
       reference_map(call.tensor("indices"), read_geometry(call, call.tensor("indices")));
   const MutableTensorView out =
@@ -97,7 +113,7 @@ nb::object max_pool(nb::handle arguments) {
   check_features(kPoolChecks, features, map);
   const MutableTensorView out =
       call.output(call.get("features"), features.dtype, {map.data().out->count, features.shape[1]});
-  without_gil([&] { sparse_max_pool(features, map, out); });
+  without_gil([&, stream = call.stream()] { sparse_max_pool(features, map, out, stream); });
   return call.results();
 }
 
@@ -163,9 +179,8 @@ void bind_sparse_conv3d(nb::module_& module) {
             const Size3 shape = map.value.out_shape();
             return nb::tuple(to_python(std::span(shape).subspan(map.value.data().flat ? 1 : 0)));
           })
-      .def(
-          "inverse", [](const Map& map) { return Map(map.value.inverse(), map.like); },
-          "The map from these outputs back to the inputs, in their order, through the same taps.")
+      .def("inverse", inverse_of,
+           "The map from these outputs back to the inputs, in their order, through the same taps.")
       .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
       .def("__repr__", [](const Map& map) {
         return concat("<tilery.SparseMap: ", map.value.data().in->count, " inputs, ",
@@ -203,6 +218,7 @@ void bind_sparse_conv3d(nb::module_& module) {
   });
   add_operator({
       .name = kPairsChecks.op(),
+      .devices = Devices::cpu,
       .run =
           [](Call& call) {
             return plan_and_run(call, read_pairs_arguments(call), plan_sparse_conv3d_pairs);

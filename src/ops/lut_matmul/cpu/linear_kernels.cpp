@@ -7,10 +7,11 @@ using namespace TILERY_ISA;
 
 namespace {
 
-constexpr bool kMayBeNarrow = !kHasByteDot && kIsa != Isa::portable;
+template <Isa kBuild>
+constexpr bool kMayBeNarrow = !kHasByteDot && kBuild != Isa::portable;
 
 bool is_narrow(const Codes& codes) {
-  return kMayBeNarrow && in_whole_strides(codes.group_k, codes.k) &&
+  return kMayBeNarrow<kIsa> && in_whole_strides(codes.group_k, codes.k) &&
          greater(codes.highest, 0) - lesser(codes.lowest, 0) <= kNarrowWeights;
 }
 
@@ -79,7 +80,7 @@ void LinearKernels<kBuild>::quantise(const Codes& codes, DType dtype, const void
 
 template <Isa kBuild>
 void LinearKernels<kBuild>::multiply(const Job& job, std::byte* scratch) {
-  if constexpr (!kHasByteDot && kBuild != Isa::portable) {
+  if constexpr (kMayBeNarrow<kBuild>) {
     if (is_narrow(job.codes)) return Multiplier<NarrowDot, true>(job, scratch).run();
   }
   Multiplier<ByteDot, true>(job, scratch).run();

@@ -1,0 +1,39 @@
+// All that host code asks of CUDA. It is supplied by cuda/, or by absent/ in a build without nvcc,
+// or by the tests' shim.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "tilery/gpu.hpp"
+
+// Declares a function that a .cu file defines. A build without CUDA links without it, and never
+// calls it, because no Queue can be opened there.
+#define TILERY_GPU_ENTRY [[gnu::weak]]
+
+namespace tilery::gpu {
+
+struct Queue {
+  int device = 0;
+  void* stream = nullptr;
+};
+
+// Why there is no GPU to use, when gpu_count() is 0.
+std::string why_no_gpu();
+
+TILERY_GPU_ENTRY Target describe_device(int device);
+
+// Returns the device that was current before.
+TILERY_GPU_ENTRY int make_current(int device);
+
+// The memory is released in the order of the same stream.
+TILERY_GPU_ENTRY std::shared_ptr<void> allocate(const Queue& queue, int64_t bytes);
+
+// Between any two of host and device. wait() before the host's memory is read or released.
+TILERY_GPU_ENTRY void copy(const Queue& queue, void* to, const void* from, int64_t bytes);
+TILERY_GPU_ENTRY void wait(const Queue& queue);
+
+// Host memory that every device can write to, at the same address. It is never released.
+TILERY_GPU_ENTRY void* allocate_mapped(int64_t bytes);
+
+}  // namespace tilery::gpu

@@ -1,0 +1,189 @@
+// Checks the lengths where they are, lays the requests out in a table, and starts the kernels.
+#include "gpu/upload.cuh"
+#include "ops/attention/cuda/entries.hpp"
+#include "ops/attention/cuda/job.cuh"
+
+namespace tilery::ops::attention::cuda {
+namespace {
+
+constexpr Rule kBadPage{"attention", "page_table", 2, "the cache has no such page"};
+constexpr Rule kBadLengths[] = {
+    {"attention", "q_lens", 1, "must be from 0 to what q holds"},
+    {"attention", "kv_lens", 1, "must be from 0 to what k or the page table holds"},
+    {"attention", "kv_starts", 1, "must be from 0 to the request's length"}};
+constexpr Rule kTooMuch{
+    "attention", "the number of requests that fit", 0,
+    "there are more: the lengths add up past q's or k's rows, or the plan's bounds"};
+
+constexpr int kListThreads = 128;
+
+enum LengthIndex : uint8_t { kQLens, kKvLens, kKvStarts, kLengthKinds };
+
+struct ListJob {
+  Matrix lengths[kLengthKinds];  // By default, the capacities and 0.
+  Fault* bad_lengths[kLengthKinds];
+  Fault* too_much;
+  int64_t q_capacity;
+  int64_t kv_capacity;
+  Cuts cuts;
+  Work most;
+  int batch;
+  Request* requests;
+
+  TILERY_DEVICE int32_t length(int kind, int request, int64_t usual, int64_t longest) const {
+    const int64_t value = lengths[kind] ? lengths[kind].integer(request) : usual;
+    if (value >= 0 && value <= longest) return static_cast<int32_t>(value);
+    raise(bad_lengths[kind], value, request);
+    return 0;
+  }
+
+  TILERY_DEVICE bool holds(const Work& work) const {
+    return work.queries <= most.queries && work.keys <= most.keys &&
+           work.prefill_blocks <= most.prefill_blocks && work.decode_blocks <= most.decode_blocks &&
+           work.merged_rows <= most.merged_rows && work.states <= most.states;
+  }
+};
+
+__global__ void __launch_bounds__(kListThreads) list_requests(const __grid_constant__ ListJob job) {
+  auto* room = reinterpret_cast<Work*>(shared_memory());
+  const int thread = thread_index();
+  Work earlier;
+  for (int first = 0; first < job.batch; first += kListThreads) {
+    const int index = first + thread;
+    Request request;
+    if (index < job.batch) {
+      request.q_len = job.length(kQLens, index, job.q_capacity, job.q_capacity);
+      request.kv_len = job.length(kKvLens, index, job.kv_capacity, job.kv_capacity);
+      request.kv_start = job.length(kKvStarts, index, 0, request.kv_len);
+      request.chunk_keys = static_cast<int32_t>(job.cuts.chunk_keys(request.q_len, request.kv_len));
+    }
+    const Work after = earlier + scan_block(job.cuts.work_of(request.q_len, request.kv_len), room);
+    request.before = thread > 0 ? earlier + room[thread - 1] : earlier;
+    if (index < job.batch) job.requests[index] = request;
+    if (job.holds(request.before) && !job.holds(after)) raise(job.too_much, index);
+    earlier = earlier + room[kListThreads - 1];
+  }
+  // Totals of 0 leave every later kernel nothing to do.
+  if (thread == 0) job.requests[job.batch] = {.before = job.holds(earlier) ? earlier : Work{}};
+}
+
+// Rows that belong to no request: a padded one's last, or the last of a packed tensor.
+struct ClearPadding {
+  static constexpr int kThreadsOfRow = 8;
+
+  Job job;
+  int64_t length;  // Of q's token axis.
+
+  TILERY_DEVICE void operator()(int64_t i) const {
+    const int heads = job.cuts.kv_heads * job.group.value();
+    const int head = static_cast<int>(i / kThreadsOfRow % heads);
+    const int64_t token = i / kThreadsOfRow / heads;
+    const int64_t outer = job.q_packed ? token : token / length;
+    const int query = job.q_packed ? 0 : static_cast<int>(token % length);
+    if (job.q_packed ? token < total_of(job, &Work::queries) : query < job.requests[outer].q_len)
+      return;
+    for (int64_t column = i % kThreadsOfRow; column < job.value_dim; column += kThreadsOfRow) {
+      store_float(job.dtype, job.out.at(outer, query, head), column, 0);
+    }
+    if (job.lse.data != nullptr && i % kThreadsOfRow == 0)
+      *job.lse.at<float>(outer, query, head) = kNothing;
+  }
+};
+
+void list(const Execution& execution, const Layout& layout, const AttentionArgs& args,
+          const Inputs& inputs) {
+  const int64_t batch = inputs.batch();
+  const DeviceLengths& on_device = args.device_lengths;
+  ListJob job{.lengths = {on_device.q_lens, on_device.kv_lens, on_device.kv_starts},
+              .bad_lengths = {},
+              .too_much = slot_for(kTooMuch),
+              .q_capacity = lesser(inputs.q_capacity(), kMaxLength / layout.cuts.group),
+              .kv_capacity = lesser(inputs.kv_capacity(), kMaxLength),
+              .cuts = layout.cuts,
+              .most = layout.most,
+              .batch = static_cast<int>(batch),
+              .requests = execution.shared<Request>(layout.requests)};
+  if (args.q.rank() == 3) job.most.queries = lesser(job.most.queries, args.q.shape[0]);
+  job.most.keys = args.k.rank() == 3 ? args.k.shape[0] : kInt64Max;
+
+  auto* uploaded = execution.shared<int32_t>(layout.lengths);
+  std::array<std::span<const int64_t>, kLengthKinds> given;
+  int64_t count = 0;
+  int kind = 0;
+  for (const auto& on_host : {args.q_lens, args.kv_lens, args.kv_starts}) {
+    job.bad_lengths[kind] = slot_for(kBadLengths[kind]);
+    if (on_host) {
+      job.lengths[kind] = {TensorView(uploaded + count * batch, DType::int32, {batch})};
+      given[count++] = *on_host;
+    }
+    ++kind;
+  }
+  upload(execution, uploaded, count * batch,
+         [&](int64_t i) { return given[i / batch][i % batch]; });
+  launch(execution, list_requests, {1, kListThreads, kListThreads * sizeof(Work)}, job);
+}
+
+Job job_for(const Execution& execution, const Layout& layout, const AttentionArgs& args,
+            const Inputs& inputs) {
+  const auto reach = [](int64_t side) {
+    return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
+  };
+  const double scale = inputs.scale();
+  Job job;
+  job.q_packed = args.q.rank() == 3;
+  job.kv_packed = args.k.rank() == 3;
+  job.q = {args.q, job.q_packed};
+  job.k = {args.k, job.kv_packed};
+  job.v = {args.v, job.kv_packed};
+  job.out = {args.out, job.q_packed};
+  if (args.lse) job.lse = {*args.lse, job.q_packed};
+  if (inputs.k_scale() && inputs.v_scale()) {
+    job.k_scale = {*inputs.k_scale(), job.kv_packed};
+    job.v_scale = {*inputs.v_scale(), job.kv_packed};
+  }
+  job.pages = {args.page_table, Divisor(args.k.shape[1]), args.k.shape[0], slot_for(kBadPage)};
+  job.requests = execution.shared<Request>(layout.requests);
+  job.states = execution.shared<float>(layout.states);
+  job.cuts = layout.cuts;
+  job.group = Divisor(layout.cuts.group);
+  job.batch = static_cast<int>(inputs.batch());
+  job.head_dim = static_cast<int>(args.q.shape.back());
+  job.value_dim = static_cast<int>(args.v.shape.back());
+  job.dtype = args.q.dtype;
+  job.cache_dtype = args.k.dtype;
+  job.top_left = args.causal == Causal::top_left;
+  job.left = reach(args.window.left);
+  job.right = args.causal == Causal::none ? reach(args.window.right) : 0;
+  job.scale =
+      static_cast<float>(args.softcap ? scale / *args.softcap : scale * std::numbers::log2e);
+  job.cap = static_cast<float>(args.softcap.value_or(0) * std::numbers::log2e);
+  job.slopes = inputs.slopes();
+  job.sinks = args.sinks;
+  if (args.mask) job.mask = static_cast<const uint8_t*>(args.mask->data);
+  std::copy_n(inputs.mask_strides().begin(), kRank, job.mask_steps);
+  return job;
+}
+
+bool suits_tensor_cores(const AttentionArgs& args) {
+  return size_of(args.k.dtype) == 2 &&
+         greater(args.q.shape.back(), args.v.shape.back()) <= kWidestHead && is_in_chunks(args.q) &&
+         is_in_chunks(args.k) && is_in_chunks(args.v) && is_in_chunks(args.out);
+}
+
+}  // namespace
+
+void attend(const Execution& execution, const Layout& layout, const AttentionArgs& args,
+            const Inputs& inputs) {
+  const int64_t rows = element_count(inputs.lse_shape());
+  if (rows == 0) return;
+  list(execution, layout, args, inputs);
+  const Job job = job_for(execution, layout, args, inputs);
+  if (args.device_lengths.q_lens || (args.q_lens && !job.q_packed)) {
+    for_each(execution, rows * ClearPadding::kThreadsOfRow, ClearPadding{job, inputs.q_capacity()});
+  }
+  if (!suits_tensor_cores(args)) return attend_by_rows(execution, job, layout.most);
+  prefill(execution, job, layout.most);
+  decode(execution, job, layout.most);
+}
+
+}  // namespace tilery::ops::attention::cuda

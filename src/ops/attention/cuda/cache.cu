@@ -1,0 +1,203 @@
+// The calls around attention: filling a cache, rotating what goes into it, and merging results.
+#include "ops/attention/cuda/entries.hpp"
+#include "ops/attention/cuda/job.cuh"
+
+namespace tilery::ops::attention::cuda {
+namespace {
+
+constexpr Rule kBadAppendPage{"append_kv", "page_table", 2, "the cache has no such page"};
+constexpr Rule kBadCacheLength{"append_kv", "cache_lens", 1,
+                               "must be at least 0, and leave room for the new tokens"};
+constexpr Rule kBadPosition{
+    "flash_attn_with_kvcache", "cache_seqlens", 1,
+    "must be at least 0, and leave positions in rotary_cos for the new tokens"};
+
+// The lengths of a run of requests travel as arguments.
+template <class Unit>
+struct AppendUnit {
+  static constexpr int kRequests = 256;
+
+  TokenRows from, to;
+  Pages pages;
+  Matrix device_cache_lens;
+  Fault* bad_length;
+  int64_t capacity;
+  int64_t units;  // Of a row.
+  int64_t heads;
+  bool packed;
+  int first_request;
+  int requests;
+  int64_t tokens_before[kRequests + 1];
+  int32_t cache_lens[kRequests];
+
+  TILERY_DEVICE void operator()(int64_t i) const {
+    const int head = static_cast<int>(i / units % heads);
+    const int64_t token = tokens_before[0] + i / units / heads;
+    const int own =
+        first_where(0, requests - 1, [&](int r) { return tokens_before[r + 1] > token; });
+    const int request = first_request + own;
+    const int step = static_cast<int>(token - tokens_before[own]);
+    const int64_t held = device_cache_lens ? device_cache_lens.integer(request) : cache_lens[own];
+    if (held < 0 || held > capacity - (tokens_before[own + 1] - tokens_before[own])) {
+      return raise(bad_length, held, request);
+    }
+    int64_t outer = request;
+    int place = static_cast<int>(held) + step;
+    if (!pages.find(request, outer, place)) return;
+    to.at<Unit>(outer, place, head)[i % units] =
+        from.at<Unit>(packed ? tokens_before[own] : request, step, head)[i % units];
+  }
+};
+
+void append_side(const Queue& queue, const AppendKvArgs& args, int64_t batch,
+                 const TensorView& rows, const TensorView& cache) {
+  const bool packed = rows.rank() == 3;
+  const int64_t bytes = rows.shape.back() * size_of(rows.dtype);
+  const int64_t capacity =
+      saturating_product(cache.shape[1], args.page_table ? args.page_table->shape[1] : 1);
+  const auto append_in = [&]<class Unit>(Unit) {
+    AppendUnit<Unit> step{};
+    step.from = {rows, packed};
+    step.to = {cache, false};
+    step.pages = {args.page_table, Divisor(cache.shape[1]), cache.shape[0],
+                  slot_for(kBadAppendPage)};
+    step.device_cache_lens = args.device_cache_lens;
+    step.bad_length = slot_for(kBadCacheLength);
+    step.capacity = lesser(capacity, kMaxLength);
+    step.units = bytes / int64_t{sizeof(Unit)};
+    step.heads = cache.shape[2];
+    step.packed = packed;
+    for (; step.first_request < batch; step.first_request += step.requests) {
+      step.tokens_before[0] = step.tokens_before[step.requests];
+      step.requests = static_cast<int>(lesser(batch - step.first_request, step.kRequests));
+      for (int i = 0; i < step.requests; ++i) {
+        const int request = step.first_request + i;
+        const int64_t tokens =
+            args.new_lens ? (*args.new_lens)[request] : rows.shape[packed ? 0 : 1];
+        step.tokens_before[i + 1] = step.tokens_before[i] + tokens;
+        if (!args.device_cache_lens)
+          step.cache_lens[i] = static_cast<int32_t>(args.cache_lens[request]);
+      }
+      const int64_t tokens = step.tokens_before[step.requests] - step.tokens_before[0];
+      for_each(queue, tokens * step.heads * step.units, step);
+    }
+  };
+  if (is_in_chunks(rows) && is_in_chunks(cache)) return append_in(Chunk{});
+  append_in(uint16_t{});
+}
+
+struct RotateElement {
+  TokenRows x, out;
+  Matrix cos, sin, positions;
+  Fault* bad_position;
+  DType dtype;
+  int64_t length, heads, size, pairs, last_position;
+  bool advance, interleaved;
+
+  TILERY_DEVICE void operator()(int64_t i) const {
+    const int64_t column = i % size;
+    const int head = static_cast<int>(i / size % heads);
+    const int token = static_cast<int>(i / size / heads % length);
+    const int64_t request = i / size / heads / length;
+    const int64_t first = positions.integer(request);
+    const std::byte* row = x.at(request, token, head);
+    float value = load_float(dtype, row, column);
+    if (first < 0 || first > last_position) {
+      raise(bad_position, first, request);
+    } else if (column < 2 * pairs) {
+      const int64_t position = first + (advance ? token : 0);
+      const int64_t pair = interleaved ? column / 2 : column % pairs;
+      const int64_t partner = interleaved ? column ^ 1 : (column + pairs) % (2 * pairs);
+      const float turned = load_float(dtype, row, partner) * sin.number(position, pair);
+      value = value * cos.number(position, pair) + (partner > column ? -turned : turned);
+    }
+    store_float(dtype, out.at(request, token, head), column, value);
+  }
+};
+
+struct MergeElement {
+  static constexpr int kMostStates = 64;  // These take 19 of the 32 KB of a kernel's arguments.
+
+  struct State {
+    void* out;
+    float* lse;
+    RowFinder out_rows, lse_rows;
+
+    static State of(const TensorView& values, const TensorView& logs) {
+      return {const_cast<void*>(values.data),
+              static_cast<float*>(const_cast<void*>(logs.data)),
+              {values, logs.rank()},
+              {logs, logs.rank()}};
+    }
+
+    TILERY_DEVICE float lse_of(int64_t row) const {
+      const float value = lse[lse_rows(row)];
+      return value == -kNothing ? kNothing : value;
+    }
+  };
+
+  State merged;
+  State states[kMostStates];
+  int count;
+  DType dtype;
+  int64_t size;
+
+  TILERY_DEVICE void operator()(int64_t i) const {
+    const int64_t row = i / greater(size, 1);
+    const int64_t column = i % greater(size, 1);
+    float peak = kNothing;
+    for (int j = 0; j < count; ++j) peak = fmaxf(peak, states[j].lse_of(row));
+    float total = 0;
+    float sum = 0;
+    for (int j = 0; j < count; ++j) {
+      const float own = states[j].lse_of(row);
+      if (own == kNothing) continue;  // Its values may be anything.
+      const float weight = expf(own - peak);
+      total += weight;
+      if (size > 0)
+        sum = fmaf(weight, load_float(dtype, states[j].out, states[j].out_rows(row) + column), sum);
+    }
+    if (size > 0)
+      store_float(dtype, merged.out, merged.out_rows(row) + column, total == 0 ? 0 : sum / total);
+    if (column == 0) merged.lse[merged.lse_rows(row)] = peak + logf(total);
+  }
+};
+
+}  // namespace
+
+void append(const Queue& queue, const AppendKvArgs& args, int64_t batch) {
+  append_side(queue, args, batch, args.k, args.k_cache);
+  append_side(queue, args, batch, args.v, args.v_cache);
+}
+
+void rotate(const Queue& queue, const RotaryArgs& args) {
+  const Dims& shape = args.x.shape;
+  for_each(queue, element_count(shape),
+           RotateElement{.x = {args.x, false},
+                         .out = {args.out, false},
+                         .cos = {args.cos},
+                         .sin = {args.sin},
+                         .positions = {args.positions},
+                         .bad_position = slot_for(kBadPosition),
+                         .dtype = args.x.dtype,
+                         .length = shape[1],
+                         .heads = shape[2],
+                         .size = shape[3],
+                         .pairs = args.cos.shape[1],
+                         .last_position = args.cos.shape[0] - (args.advance ? shape[1] : 1),
+                         .advance = args.advance,
+                         .interleaved = args.interleaved});
+}
+
+void merge(const Queue& queue, std::span<const AttentionState> states, const MutableTensorView& out,
+           const MutableTensorView& lse) {
+  Checks("merge_attention")
+      .in_range("on a GPU, the number of states", std::ssize(states), 1, MergeElement::kMostStates);
+  MergeElement step{MergeElement::State::of(out, lse), {}, 0, out.dtype, out.shape.back()};
+  for (const AttentionState& state : states) {
+    step.states[step.count++] = MergeElement::State::of(state.out, state.lse);
+  }
+  for_each(queue, element_count(lse.shape) * greater(step.size, 1), step);
+}
+
+}  // namespace tilery::ops::attention::cuda

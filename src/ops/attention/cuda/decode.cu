@@ -1,0 +1,207 @@
+// A thread block takes up to 16 rows of one KV head through one chunk of keys.
+//
+// Each warp has its own keys and its own pipeline of copies, so none waits for another until their
+// states are folded. A second kernel folds the chunks. Both fold in a fixed order.
+#include "ops/attention/cuda/warp_rows.cuh"
+
+namespace tilery::ops::attention::cuda {
+namespace {
+
+constexpr int kKeys = kDecodeKeysOfWarp;
+constexpr int kMergeThreads = 128;
+
+template <int kHead>
+struct DecodeMemory {
+  struct Stage {
+    std::byte keys[kKeys][shared_row_bytes(kHead)];
+    std::byte values[kKeys][shared_row_bytes(kHead)];
+  };
+  struct Warp {
+    union {
+      Stage stages[kDecodeStages];
+      float states[kMmaRows][state_floats(kHead)];
+    };
+    const std::byte* addresses[2 * kKeys];  // Of K's rows, then V's.
+  };
+
+  std::byte queries[kMmaRows][shared_row_bytes(kHead)];
+  const std::byte* query_addresses[kMmaRows];
+  Warp warps[decode_warps(kHead)];
+};
+
+struct Folded {
+  float sum = 0;
+  float peak = kNothing;
+  float total = 0;
+};
+
+// One column of the states that begin `step` floats apart, each with `size` sums.
+TILERY_DEVICE Folded fold(const float* states, int count, int64_t step, int size, int column) {
+  Folded folded;
+  TILERY_UNROLL_BY(8)
+  for (int i = 0; i < count; ++i) folded.peak = fmaxf(folded.peak, states[i * step + size]);
+  const float base = folded.peak == kNothing ? 0 : folded.peak;
+  TILERY_UNROLL_BY(8)
+  for (int i = 0; i < count; ++i) {
+    const float* state = states + i * step;
+    const float shrink = fast_exp2(state[size] - base);
+    folded.sum = fmaf(state[column], shrink, folded.sum);
+    folded.total = fmaf(state[size + 1], shrink, folded.total);
+  }
+  return folded;
+}
+
+TILERY_DEVICE int chunks_of(const Task& task) {
+  return task.kv_len <= task.chunk_keys ? 1 : (task.kv_len - 1) / task.chunk_keys + 1;
+}
+
+TILERY_DEVICE void write_result(const Job& job, const Task& task, int query, int head, int column,
+                                const Folded& folded) {
+  const float factor = task.finish(job, query, head, folded.peak, folded.total, column == 0);
+  store_float(job.dtype, job.out.at(task.q_outer, query, head), column, folded.sum * factor);
+}
+
+template <class T, int kHead>
+TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
+  using Memory = DecodeMemory<kHead>;
+  constexpr int kWarps = decode_warps(kHead);
+  constexpr int kStep = kWarps * kKeys;
+  auto& memory = *reinterpret_cast<Memory*>(shared_memory());
+  auto& own = memory.warps[warp_index()];
+  const int thread = thread_index();
+  const int lane = lane_index();
+
+  // Heads vary fastest, so that blocks that run together read whole pages.
+  const Task task = Task::holding(job, &Work::decode_blocks, block);
+  const int group = job.group.value();
+  const int all_rows = task.q_len * group;
+  const int row_blocks = (all_rows - 1) / kMmaRows + 1;
+  const int index = static_cast<int>(block - task.before.decode_blocks);
+  const int kv_head = index % job.cuts.kv_heads;
+  const int first_row = index / job.cuts.kv_heads % row_blocks * kMmaRows;
+  const int chunk = index / job.cuts.kv_heads / row_blocks;
+  const int rows = static_cast<int>(lesser(all_rows - first_row, kMmaRows));
+  const Keys earliest = task.seen_by(job, job.group.quotient(first_row));
+  const Keys latest = task.seen_by(job, job.group.quotient(first_row + rows - 1));
+  const int64_t chunk_begin = int64_t{chunk} * task.chunk_keys;
+  const int end = static_cast<int>(lesser(chunk_begin + task.chunk_keys, latest.end));
+  const int begin = static_cast<int>(greater(chunk_begin, earliest.begin)) + warp_index() * kKeys;
+
+  const auto head_of = [&](int row) {
+    return kv_head * group + job.group.remainder(first_row + row);
+  };
+  const auto query_of = [&](int row) { return job.group.quotient(first_row + row); };
+  const auto load = [&](int first_key, int ahead, int stage) {
+    const int room = end - first_key - ahead * kStep;
+    __syncwarp();
+    if (room > 0) {
+      own.addresses[lane] = lane % kKeys < room
+                                ? task.cached(job, lane < kKeys ? job.k : job.v,
+                                              first_key + ahead * kStep + lane % kKeys, kv_head)
+                                : nullptr;
+      __syncwarp();
+      load_rows<kHead, kKeys, kWarp>(own.stages[stage].keys[0], own.addresses, job.head_dim, lane);
+      load_rows<kHead, kKeys, kWarp>(own.stages[stage].values[0], own.addresses + kKeys,
+                                     job.value_dim, lane);
+    }
+    commit_copies();
+  };
+
+  if (thread < kMmaRows) {
+    memory.query_addresses[thread] =
+        thread < rows ? job.q.at(task.q_outer, query_of(thread), head_of(thread)) : nullptr;
+  }
+  __syncthreads();
+  load_rows<kHead, kMmaRows, kWarps * kWarp>(memory.queries[0], memory.query_addresses,
+                                             job.head_dim, thread);
+  commit_copies();
+  for (int stage = 0; stage < kDecodeStages; ++stage) load(begin, stage, stage);
+  wait_for_copies<kDecodeStages>();
+  __syncthreads();
+
+  WarpRows<T, kHead, 1, kKeys> warp;
+  for (int key = begin, stage = 0; key < end; key += kStep, stage = (stage + 1) % kDecodeStages) {
+    wait_for_copies<kDecodeStages - 1>();
+    __syncwarp();
+    warp.multiply_keys(memory.queries[0], own.stages[stage].keys[0]);
+    warp.template hide_keys<true>(job, task, kv_head, first_row, key, end);
+    warp.weigh(1);
+    warp.add_values(own.stages[stage].values[0]);
+    load(key, kDecodeStages, stage);
+  }
+
+  warp.add_up_totals();
+  warp.for_each_half([&](int tile, int half) {
+    float* state = own.states[warp.row_of(tile, half)];
+    warp.for_each_pair(tile, half, [&](int column, float first, float second) {
+      state[column] = first;
+      state[column + 1] = second;
+    });
+    if (lane % 4 != 0) return;
+    state[kHead] = warp.peaks[tile][half];
+    state[kHead + 1] = warp.totals[tile][half];
+  });
+  __syncthreads();
+
+  const int chunks = chunks_of(task);
+  for (int i = thread; i < rows * kHead; i += kWarps * kWarp) {
+    const int row = i / kHead;
+    const int column = i % kHead;
+    if (column >= job.value_dim) continue;
+    const Folded folded =
+        fold(memory.warps[0].states[row], kWarps, sizeof own / sizeof(float), kHead, column);
+    if (chunks == 1) {
+      write_result(job, task, query_of(row), head_of(row), column, folded);
+      continue;
+    }
+    const int64_t merged_row = int64_t{kv_head} * all_rows + first_row + row;
+    float* state = job.states +
+                   (task.before.states + merged_row * chunks + chunk) * state_floats(job.value_dim);
+    state[column] = folded.sum;
+    if (column != 0) continue;
+    state[job.value_dim] = folded.peak;
+    state[job.value_dim + 1] = folded.total;
+  }
+}
+
+template <class T, int kHead>
+__global__ void __launch_bounds__(decode_warps(kHead) * kWarp)
+    decode_chunks(const __grid_constant__ Job job) {
+  for (int64_t block = blockIdx.x; block < total_of(job, &Work::decode_blocks);
+       block += gridDim.x) {
+    decode_chunk<T, kHead>(job, block);
+  }
+}
+
+__global__ void __launch_bounds__(kMergeThreads) merge_chunks(const __grid_constant__ Job job) {
+  for (int64_t block = blockIdx.x; block < total_of(job, &Work::merged_rows); block += gridDim.x) {
+    const Task task = Task::holding(job, &Work::merged_rows, block);
+    const int merged_row = static_cast<int>(block - task.before.merged_rows);
+    const int all_rows = task.q_len * job.group.value();
+    const int row = merged_row % all_rows;
+    const int head = merged_row / all_rows * job.group.value() + job.group.remainder(row);
+    const int chunks = chunks_of(task);
+    const int64_t step = state_floats(job.value_dim);
+    const float* states = job.states + (task.before.states + int64_t{merged_row} * chunks) * step;
+    for (int column = thread_index(); column < job.value_dim; column += kMergeThreads) {
+      write_result(job, task, job.group.quotient(row), head, column,
+                   fold(states, chunks, step, job.value_dim, column));
+    }
+  }
+}
+
+}  // namespace
+
+void decode(const Queue& queue, const Job& job, const Work& most) {
+  // Bounds may be far above the truth, and even a block with nothing to do takes time.
+  constexpr int64_t kMostBlocks = 8192;
+  with_mma_types(job, [&]<class T, class Head>(T, Head) {
+    launch(queue, decode_chunks<T, Head::value>,
+           {lesser(most.decode_blocks, kMostBlocks), decode_warps(Head::value) * kWarp,
+            sizeof(DecodeMemory<Head::value>)},
+           job);
+  });
+  launch(queue, merge_chunks, {lesser(most.merged_rows, kMostBlocks), kMergeThreads}, job);
+}
+
+}  // namespace tilery::ops::attention::cuda

@@ -1,0 +1,168 @@
+// What attention's kernels are given, and the rules that they share. Scores are in units of log2.
+#pragma once
+
+#include <numbers>
+
+#include "gpu/numbers.cuh"
+#include "ops/attention/cuda/cuts.hpp"
+#include "tilery/attention.hpp"
+
+namespace tilery::ops::attention::cuda {
+
+using namespace gpu;
+
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+inline constexpr float kNothing = -std::numeric_limits<float>::infinity();
+
+// Rows by (outer, token, head). `outer` is a request, a page or, if packed, a request's first row.
+struct TokenRows {
+  TokenRows() = default;
+  TokenRows(const TensorView& tensor, bool is_packed)
+      : data(static_cast<std::byte*>(const_cast<void*>(tensor.data))),
+        outer_step(tensor.strides[0] * size_of(tensor.dtype)),
+        token_step(tensor.strides[is_packed ? 0 : 1] * size_of(tensor.dtype)),
+        head_step(tensor.strides[is_packed ? 1 : 2] * size_of(tensor.dtype)) {}
+
+  template <class T = std::byte>
+  TILERY_DEVICE T* at(int64_t outer, int token, int head) const {
+    return reinterpret_cast<T*>(data + outer * outer_step + token * token_step + head * head_step);
+  }
+
+  std::byte* data = nullptr;
+  int64_t outer_step = 0;
+  int64_t token_step = 0;
+  int64_t head_step = 0;
+};
+
+struct Pages {
+  Matrix table;  // Absent if the cache is not paged.
+  Divisor size;
+  int64_t count = 0;
+  Fault* bad_page = nullptr;
+
+  // Turns a request's token into a page's. False if the table names no page of the cache.
+  TILERY_DEVICE bool find(int request, int64_t& outer, int& token) const {
+    if (!table) return true;
+    const int slot = size.quotient(token);
+    token -= slot * size.value();
+    outer = table.integer(request, slot);
+    if (outer >= 0 && outer < count) return true;
+    raise(bad_page, outer, request, slot);
+    return false;
+  }
+};
+
+struct Job {
+  TokenRows q, k, v, out, lse;  // lse.data may be null.
+  TokenRows k_scale, v_scale;   // For an int8 cache.
+  Pages pages;
+  const Request* requests = nullptr;
+  float* states = nullptr;
+  Cuts cuts;
+  Divisor group;
+  int batch = 0;
+  int head_dim = 0;
+  int value_dim = 0;
+  DType dtype = DType::float16;
+  DType cache_dtype = DType::float16;
+  bool q_packed = false;
+  bool kv_packed = false;
+  bool top_left = false;
+  int64_t left = 0;  // Keys seen on each side of the diagonal.
+  int64_t right = 0;
+
+  float scale = 0;  // score = scale * dot, or cap * tanh(scale * dot) if there is a cap.
+  float cap = 0;
+  Matrix slopes;
+  Matrix sinks;
+  const uint8_t* mask = nullptr;
+  int64_t mask_steps[4]{};
+
+  // If not, the scale can wait until the exponential, which takes it for nothing.
+  bool edits_scores() const { return cap != 0 || slopes || mask != nullptr || scale < 1e-20F; }
+};
+
+struct Keys {
+  int begin = 0;
+  int end = 0;
+};
+
+// One request, as a thread block sees it.
+struct Task : Request {
+  int request;
+  int diagonal;
+  int64_t q_outer;
+  int64_t kv_outer;
+
+  // Of the request to which item `index` of some kind of work belongs.
+  TILERY_DEVICE static Task holding(const Job& job, int64_t Work::* kind, int64_t index) {
+    const int request = first_where(
+        0, job.batch - 1, [&](int i) { return job.requests[i + 1].before.*kind > index; });
+    const Request& own = job.requests[request];
+    return {own, request, job.top_left ? 0 : own.kv_len - own.q_len,
+            job.q_packed ? own.before.queries : request, job.kv_packed ? own.before.keys : request};
+  }
+
+  TILERY_DEVICE Keys seen_by(const Job& job, int query) const {
+    const int64_t middle = int64_t{query} + diagonal;
+    return {static_cast<int>(clamp(middle - job.left, kv_start, kv_len)),
+            static_cast<int>(clamp(middle + job.right + 1, kv_start, kv_len))};
+  }
+
+  // Null if the page is bad.
+  template <class T = std::byte>
+  TILERY_DEVICE const T* cached(const Job& job, const TokenRows& rows, int key, int kv_head) const {
+    int64_t outer = kv_outer;
+    return job.pages.find(request, outer, key) ? rows.at<T>(outer, key, kv_head) : nullptr;
+  }
+
+  // For a key that the query's window holds.
+  TILERY_DEVICE float score_of(const Job& job, float dot, int query, int head, int key) const {
+    float score = dot * job.scale;
+    if (job.cap != 0) score = job.cap * tanhf(score);
+    if (job.slopes) {
+      const auto distance = static_cast<float>(int64_t{key} - query - diagonal);
+      score -= job.slopes.number(request, head) * kLog2E * fabsf(distance);
+    }
+    if (job.mask == nullptr) return score;
+    const int64_t* steps = job.mask_steps;
+    const int64_t at = request * steps[0] + head * steps[1] + query * steps[2] + key * steps[3];
+    return job.mask[at] != 0 ? score : kNothing;
+  }
+
+  // Adds the sink, writes the lse if asked to, and returns what the row's sums are multiplied by.
+  TILERY_DEVICE float finish(const Job& job, int query, int head, float peak, float total,
+                             bool writes_lse) const {
+    const float sink = job.sinks ? job.sinks.number(head) * kLog2E : kNothing;
+    const float highest = fmaxf(peak, sink);
+    const float base = highest == kNothing ? 0 : highest;
+    const float shrink = exp2f(peak - base);
+    const float all = fmaf(total, shrink, exp2f(sink - base));
+    if (writes_lse && job.lse.data != nullptr) {
+      *job.lse.at<float>(q_outer, query, head) = (base + log2f(all)) * std::numbers::ln2_v<float>;
+    }
+    return all == 0 ? 0 : shrink / all;
+  }
+};
+
+TILERY_DEVICE int64_t total_of(const Job& job, int64_t Work::* kind) {
+  return job.requests[job.batch].before.*kind;
+}
+
+// Visits the element type and the padded head size.
+template <class Visit>
+void with_mma_types(const Job& job, const Visit& visit) {
+  const auto with_head = [&](auto element) {
+    if (job.cuts.head == 64) return visit(element, std::integral_constant<int, 64>{});
+    if (job.cuts.head == 128) return visit(element, std::integral_constant<int, 128>{});
+    visit(element, std::integral_constant<int, kWidestHead>{});
+  };
+  if (job.dtype == DType::float16) return with_head(Float16{});
+  with_head(BFloat16{});
+}
+
+void prefill(const Queue& queue, const Job& job, const Work& most);
+void decode(const Queue& queue, const Job& job, const Work& most);
+void attend_by_rows(const Queue& queue, const Job& job, const Work& most);
+
+}  // namespace tilery::ops::attention::cuda

@@ -1,0 +1,193 @@
+// permute and combine. A thread has one unit of one token's row, which it reads, or writes, once.
+#include "gpu/numbers.cuh"
+#include "ops/dispatch_layout/cuda/entries.hpp"
+
+namespace tilery::ops::dispatch_layout::cuda {
+namespace {
+
+using namespace gpu;
+
+constexpr Rule kBadPermuteSlot{"permute", "slots", 2,
+                               "must be -1, or a row for which sources names that entry"};
+constexpr Rule kBadSource{"permute", "sources", 1,
+                          "must be -1, or an entry of slots that names that row"};
+constexpr Rule kBadCombineSlot{"combine", "slots", 2, "must be a row, or -1 for none"};
+
+constexpr int kMoveThreads = 128;
+constexpr int kAtOnce = 8;  // Rows in flight for each thread.
+
+// Shares the units of rows among threads. Short rows go several to a thread block.
+struct RowThreads {
+  RowThreads(int64_t row_count, int64_t unit_count)
+      : rows(row_count),
+        units(unit_count),
+        threads_of_row(lesser(unit_count, kMoveThreads)),
+        blocks_of_row(ceil_div(unit_count, kMoveThreads)) {}
+
+  Grid grid() const {
+    return {ceil_div(rows, kMoveThreads / threads_of_row.value()) * blocks_of_row.value(),
+            kMoveThreads};
+  }
+
+  // False for a thread that is left over.
+  TILERY_DEVICE bool find(int64_t& row, int64_t& unit) const {
+    const int block = static_cast<int>(blockIdx.x);
+    const int rows_of_block = threads_of_row.quotient(kMoveThreads);
+    const int own_row = threads_of_row.quotient(thread_index());
+    row = int64_t{blocks_of_row.quotient(block)} * rows_of_block + own_row;
+    unit = int64_t{blocks_of_row.remainder(block)} * kMoveThreads +
+           threads_of_row.remainder(thread_index());
+    return own_row < rows_of_block && row < rows && unit < units;
+  }
+
+  int64_t rows;
+  int64_t units;
+  Divisor threads_of_row;
+  Divisor blocks_of_row;
+};
+
+struct MoveJob {
+  RowThreads threads;
+  const std::byte* from;
+  int64_t from_stride;  // In bytes.
+  std::byte* to;
+  int64_t to_stride;
+  const int32_t* slots;
+  int64_t width;
+  int64_t rows;
+  Fault* bad_slot;
+  const int32_t* sources = nullptr;
+  Matrix weights{};
+};
+
+MoveJob job_for(const TensorView& from, const MutableTensorView& to, const TensorView& slots,
+                int64_t rows, int64_t units, const Rule& rule) {
+  const int64_t bytes = size_of(from.dtype);
+  return {{slots.shape[0], units}, static_cast<const std::byte*>(from.data),
+          from.strides[0] * bytes, static_cast<std::byte*>(to.data),
+          to.strides[0] * bytes,   static_cast<const int32_t*>(slots.data),
+          slots.shape[1],          rows,
+          slot_for(rule)};
+}
+
+// -1 for none, and for a bad one.
+TILERY_DEVICE int32_t slot_at(const MoveJob& job, int64_t token, int64_t choice) {
+  const int32_t slot = choice < job.width ? job.slots[token * job.width + choice] : -1;
+  return slot < job.rows ? slot : -1;
+}
+
+// Kept apart from the copies, so that their loads need not wait for a branch.
+TILERY_DEVICE void check_slots(const MoveJob& job, int64_t token, int64_t unit) {
+  for (int64_t choice = unit; choice < job.width; choice += job.threads.units) {
+    const int64_t entry = token * job.width + choice;
+    const int32_t slot = job.slots[entry];
+    const bool sound =
+        slot >= 0 && slot < job.rows && (job.sources == nullptr || job.sources[slot] == entry);
+    if (slot != -1 && !sound) raise(job.bad_slot, slot, token, choice);
+  }
+}
+
+template <class Unit>
+__global__ void __launch_bounds__(kMoveThreads)
+    scatter_tokens(const __grid_constant__ MoveJob job) {
+  int64_t token = 0;
+  int64_t unit = 0;
+  if (!job.threads.find(token, unit)) return;
+  const Unit value = reinterpret_cast<const Unit*>(job.from + token * job.from_stride)[unit];
+  for (int64_t first = 0; first < job.width; first += kAtOnce) {
+    int32_t slots[kAtOnce];
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) slots[i] = slot_at(job, token, first + i);
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (slots[i] >= 0) reinterpret_cast<Unit*>(job.to + slots[i] * job.to_stride)[unit] = value;
+    }
+  }
+  check_slots(job, token, unit);
+}
+
+// A warp to each row of the result.
+template <class Unit>
+struct ClearPaddingRows {
+  MoveJob job;
+  Fault* bad_source;
+
+  TILERY_DEVICE void operator()(int64_t i) const {
+    const int64_t row = i / kWarp;
+    const int32_t entry = job.sources[row];
+    if (entry >= 0 && entry < job.threads.rows * job.width && job.slots[entry] == row) return;
+    if (entry != -1) return raise(bad_source, entry, row);
+    for (int64_t unit = i % kWarp; unit < job.threads.units; unit += kWarp) {
+      reinterpret_cast<Unit*>(job.to + row * job.to_stride)[unit] = {};
+    }
+  }
+};
+
+template <class T, int kLength>
+__global__ void __launch_bounds__(kMoveThreads) add_up_tokens(const __grid_constant__ MoveJob job) {
+  struct alignas(kLength * sizeof(T)) Unit {
+    T values[kLength];
+  };
+  int64_t token = 0;
+  int64_t unit = 0;
+  if (!job.threads.find(token, unit)) return;
+  float sums[kLength] = {};
+  for (int64_t first = 0; first < job.width; first += kAtOnce) {
+    int32_t slots[kAtOnce];
+    Unit terms[kAtOnce] = {};
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) slots[i] = slot_at(job, token, first + i);
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (slots[i] >= 0)
+        terms[i] = reinterpret_cast<const Unit*>(job.from + slots[i] * job.from_stride)[unit];
+    }
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      const float weight = job.weights && slots[i] >= 0 ? job.weights.number(token, first + i) : 1;
+      TILERY_UNROLL
+      for (int j = 0; j < kLength; ++j) sums[j] = fmaf(widen(terms[i].values[j]), weight, sums[j]);
+    }
+  }
+  Unit result;
+  TILERY_UNROLL
+  for (int j = 0; j < kLength; ++j) result.values[j] = narrow<T>(sums[j]);
+  reinterpret_cast<Unit*>(job.to + token * job.to_stride)[unit] = result;
+  check_slots(job, token, unit);
+}
+
+template <class Visit>
+void with_row_unit(const TensorView& from, const TensorView& to, const Visit& visit) {
+  const int64_t element = size_of(from.dtype);
+  const int64_t bytes = row_elements_of(from) * element;
+  if (bytes == 0) return;
+  with_unit({bytes, address_of(from.data), address_of(to.data), from.strides[0] * element,
+             to.strides[0] * element},
+            [&](auto unit) { visit(unit, bytes); });
+}
+
+}  // namespace
+
+void permute(const Queue& queue, const PermuteArgs& args) {
+  with_row_unit(args.x, args.out, [&]<class Unit>(Unit, int64_t bytes) {
+    MoveJob job = job_for(args.x, args.out, args.slots, args.out.shape[0],
+                          bytes / int64_t{sizeof(Unit)}, kBadPermuteSlot);
+    job.sources = static_cast<const int32_t*>(args.sources.data);
+    launch(queue, scatter_tokens<Unit>, job.threads.grid(), job);
+    for_each(queue, job.rows * kWarp, ClearPaddingRows<Unit>{job, slot_for(kBadSource)});
+  });
+}
+
+void combine(const Queue& queue, const CombineArgs& args) {
+  with_row_unit(args.rows, args.out, [&]<class Unit>(Unit, int64_t bytes) {
+    with_float_type(args.rows.dtype, [&]<class T>(T) {
+      constexpr int kLength = std::is_same_v<Unit, Chunk> ? 16 / sizeof(T) : 1;
+      MoveJob job = job_for(args.rows, args.out, args.slots, args.rows.shape[0],
+                            bytes / int64_t{kLength * sizeof(T)}, kBadCombineSlot);
+      job.weights = args.weights;
+      launch(queue, add_up_tokens<T, kLength>, job.threads.grid(), job);
+    });
+  });
+}
+
+}  // namespace tilery::ops::dispatch_layout::cuda

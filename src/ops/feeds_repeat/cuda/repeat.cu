@@ -1,0 +1,132 @@
+// Adds up the repeats; then each thread block finds the input rows that its part of the output
+// comes from. The work is even, whatever the skew.
+#include "gpu/numbers.cuh"
+#include "gpu/sort.hpp"
+#include "ops/feeds_repeat/cuda/entries.hpp"
+
+namespace tilery::ops::feeds_repeat::cuda {
+namespace {
+
+using namespace gpu;
+
+constexpr Rule kNegative{"feeds_repeat", "repeats", 1, "cannot be negative"};
+constexpr Rule kTooMany{"feeds_repeat", "the sum of the repeats", 0, "must be at most output_size"};
+
+constexpr int kThreads = 256;
+constexpr int kAtOnce = 8;  // Loads in flight for each thread.
+
+struct ReadRepeat {
+  Matrix repeats;
+  int64_t* counts;
+  Fault* negative;
+
+  TILERY_DEVICE void operator()(int64_t row) const {
+    const int64_t count = repeats.integer(row);
+    if (count < 0) raise(negative, count, row);
+    counts[row] = greater(count, 0);
+  }
+};
+
+struct CheckTotal {
+  const int64_t* total;
+  int64_t output_size;
+  Fault* too_many;
+
+  TILERY_DEVICE void operator()(int64_t /*i*/) const {
+    if (*total > output_size) raise(too_many, *total);
+  }
+};
+
+struct RepeatJob {
+  Layout layout;
+  const std::byte* feeds;
+  int64_t feed_stride;  // In bytes.
+  int64_t rows;
+  const int64_t* ends;
+  std::byte* out;
+  int64_t row_bytes;
+  int64_t output_size;
+  Divisor blocks_of_row;
+  Divisor units;  // Of a whole block's row.
+};
+
+// The first input row that ends after this output row. A warp looks in 32 places at once, because
+// each round waits for memory.
+TILERY_DEVICE int64_t search_together(const RepeatJob& job, int64_t out_row) {
+  int64_t begin = 0;
+  for (int64_t end = job.rows; begin < end;) {
+    const int64_t step = (end - begin - 1) / kWarp + 1;
+    const int64_t probe = begin + (lane_index() + 1) * step - 1;
+    begin += step * __popc(__ballot_sync(kAllLanes, probe < end && job.ends[probe] <= out_row));
+    end = lesser(end, begin + step - 1);
+  }
+  return begin;
+}
+
+template <class Unit>
+__global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__ RepeatJob job) {
+  // Both bounds, then each output row's source.
+  auto* bounds = reinterpret_cast<int64_t*>(shared_memory());
+  const int block = static_cast<int>(blockIdx.x);
+  const int64_t first_row = job.blocks_of_row.quotient(block) * job.layout.block_rows;
+  const int64_t first_byte = job.blocks_of_row.remainder(block) * job.layout.block_bytes;
+  const int rows = static_cast<int>(lesser(job.output_size - first_row, job.layout.block_rows));
+  const int bytes = static_cast<int>(lesser(job.row_bytes - first_byte, job.layout.block_bytes));
+  if (warp_index() < 2) {
+    const int64_t found = search_together(job, first_row + warp_index() * (rows - 1));
+    if (lane_index() == 0) bounds[warp_index()] = found;
+  }
+  __syncthreads();
+  int64_t* sources = bounds + 2;
+  for (int row = thread_index(); row < rows; row += kThreads) {
+    sources[row] =
+        first_where(bounds[0], bounds[1], [&](int64_t i) { return job.ends[i] > first_row + row; });
+  }
+  __syncthreads();
+
+  // Rows are cut only if they are alone in their block, so the block's output is all of a piece.
+  const int count = rows * bytes / static_cast<int>(sizeof(Unit));
+  Unit* out = reinterpret_cast<Unit*>(job.out + first_row * job.row_bytes + first_byte);
+  for (int first = thread_index(); first < count; first += kAtOnce * kThreads) {
+    Unit values[kAtOnce] = {};
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int unit = first + i * kThreads;
+      const int64_t source = unit < count ? sources[job.units.quotient(unit)] : job.rows;
+      if (source == job.rows) continue;
+      values[i] = reinterpret_cast<const Unit*>(job.feeds + source * job.feed_stride +
+                                                first_byte)[job.units.remainder(unit)];
+    }
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * kThreads < count) out[first + i * kThreads] = values[i];
+    }
+  }
+}
+
+}  // namespace
+
+void repeat(const Execution& execution, const Layout& layout, const FeedsRepeatArgs& args) {
+  const int64_t element = size_of(args.feeds.dtype);
+  const int64_t rows = args.feeds.shape[0];
+  auto* ends = execution.shared<int64_t>(layout.ends);
+  if (rows > 0) {
+    for_each(execution, rows, ReadRepeat{{args.repeats}, ends, slot_for(kNegative)});
+    add_up_in_place(execution, ends, rows, execution.shared<void>(layout.scan));
+    for_each(execution, 1, CheckTotal{ends + rows - 1, args.output_size, slot_for(kTooMany)});
+  }
+  if (layout.blocks == 0) return;
+  const int64_t row_bytes = row_elements_of(args.feeds) * element;
+  const int64_t stride = args.feeds.strides[0] * element;
+  with_unit({row_bytes, stride, address_of(args.feeds.data), address_of(args.out.data)},
+            [&]<class Unit>(Unit) {
+              launch(execution, repeat_block<Unit>,
+                     {layout.blocks, kThreads, 8 * (2 + layout.block_rows)},
+                     RepeatJob{layout, static_cast<const std::byte*>(args.feeds.data), stride, rows,
+                               ends, static_cast<std::byte*>(args.out.data), row_bytes,
+                               args.output_size, Divisor(ceil_div(row_bytes, layout.block_bytes)),
+                               Divisor(layout.block_bytes / int64_t{sizeof(Unit)})});
+            });
+}
+
+}  // namespace tilery::ops::feeds_repeat::cuda

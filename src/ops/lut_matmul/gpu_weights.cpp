@@ -1,0 +1,27 @@
+// Weights on their way to a GPU, and back. The host's form is kept, for dequantize and to_arrays.
+#include "ops/lut_matmul/cuda/entries.hpp"
+
+namespace tilery {
+
+LutWeights ops::lut_matmul::with_records(const LutWeights& weights, int device,
+                                         std::shared_ptr<const std::byte> records) {
+  auto packed = std::make_shared<detail::PackedCodes>(weights.packed());
+  packed->device = device;
+  packed->records = std::move(records);
+  return LutWeights(std::move(packed));
+}
+
+int LutWeights::device() const { return packed_->device; }
+
+LutWeights LutWeights::to(int device) const {
+  using namespace ops::lut_matmul;
+  if (device == packed_->device) return *this;
+  if (device == kOnHost) return with_records(*this, kOnHost, nullptr);
+  const gpu::OpenQueue queue(Checks("LutWeights.to"), device, nullptr);
+  const auto records = std::static_pointer_cast<std::byte>(
+      gpu::allocate(queue, cuda::all_record_bytes(packed_->codes)));
+  cuda::write_records(queue, *packed_, records.get());
+  return with_records(*this, device, records);
+}
+
+}  // namespace tilery

@@ -1,4 +1,5 @@
-#include <unistd.h>
+#include <fstream>
+#include <string>
 
 #include "target/isa.hpp"
 #include "tilery/context.hpp"
@@ -7,21 +8,30 @@
 namespace tilery {
 namespace {
 
-// Some virtual machines report no caches. They get sizes that any recent core has.
-int64_t cache_bytes(int name, int64_t usual_bytes) {
-  const int64_t bytes = sysconf(name);
-  return bytes > 0 ? bytes : usual_bytes;
+// The first core's cache for data at that level, as Linux lists it. sysconf() knows no size on Arm,
+// and on an EPYC it adds up the caches of all the chiplets. Some virtual machines list none, and
+// get sizes that any recent core has.
+int64_t cache_bytes(int level, int64_t usual_bytes) {
+  for (int index = 0;; ++index) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    int found_level = 0;
+    std::string type;
+    int32_t kib = 0;
+    if (!(std::ifstream(folder + "/level") >> found_level)) return usual_bytes;
+    std::ifstream(folder + "/type") >> type;
+    std::ifstream(folder + "/size") >> kib;
+    if (found_level == level && type != "Instruction" && kib > 0) return int64_t{kib} << 10;
+  }
 }
 
 }  // namespace
 
 Target host_target() {
-  // Asked once: in a virtual machine, each question traps to the hypervisor.
   static const Target caches{
       .name = "host",
-      .memories = {{"l1", cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10)},
-                   {"l2", cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10)}},
-      .shared_cache_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20),
+      .memories = {{"l1", cache_bytes(1, 32 << 10)},
+                   {"l2", cache_bytes(2, 512 << 10)}},
+      .shared_cache_bytes = cache_bytes(3, 8 << 20),
   };
   Target target = caches;
   target.cores = target.vector_cores = num_threads();

@@ -43,12 +43,10 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   if (prefill_rows > 0) {
     layout.keys = plan.add_scratch("keys", layout.key_block * 4 * row_stride(problem.head_dim));
     layout.values = plan.add_scratch("values", (layout.key_block + 1) * state_bytes);
-    layout.scores = plan.add_scratch("scores", layout.key_block * kStripRows * 4);
   }
+  const int64_t strip_scores = prefill_rows > 0 ? layout.key_block * kStripRows : 0;
+  layout.scores = plan.add_scratch("scores", 4 * greater(strip_scores, decode_slots * kDecodeKeys));
   layout.states = plan.add_scratch("states", kWidestLanes * state_bytes);
-  if (decode_slots > 0) {
-    layout.lookahead = plan.add_scratch("lookahead", 2 * problem.kv_heads * kDecodeKeys * 8);
-  }
   if (chunked) layout.folded = plan.add_scratch("folded states", greater(rows, 1) * state_bytes);
 }
 

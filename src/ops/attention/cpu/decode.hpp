@@ -24,7 +24,7 @@ class Decode {
  private:
   using Block = KeyStream::Block;
 
-  static constexpr int kKeysPerVector = kLanes / kRows;  // Scores lie as [key][row].
+  static constexpr int kKeysPerVector = kLanes / kRows;  // Scores lie as [place][row].
   static constexpr int kScoreVectors = kDecodeKeys / kKeysPerVector;
   static constexpr bool kScaled = std::is_same_v<typename Products::Element, int8_t>;
 
@@ -42,6 +42,9 @@ class Decode {
   float* row_in(int64_t buffer, int64_t stride, int64_t slot) const {
     return reinterpret_cast<float*>(scratch_ + buffer) + round_down(slot, kRows) * stride +
            slot % kRows * kStep;
+  }
+  float* scores_of(int64_t slot) const {
+    return reinterpret_cast<float*>(scratch_ + job_.layout->scores) + slot * kDecodeKeys;
   }
   Statistics& statistics_of(int64_t slot) const {
     return reinterpret_cast<Statistics*>(scratch_ + job_.layout->statistics)[slot / kRows];
@@ -89,35 +92,57 @@ class Decode {
     }
   }
 
+  // Calls visit(KV head, first row, slot) for each kRows rows.
+  template <class Visit>
+  TILERY_INLINE void for_each_row_group(const Visit& visit) const {
+    const Range heads = job_.kv_heads;
+    const int64_t rows = rows_;
+    int64_t slot = 0;
+    for (int64_t head = heads.begin; head < heads.end; ++head) {
+      for (int64_t row = 0; row < rows; row += kRows, slot += kRows) visit(head, row, slot);
+    }
+  }
+
   void attend_block(const Block& block) const {
+    for (int first = 0; first < kDecodeKeys; first += kStretches) score_batch(first);
+    weigh(block);
+    for (int first = 0; first < kDecodeKeys; first += Products::kValueBatch) add_batch(first);
+  }
+
+  [[gnu::noinline]] void score_batch(int64_t first) const {
+    const float* queries = query_of(0);
+    float* scores = scores_of(0) + first * kRows;
+    const int64_t size = job_.head_dim;
+    for_each_row_group([&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
+      Products::compute_scores(stream_.keys(first, head), queries + slot * padded(size), size,
+                               statistics_of(slot).scale, scores + slot * kDecodeKeys);
+    });
+  }
+
+  [[gnu::noinline]] void add_batch(int64_t first) const {
+    const float* weights = scores_of(0);
+    float* sums = sums_of(0);
+    const int64_t size = job_.value_dim;
+    for_each_row_group([&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
+      Products::add_values(stream_.values(first, head), size, weights + slot * kDecodeKeys, first,
+                           sums + slot * padded(size));
+    });
+  }
+
+  [[gnu::noinline]] void weigh(const Block& block) const {
     const Range seen_by_all =
         job_.keys.intersect({job_.queries.end - 1 + job_.low, job_.queries.begin + job_.high + 1});
     const bool plain = job_.cap == 0 && job_.slopes == nullptr && !block.masked &&
                        seen_by_all.begin <= block.start &&
                        block.start + kDecodeKeys <= seen_by_all.end;
-    // Softmax is one long chain of dependent steps, so the next rows' scores are started behind it.
-    alignas(F32) float buffers[2][kDecodeKeys * kRows];
-    const auto start_scores = [&](int64_t head, int64_t slot) TILERY_INLINE_LAMBDA {
-      Products::compute_scores(stream_.keys(head), query_of(slot), job_.head_dim,
-                               statistics_of(slot).scale, buffers[slot / kRows % 2]);
-    };
-    const Range places{block.keys.begin - block.start, block.keys.end - block.start};
-    start_scores(job_.kv_heads.begin, 0);
-    int64_t slot = 0;
-    for (int64_t head = job_.kv_heads.begin; head < job_.kv_heads.end; ++head) {
-      for (int64_t row = 0; row < rows_; row += kRows, slot += kRows) {
-        float* scores = buffers[slot / kRows % 2];
-        if constexpr (kScaled) scale_by_key(block.k_scale, head * job_.k_scale.head_step, scores);
-        if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
-        alignas(F32) float decay[kLanes];
-        store(decay, scores_to_weights(statistics_of(slot), scores));
-        if constexpr (kScaled) scale_by_key(block.v_scale, head * job_.v_scale.head_step, scores);
-        if (slot + kRows < slots_)
-          start_scores(row + kRows < rows_ ? head : head + 1, slot + kRows);
-        Products::add_values(stream_.values(head), places, job_.value_dim, scores, decay,
-                             sums_of(slot));
-      }
-    }
+    for_each_row_group([&](int64_t head, int64_t row, int64_t slot) TILERY_INLINE_LAMBDA {
+      float* scores = scores_of(slot);
+      if constexpr (kScaled) scale_by_key(block.k_scale, head * job_.k_scale.head_step, scores);
+      if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
+      scores_to_weights(slot, scores);
+      if constexpr (kScaled) scale_by_key(block.v_scale, head * job_.v_scale.head_step, scores);
+      Products::prepare_weights(scores);
+    });
   }
 
   TILERY_INLINE static void scale_by_key(const std::byte* const* scales, int64_t offset,
@@ -146,32 +171,48 @@ class Decode {
       const uint32_t bits = mask_bits(job_, mask, block.start, block.keys);
       shown = lane_numbers() % kRows == static_cast<int32_t>(row - first_row) ? bits : shown;
     }
-    I32 place = lane_numbers() / kRows;
-    for (int v = 0; v < kScoreVectors; ++v, place += kKeysPerVector) {
-      const I32 key = static_cast<int32_t>(block.start) + place;
+    for (int v = 0; v < kScoreVectors; ++v) {
+      const I32 within = key_at(lane_numbers() / kRows + v * kKeysPerVector);
+      const I32 key = static_cast<int32_t>(block.start) + within;
       F32 score = bias_scores(job_, load<F32>(scores + v * kLanes), slopes,
                               key - diagonal_[first_row / kRows]);
-      score = (shown >> bits_as<U32>(place) & 1) != 0 ? score : -kInfinity;
+      score = (shown >> bits_as<U32>(within) & 1) != 0 ? score : -kInfinity;
       store(scores + v * kLanes, key < first ? -kInfinity : key < end ? score : -kInfinity);
     }
   }
 
-  // One step of online softmax, in place. Returns what the earlier sums must be scaled by.
-  TILERY_INLINE static F32 scores_to_weights(Statistics& statistics, float* scores) {
+  // One step of online softmax, in place.
+  TILERY_INLINE void scores_to_weights(int64_t slot, float* scores) const {
+    Statistics& statistics = statistics_of(slot);
     F32 peak = statistics.peak;
+    TILERY_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) peak = max(load<F32>(scores + v * kLanes), peak);
-    peak = reduce_lanes<kRows>(peak, [](F32 a, F32 b) { return max(a, b); });
-    const F32 decay = exp2(statistics.peak - safe_peak(peak));
-    F32 total = statistics.total * decay;
+    // Far into a chunk, a new peak is rare.
+    if (nonzero_bytes(bits_as<U8>(peak) ^ bits_as<U8>(statistics.peak)) != 0) raise_peak(slot, peak);
+    const F32 base = safe_peak(statistics.peak);
+    F32 total = statistics.total;
     TILERY_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) {
-      const F32 weights = exp2(load<F32>(scores + v * kLanes) - safe_peak(peak));
+      const F32 weights = exp2(load<F32>(scores + v * kLanes) - base);
       store(scores + v * kLanes, weights);
       total += weights;
     }
-    statistics.peak = peak;
     statistics.total = total;
-    return decay;
+  }
+
+  [[gnu::noinline]] void raise_peak(int64_t slot, F32 peaks) const {
+    Statistics& statistics = statistics_of(slot);
+    const F32 peak = reduce_lanes<kRows>(peaks, [](F32 a, F32 b) { return max(a, b); });
+    const F32 decay = exp2(statistics.peak - safe_peak(peak));
+    statistics.peak = peak;
+    statistics.total *= decay;
+    float* sums = sums_of(slot);
+    for (int64_t j = 0; j < job_.value_dim; j += kStep) {
+      for_each_register<kRows, 2>([&](int r, int v) TILERY_INLINE_LAMBDA {
+        float* at = sum_at<kRows>(sums + j * kRows, r, v);
+        store(at, load<F32>(at) * decay[r]);
+      });
+    }
   }
 
   void deliver_states(Range chunks, int64_t chunk) const {
@@ -202,7 +243,7 @@ class Decode {
   const int64_t slots_ = slots_per_head_ * job_.kv_heads.size();
   const int64_t query_stride_ = padded(job_.head_dim);
   const int64_t sum_stride_ = padded(job_.value_dim);
-  KeyStream stream_{job_, scratch_};
+  KeyStream stream_{job_};
 };
 
 }  // namespace tilery::TILERY_ISA

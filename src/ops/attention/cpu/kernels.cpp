@@ -1,4 +1,5 @@
 #include "ops/attention/cpu/decode.hpp"
+#include "ops/attention/cpu/paired_products.hpp"
 #include "ops/attention/cpu/prefill.hpp"
 
 namespace tilery::ops::attention {
@@ -11,8 +12,7 @@ namespace {
 template <class Visit>
 void with_row_group(const Job& job, const Visit& visit) {
   if constexpr (kIsa != Isa::portable) {
-    if (job.decode_rows == 1) return visit.template operator()<1>();
-    if (job.decode_rows == 2) return visit.template operator()<2>();
+    if (job.decode_rows <= 2) return visit.template operator()<2>();
   }
   if constexpr (kRegisters == 32) {
     if (job.decode_rows > 4 && job.decode_rows <= 8) return visit.template operator()<8>();
@@ -27,8 +27,11 @@ void Kernels<kBuild>::attend(const Job& job, std::byte* scratch) {
   if (job.decode_rows == 0) return Prefill(job, scratch).run();
   if (job.cache_dtype != DType::int8) {
     return with_float_type(job.dtype, [&]<class T>(T) {
-      with_row_group(
-          job, [&]<int kRows>() { Decode<FloatProducts<T, kRows>, kRows>(job, scratch).run(); });
+      with_row_group(job, [&]<int kRows>() {
+        using Products =
+            std::conditional_t<kInPairs<T>, BFloat16Products<kRows>, FloatProducts<T, kRows>>;
+        Decode<Products, kRows>(job, scratch).run();
+      });
     });
   }
   if constexpr (kBuild != Isa::portable) {

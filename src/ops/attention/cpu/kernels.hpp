@@ -55,7 +55,6 @@ struct ScratchLayout {
   int64_t scores = 0;
   int64_t states = 0;
   int64_t folded = 0;
-  int64_t lookahead = 0;
 };
 
 // Where a token lies in a cache. One that is not paged has only page 0.

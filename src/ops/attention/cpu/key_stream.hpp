@@ -1,43 +1,55 @@
-// Decode's walk through the cache: the block of keys in hand, and the one to prefetch.
+// Decode's walk through the cache: the block of keys in hand, and what to prefetch.
 //
-// The heads of a token lie side by side in memory, so a block is taken for all of the tile's heads
-// together. Meanwhile the next block is prefetched, since hardware prefetchers cannot
-// guess the next page.
+// Memory is fastest when read as several streams, each in address order. Striding through one head
+// at a time is slower, because the hardware prefetches past the end of each page. So a
+// block is cut into stretches, and its *places* take a key from each stretch in turn. A *batch* of
+// places is read for all of the tile's heads, which lie side by side, before the next.
 #pragma once
 
 #include "ops/attention/cpu/states.hpp"
 
 namespace tilery::TILERY_ISA {
 
-// One head's rows of K or V in a block, and the rows to prefetch while they are read.
+inline constexpr int kStretches = 8;
+
+// Counted from the start of the block.
+template <class Index>
+TILERY_INLINE constexpr Index key_at(Index place) {
+  return place % kStretches * (kDecodeKeys / kStretches) + place / kStretches;
+}
+
+// One head's rows of K or V in a batch, and the rows to prefetch while they are read.
 struct HeadRows {
   const std::byte* const* tokens;
+  const std::byte* const* later_tokens;
   int64_t offset;
-  const std::byte* const* later;
 
   template <class T>
-  TILERY_INLINE const T* now(int64_t place) const {
-    return reinterpret_cast<const T*>(tokens[place] + offset);
+  TILERY_INLINE const T* now(int64_t i) const {
+    return reinterpret_cast<const T*>(tokens[i] + offset);
+  }
+
+  template <class T>
+  TILERY_INLINE const T* later(int64_t i) const {
+    return reinterpret_cast<const T*>(later_tokens[i] + offset);
   }
 };
 
 class KeyStream {
  public:
+  static constexpr int kRowsOfBlock = 2 * kDecodeKeys;
+
   // Places outside `keys` point at a key inside. Their scores are computed, then hidden.
   struct Block {
     int64_t start = 0;
     Range keys;
     bool masked = false;                   // The explicit mask hides some of its pairs.
-    const std::byte* k[kDecodeKeys] = {};  // Each for KV head 0.
-    const std::byte* v[kDecodeKeys] = {};
+    const std::byte* rows[kRowsOfBlock] = {};  // K's, then V's; each for KV head 0.
     const std::byte* k_scale[kDecodeKeys] = {};
     const std::byte* v_scale[kDecodeKeys] = {};
   };
 
-  KeyStream(const Job& job, std::byte* scratch)
-      : job_(job),
-        later_k_(reinterpret_cast<const std::byte**>(scratch + job.layout->lookahead)),
-        later_v_(later_k_ + kDecodeKeys * job.kv_heads.size()) {
+  explicit KeyStream(const Job& job) : job_(job) {
     find_block(round_down(job.keys.begin, kDecodeKeys), *next_);
   }
 
@@ -49,23 +61,30 @@ class KeyStream {
     next_ = done;
     find_block(now_->start + kDecodeKeys, *next_);
     const Block& later = next_->keys.empty() ? *now_ : *next_;
-    list_rows(later.k, job_.k.head_step, later_k_);
-    list_rows(later.v, job_.v.head_step, later_v_);
+    std::memcpy(later_, now_->rows + lead_, (kRowsOfBlock - lead_) * sizeof(void*));
+    std::memcpy(later_ + kRowsOfBlock - lead_, later.rows, lead_ * sizeof(void*));
     return true;
   }
 
   const Block& block() const { return *now_; }
 
-  HeadRows keys(int64_t head) const {
-    return {now_->k, head * job_.k.head_step,
-            later_k_ + (head - job_.kv_heads.begin) * kDecodeKeys};
+  TILERY_INLINE HeadRows keys(int64_t first, int64_t head) const {
+    return {now_->rows + first, later_ + first, head * job_.k.head_step};
   }
-  HeadRows values(int64_t head) const {
-    return {now_->v, head * job_.v.head_step,
-            later_v_ + (head - job_.kv_heads.begin) * kDecodeKeys};
+  TILERY_INLINE HeadRows values(int64_t first, int64_t head) const {
+    first += kDecodeKeys;
+    return {now_->rows + first, later_ + first, head * job_.v.head_step};
   }
 
  private:
+  // How many rows the prefetches run ahead. Where K and V differ, each must prefetch its own kind.
+  static int64_t lead_for(const Job& job) {
+    constexpr int64_t kLeadBytes = 16 << 10;
+    if (job.head_dim != job.value_dim || job.k.head_step != job.v.head_step) return kRowsOfBlock;
+    const int64_t token_bytes = job.kv_heads.size() * job.head_dim * size_of(job.cache_dtype);
+    return lesser(round_up(ceil_div(kLeadBytes, token_bytes), kStretches), kRowsOfBlock);
+  }
+
   // Passes over blocks that the mask hides from every row.
   void find_block(int64_t start, Block& block) {
     for (block.start = start;; block.start += kDecodeKeys) {
@@ -76,11 +95,12 @@ class KeyStream {
     if (block.start != start) walk_ = KeyWalk(job_, block.start);
     KeyWalk walk = walk_;
     Place place = walk.next();
-    for (int i = 0; i < kDecodeKeys; ++i) {
-      const int64_t key = block.start + i;
+    for (int step = 0; step < kDecodeKeys; ++step) {
+      const int64_t key = block.start + step;
       if (key > block.keys.begin && key < block.keys.end) place = walk.next();
-      block.k[i] = job_.k.at<std::byte>(place, 0);
-      block.v[i] = job_.v.at<std::byte>(place, 0);
+      const int i = step % (kDecodeKeys / kStretches) * kStretches + step / (kDecodeKeys / kStretches);
+      block.rows[i] = job_.k.at<std::byte>(place, 0);
+      block.rows[kDecodeKeys + i] = job_.v.at<std::byte>(place, 0);
       if (job_.k_scale.data == nullptr) continue;
       block.k_scale[i] = job_.k_scale.at<std::byte>(place, 0);
       block.v_scale[i] = job_.v_scale.at<std::byte>(place, 0);
@@ -109,28 +129,9 @@ class KeyStream {
     return by_any != 0;
   }
 
-  // The block is cut into stretches, each taken in address order, and all of them in turns.
-  // Memory serves several such streams about a tenth faster than one.
-  void list_rows(const std::byte* const* tokens, int64_t head_step, const std::byte** to) const {
-    constexpr int kStreams = 8;
-    constexpr int kStretchKeys = kDecodeKeys / kStreams;
-    const Range heads = job_.kv_heads;
-    for (int key = 0; key < kStretchKeys; ++key) {
-      const std::byte* starts[kStreams];
-      TILERY_UNROLL
-      for (int stream = 0; stream < kStreams; ++stream)
-        starts[stream] = tokens[stream * kStretchKeys + key];
-      for (int64_t head = heads.begin; head < heads.end; ++head, to += kStreams) {
-        TILERY_UNROLL
-        for (int stream = 0; stream < kStreams; ++stream)
-          to[stream] = starts[stream] + head * head_step;
-      }
-    }
-  }
-
   const Job& job_;
-  const std::byte** later_k_;
-  const std::byte** later_v_;
+  const int64_t lead_ = lead_for(job_);
+  const std::byte* later_[kRowsOfBlock] = {};
   KeyWalk walk_{job_, job_.keys.begin};
   Block blocks_[2];
   Block* now_ = blocks_;

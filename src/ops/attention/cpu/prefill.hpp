@@ -225,8 +225,7 @@ class Prefill {
         const F32 odd = exp2(load<F32>(at + kStrip) - peak[v]);
         total[v] += even + odd;
         if constexpr (kHasPairDot) {
-          store(scores + key / 2 * kStrip + v * kLanes,
-                (bits_as<U32>(even) + 0x8000) >> 16 | ((bits_as<U32>(odd) + 0x8000) & 0xffff0000));
+          store(scores + key / 2 * kStrip + v * kLanes, round_into_pairs(even, odd));
         } else {
           store(at, even);
           store(at + kStrip, odd);

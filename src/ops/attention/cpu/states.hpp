@@ -10,6 +10,11 @@ namespace tilery::TILERY_ISA {
 
 using namespace ops::attention;
 
+// Two weights, as bfloat16, in each lane.
+TILERY_INLINE U32 round_into_pairs(F32 low, F32 high) {
+  return (bits_as<U32>(low) + 0x8000) >> 16 | ((bits_as<U32>(high) + 0x8000) & 0xffff0000);
+}
+
 // Calls visit(T{}) with the C++ type of the cache's elements.
 template <class Visit>
 TILERY_INLINE void with_cache_type(const Job& job, const Visit& visit) {

@@ -90,6 +90,7 @@ TILERY_INLINE F32 exp2(F32 x) {
   const F32 shifted = x + kRounder;
   const F32 fraction = x - (shifted - kRounder);
   F32 power = splat<F32>(1.32647273e-3F);  // A minimax fit on [-0.5, 0.5].
+  TILERY_UNROLL
   for (const float coefficient :
        {9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.F}) {
     power = multiply_add(power, fraction, splat<F32>(coefficient));
@@ -109,6 +110,7 @@ TILERY_INLINE F32 tanh(F32 x) {
   const F32 large = (1.0F - decay) / (1.0F + decay);
   // Near 0 that difference cancels, and the Taylor series is the better one.
   F32 series = splat<F32>(62.0F / 2835);
+  TILERY_UNROLL
   for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
     series = multiply_add(series, x * x, splat<F32>(coefficient));
   }

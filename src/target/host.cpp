@@ -29,8 +29,7 @@ int64_t cache_bytes(int level, int64_t usual_bytes) {
 Target host_target() {
   static const Target caches{
       .name = "host",
-      .memories = {{"l1", cache_bytes(1, 32 << 10)},
-                   {"l2", cache_bytes(2, 512 << 10)}},
+      .memories = {{"l1", cache_bytes(1, 32 << 10)}, {"l2", cache_bytes(2, 512 << 10)}},
       .shared_cache_bytes = cache_bytes(3, 8 << 20),
   };
   Target target = caches;

@@ -35,25 +35,38 @@ TEST(FeedsRepeatKernels, EqualTheReference) {
 TEST(FeedsRepeatKernels, StreamToAnyAddressAndTouchNothingAround) {
   using namespace ops::feeds_repeat;
   for_each_isa_and_seed(200, [](Random& random) {
-    const int64_t bytes = random.between(1, 600);
-    const int64_t copies = random.between(1, 9);
-    const int64_t start = random.between(0, 64);
-    std::vector<std::byte> row(bytes);
-    for (std::byte& byte : row) byte = static_cast<std::byte>(random.between(2, 255));
-    std::vector<std::byte> out(start + (copies + 1) * bytes + 64, std::byte{1});
-    std::vector<std::byte> expected = out;
-    for (int64_t i = 0; i < (copies + 1) * bytes; ++i) {
-      expected[start + i] = i < copies * bytes ? row[i % bytes] : std::byte{0};
+    const int64_t bytes = random.chance(50) ? random.between(1, 600) : 16 * random.between(1, 16);
+    const int64_t rows = random.between(1, 6);
+    const Tensor feeds =
+        Tensor(DType::uint8, {rows, bytes}).fill([&] { return random.between(2, 255); });
+    const auto* source = static_cast<const std::byte*>(feeds.data);
+    std::vector<int64_t> repeats(rows);
+    std::vector<std::byte> all;
+    for (int64_t row = 0; row < rows; ++row) {
+      repeats[row] = random.between(row == 0 ? 1 : 0, 5);
+      for (int64_t i = 0; i < repeats[row]; ++i)
+        all.insert(all.end(), source + row * bytes, source + (row + 1) * bytes);
     }
+    // The tile may begin and end inside a row's copies, or end with rows of zeros.
+    const int64_t done = random.between(0, repeats[0]);
+    const int64_t out_rows = random.between(1, std::ssize(all) / bytes - done + 2);
+    all.resize((done + out_rows) * bytes);
+    const int64_t start = random.between(0, 64);
+    std::vector<std::byte> out(start + out_rows * bytes + 64, std::byte{1});
+    std::vector<std::byte> expected = out;
+    std::copy(all.begin() + done * bytes, all.end(), expected.begin() + start);
     alignas(kLineBytes) std::array<std::byte, kScratchBytes> scratch{};
-    const Job job{.source = row.data(),
-                  .source_end = row.data() + bytes,
+    const Job job{.source = source,
+                  .source_stride = bytes,
+                  .source_end = source + rows * bytes,
                   .row_bytes = bytes,
-                  .repeats = &copies,
+                  .repeats = repeats.data(),
                   .wide_repeats = true,
-                  .input_rows = {0, 1},
+                  .repeat_stride = 1,
+                  .input_rows = {0, rows},
+                  .copies_done = done,
                   .out = out.data() + start,
-                  .out_rows = copies + 1,
+                  .out_rows = out_rows,
                   .streaming = true};
     with_kernels<Kernels>([&](auto kernels) { kernels.repeat(job, scratch.data()); });
     EXPECT_EQ(out, expected);

@@ -108,7 +108,8 @@ void lay_out_gpu_blocks(TiledProduct& plan, bool scaled) {
     if (index == (scaled ? 1 : 0)) break;
     const Point& block = plan.tiling.block;
     const int64_t blocks = ceil_div(problem.m, block[kM]) * ceil_div(problem.n, block[kN]);
-    const bool useful = problem.m > cuda::kBlockShapes[index - 1].rows && (index == 1 || 2 * blocks > plan.tiling.cores);
+    const bool useful = problem.m > cuda::kBlockShapes[index - 1].rows &&
+                        (index == 1 || 2 * blocks > plan.tiling.cores);
     if (useful && fits(plan.tiling.buffers, plan.tiling.target)) break;
   }
   plan.gpu.x = plan.add_shared(saturating_product(problem.m, format.slabs, cuda::kSlab));

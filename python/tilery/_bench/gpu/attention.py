@@ -31,7 +31,7 @@ def _sdpa(backend: Any, q: Tensor, k: Tensor, v: Tensor, _: Any) -> Call:
 
 
 def _reference(q: Tensor, k: Tensor, v: Tensor, queries: Tensor) -> Tensor:
-    rows = q[:, queries].float().unflatten(2, (_KV_HEADS, -1))
+    rows = torch.unflatten(q[:, queries].float(), 2, (_KV_HEADS, -1))
     scores = torch.einsum("bqhgd,bkhd->bhgqk", rows, k.float()) * _SIZE**-0.5
     last_seen = queries[:, None] + k.shape[1] - q.shape[1]
     scores.masked_fill_(torch.arange(k.shape[1], device="cuda") > last_seen, -torch.inf)

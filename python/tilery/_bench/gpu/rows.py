@@ -47,7 +47,7 @@ def _copying(call: Any, x: Tensor, sources: Tensor, plan: tilery.Plan | None = N
     return Setup(
         call=partial(call, out=torch.empty_like(expected)),
         plan=plan,
-        work={"copy": len(sources.unique()) * x[0].nbytes + expected.nbytes},
+        work={"copy": len(torch.unique(sources)) * x[0].nbytes + expected.nbytes},
         error_of=lambda out: relative_error(out, expected),
         peers=[Peer("PyTorch index_select", "torch", lambda _: gather)],
     )

@@ -188,7 +188,8 @@ class Decode {
     TILERY_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) peak = max(load<F32>(scores + v * kLanes), peak);
     // Far into a chunk, a new peak is rare.
-    if (nonzero_bytes(bits_as<U8>(peak) ^ bits_as<U8>(statistics.peak)) != 0) raise_peak(slot, peak);
+    if (nonzero_bytes(bits_as<U8>(peak) ^ bits_as<U8>(statistics.peak)) != 0)
+      raise_peak(slot, peak);
     const F32 base = safe_peak(statistics.peak);
     F32 total = statistics.total;
     TILERY_UNROLL

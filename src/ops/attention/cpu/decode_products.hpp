@@ -86,8 +86,8 @@ struct FloatProducts {
     return 1;
   }
 
-  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries,
-                                               int64_t size, F32 scale, float* scores) {
+  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries, int64_t size,
+                                           F32 scale, float* scores) {
     dot_keys<T, kRows, F32>(
         keys, queries, size, scale, scores,
         [](F32* dots, const T* from, int64_t count, const float* query) TILERY_INLINE_LAMBDA {

@@ -43,7 +43,7 @@ class KeyStream {
   struct Block {
     int64_t start = 0;
     Range keys;
-    bool masked = false;                   // The explicit mask hides some of its pairs.
+    bool masked = false;                       // The explicit mask hides some of its pairs.
     const std::byte* rows[kRowsOfBlock] = {};  // K's, then V's; each for KV head 0.
     const std::byte* k_scale[kDecodeKeys] = {};
     const std::byte* v_scale[kDecodeKeys] = {};
@@ -98,7 +98,8 @@ class KeyStream {
     for (int step = 0; step < kDecodeKeys; ++step) {
       const int64_t key = block.start + step;
       if (key > block.keys.begin && key < block.keys.end) place = walk.next();
-      const int i = step % (kDecodeKeys / kStretches) * kStretches + step / (kDecodeKeys / kStretches);
+      const int i =
+          step % (kDecodeKeys / kStretches) * kStretches + step / (kDecodeKeys / kStretches);
       block.rows[i] = job_.k.at<std::byte>(place, 0);
       block.rows[kDecodeKeys + i] = job_.v.at<std::byte>(place, 0);
       if (job_.k_scale.data == nullptr) continue;

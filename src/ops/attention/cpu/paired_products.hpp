@@ -85,8 +85,8 @@ struct BFloat16Products : PairedOrder {
     return 1;
   }
 
-  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries,
-                                               int64_t size, F32 scale, float* scores) {
+  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries, int64_t size,
+                                           F32 scale, float* scores) {
     dot_paired_keys<BFloat16Products, kRows, F32>(keys, queries, size, scale, scores);
   }
 
@@ -142,8 +142,8 @@ struct IntegerProducts : PairedOrder {
     return unit;
   }
 
-  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries,
-                                               int64_t size, F32 scale, float* scores) {
+  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries, int64_t size,
+                                           F32 scale, float* scores) {
     dot_paired_keys<IntegerProducts, kRows, I32>(keys, queries, size, scale, scores);
   }
 
@@ -172,7 +172,8 @@ struct IntegerProducts : PairedOrder {
           add_paired_values<IntegerProducts>(values, j, count, pairs, sums);
           for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
             float* at = sum_at<kRows>(stored + j * kRows, r, v);
-            store(at, multiply_add(to_floats(sums[r][v]), splat<F32>(weights[kUnitsAt + r]), load<F32>(at)));
+            store(at, multiply_add(to_floats(sums[r][v]), splat<F32>(weights[kUnitsAt + r]),
+                                   load<F32>(at)));
           });
         });
   }

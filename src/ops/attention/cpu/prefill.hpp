@@ -105,6 +105,7 @@ class Prefill {
       statistics.slope[r] = job_.slopes != nullptr ? job_.slope(at.head) : 0;
       statistics.mask_row[r] = job_.mask.at<uint8_t>(at.query, at.head);
       from[r] = job_.q.at<void>(at.query, at.head);
+      prefetch(from[r], job_.head_dim * element_bytes_);
     }
     with_float_type(job_.dtype, [&]<class T>(T) {
       for (int64_t r = 0; r < strip.rows; r += kLanes) {
@@ -275,6 +276,10 @@ class Prefill {
         state[padded(job_.value_dim)] = strip.statistics.peak[first / kLanes][lane];
         state[padded(job_.value_dim) + 1] = strip.statistics.total[first / kLanes][lane];
         const int64_t row = strip.first_row + first + lane;
+        if (chunk + 1 == chunks.end && row + kLanes < rows_) {
+          const Position later = position_of(row + kLanes);
+          prefetch(job_.out.at<void>(later.query, later.head), job_.value_dim * element_bytes_);
+        }
         const Position at = position_of(row);
         deliver_state(job_, state, buffer(layout_.folded) + row * value_stride_, chunks, chunk,
                       at.query, at.head);
@@ -285,6 +290,7 @@ class Prefill {
   const Job& job_;
   std::byte* scratch_;
   const ScratchLayout& layout_ = *job_.layout;
+  const int64_t element_bytes_ = size_of(job_.dtype);
   const int64_t value_stride_ = row_stride(job_.value_dim);
 
   // The strips that it takes to prefetch a block, at a key for each register tile.

@@ -86,8 +86,8 @@ class LineWriter {
   bool streaming_;
 };
 
-// For short pieces that need not stream, the stage would only double the stores. This writes them
-// in place, for as long as the excess of one still falls inside the tile.
+// For short pieces the stage would double the stores, which costs more than streaming saves. This
+// writes them in place, for as long as the excess of one still falls inside the tile.
 class DirectWriter {
  public:
   explicit DirectWriter(std::byte* out) : out_(out) {}
@@ -144,9 +144,45 @@ template <class Write>
 }
 
 template <class Write>
-void write_short_pieces(const Job& job, std::byte* scratch, const Write& write) {
-  const bool direct = !job.streaming && job.row_bytes <= kLineBytes;
-  write_tile(direct ? write_directly(job, write) : job, scratch, write);
+void write_short_pieces(Job job, std::byte* scratch, const Write& write) {
+  job.streaming = false;
+  write_tile(job.row_bytes <= kLineBytes ? write_directly(job, write) : job, scratch, write);
+}
+
+// Short rows of whole vectors need no stage to stream: each copy begins the same number of bytes
+// into an aligned vector, which joins it to the copy before. Returns the rest of the job.
+template <int kVectors>
+[[gnu::noinline]] Job stream_whole_vectors(const Job given) {
+  constexpr int64_t kBytes = int64_t{kVectors} * kVectorBytes;
+  Job job = given;
+  const auto offset = static_cast<int64_t>(reinterpret_cast<uintptr_t>(job.out) % kVectorBytes);
+  const U8 places = bits_as<U8>(lane_numbers() * 0x04040404 + 0x03020100);
+  const auto is_tail = places < static_cast<uint8_t>(offset);
+  U8 last_tail{};
+  for (; !job.input_rows.empty(); ++job.input_rows.begin, job.copies_done = 0) {
+    int64_t copies = count_of(job, job.input_rows.begin) - job.copies_done;
+    if (copies < 0 || copies > job.out_rows) break;
+    if (copies == 0) continue;
+    job.out_rows -= copies;
+    const std::byte* row = job.source + job.input_rows.begin * job.source_stride;
+    const std::byte* end = row + kBytes - offset;
+    const U8 tail = load_up_to<U8>(end, job.source_end - end);
+    // Nothing may be touched before the first row of the input, or of the tile.
+    for (; copies > 0 && (row == job.source || job.out == given.out); --copies, job.out += kBytes) {
+      std::memcpy(job.out, row, kBytes);
+      last_tail = tail;
+    }
+    for (; copies > 0; --copies, job.out += kBytes) {
+      stream(job.out - offset, is_tail ? last_tail : load<U8>(row - offset));
+      TILERY_UNROLL
+      for (int64_t at = kVectorBytes; at < kBytes; at += kVectorBytes)
+        stream(job.out - offset + at, load<U8>(row - offset + at));
+      last_tail = tail;
+    }
+  }
+  if (job.out != given.out) store_part(job.out - offset, last_tail, offset);
+  finish_streaming();
+  return job;
 }
 
 // A row that divides a vector is broadcast, so the usual few copies take one store and no branch.
@@ -168,20 +204,22 @@ template <int kVectors>
 void repeat_short_rows(const Job& job, std::byte* scratch) {
   const int64_t bytes = job.row_bytes;
   const std::byte* end = job.source_end;
-  write_short_pieces(
-      job, scratch, [=](auto& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
-        U8 pieces[kVectors];
-        TILERY_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          pieces[v] =
-              load_up_to<U8>(row + v * kVectorBytes, greater(end - row - v * kVectorBytes, 0));
-        }
-        for (; copies > 0; --copies) {
-          TILERY_UNROLL
-          for (int v = 0; v < kVectors; ++v) store(writer.place() + v * kVectorBytes, pieces[v]);
-          writer.advance(bytes);
-        }
-      });
+  const bool streams = job.streaming && bytes % kVectorBytes == 0 && job.source_stride >= bytes;
+  write_short_pieces(streams ? stream_whole_vectors<kVectors>(job) : job, scratch,
+                     [=](auto& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
+                       U8 pieces[kVectors];
+                       TILERY_UNROLL
+                       for (int v = 0; v < kVectors; ++v) {
+                         pieces[v] = load_up_to<U8>(row + v * kVectorBytes,
+                                                    greater(end - row - v * kVectorBytes, 0));
+                       }
+                       for (; copies > 0; --copies) {
+                         TILERY_UNROLL
+                         for (int v = 0; v < kVectors; ++v)
+                           store(writer.place() + v * kVectorBytes, pieces[v]);
+                         writer.advance(bytes);
+                       }
+                     });
 }
 
 void repeat_long_rows(const Job& job, std::byte* scratch) {

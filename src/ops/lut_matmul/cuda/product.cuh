@@ -30,7 +30,8 @@ struct ScaleReader {
   }
 
   TILERY_DEVICE float operator()(const std::byte* span, int side) const {
-    const auto word = *reinterpret_cast<const uint32_t*>(span + first + lane_index() / 4 * 2 * bytes + side * (bytes & 4));
+    const auto word = *reinterpret_cast<const uint32_t*>(
+        span + first + lane_index() / 4 * 2 * bytes + side * (bytes & 4));
     const uint32_t top = pick_bytes(word, __float_as_uint(1), choices[side]);
     const float half = widen(Float16{static_cast<uint16_t>(top >> 16)});
     return is_float16 ? half : __uint_as_float(top);
@@ -63,7 +64,7 @@ inline Product product_for(const LutWeights& weights, int64_t m, const MutableTe
   const Format format = format_of(weights.packed().codes);
   return {.format = format,
           .records = weights.packed().records.get(),
- .record_bytes = format.record_bytes(),
+          .record_bytes = format.record_bytes(),
           .scale_of = {format, weights.scale_dtype()},
           .m = m,
           .n = weights.n(),
@@ -111,7 +112,8 @@ class BlockProduct {
     const Format& format = job.format;
     TILERY_UNROLL
     for (int i = 0; i < kPanels; ++i) {
-      const int64_t panel = lesser(first_column_ / kPanel + warp_index() * kPanels + i, (job.n - 1) / kPanel);
+      const int64_t panel =
+          lesser(first_column_ / kPanel + warp_index() * kPanels + i, (job.n - 1) / kPanel);
       next_records_[i] = job.records + panel * format.slabs * job.record_bytes + lane_index() * 16;
     }
   }
@@ -189,7 +191,8 @@ class BlockProduct {
     }
     if (kScaled && thread < kSpans * kRows / 4) {
       const int64_t span = int64_t{slab} * kSpans + thread * 4 / kRows;
-      copy_async(stage + kStepsAt + thread * 16, job_.steps, 4 * (span * job_.steps_stride + first_row_ + thread * 4 % kRows),
+      copy_async(stage + kStepsAt + thread * 16, job_.steps,
+                 4 * (span * job_.steps_stride + first_row_ + thread * 4 % kRows),
                  thread * 4 % kRows < rows_);
     }
 
@@ -230,8 +233,9 @@ class BlockProduct {
     for (int panel = 0; panel < kPanels; ++panel) {
       const std::byte* record =
           stage + kRecordsAt + (warp_index() * kPanels + panel) * job_.record_bytes;
-      const auto* tables =
-          reinterpret_cast<const Chunk*>(record + (kNibbles ? kPanel * kSlab / 2 : format.code_bytes()) + span * format.span_bytes());
+      const auto* tables = reinterpret_cast<const Chunk*>(
+          record + (kNibbles ? kPanel * kSlab / 2 : format.code_bytes()) +
+          span * format.span_bytes());
       TILERY_UNROLL
       for (int side = 0; side < 2; ++side) {
         const int column = lane / 4 * 2 + side;
@@ -244,8 +248,7 @@ class BlockProduct {
                             weights[panel][step][side + 2]);
         }
         if constexpr (kScaled) {
-          scales[panel][side] =
-job_.scale_of(reinterpret_cast<const std::byte*>(tables), side);
+          scales[panel][side] = job_.scale_of(reinterpret_cast<const std::byte*>(tables), side);
         }
       }
     }
@@ -256,7 +259,7 @@ job_.scale_of(reinterpret_cast<const std::byte*>(tables), side);
       TILERY_UNROLL
       for (int tile = 0; tile < kTiles; tile += 2) {
         // Without this branch, ptxas would put off every tile's floats to the end, and spill.
-        if (kScaled && tile > 0 && tile % 4 == 0 && tile * 8 >= rows_) break;
+        if (kScaled && tile > 0 && tile * 8 >= rows_) break;
         add_tiles(stage, span, tile, weights, scales);
       }
     }
@@ -324,7 +327,8 @@ job_.scale_of(reinterpret_cast<const std::byte*>(tables), side);
 
 // A Job has a `product`, a type Total, and write() as write_columns() calls it.
 template <class Block, class Job>
-__global__ void __launch_bounds__(Block::kThreads, 2) multiply_block(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(Block::kThreads, 2)
+    multiply_block(const __grid_constant__ Job job) {
   Block block(job.product);
   block.multiply();
   block.write_columns([&](auto... arguments) { job.write(arguments...); });

@@ -55,6 +55,10 @@ TEST(AttentionKernels, PassEverySixteenBitValueThrough) {
       std::iota(static_cast<uint16_t*>(v.data), static_cast<uint16_t*>(v.data) + 65536, 0);
       const Tensor out(dtype, v.shape);
       attention({.q = zero, .k = zero, .v = v, .out = out});
+      // The instructions that multiply bfloat16 take its subnormal numbers for zero.
+      if (dtype == DType::bfloat16 && name_of(active_isa()).ends_with("bf16")) {
+        for (const int sign : {0, 0x8000}) std::fill_n(static_cast<uint16_t*>(v.data) + sign, 128, 0);
+      }
       EXPECT_TRUE(all_near(out, v, 0));
     }
   });

@@ -12,6 +12,7 @@ class Decode {
   Decode(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
 
   void run() {
+    std::memset(zeros_, 0, sum_stride_ * sizeof(float));
     load_queries();
     const Range chunks = job_.chunks_of(job_.keys);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
@@ -103,7 +104,7 @@ class Decode {
     }
   }
 
-  void attend_block(const Block& block) const {
+  void attend_block(const Block& block) {
     for (int first = 0; first < kDecodeKeys; first += kStretches) score_batch(first);
     weigh(block);
     for (int first = 0; first < kDecodeKeys; first += Products::kValueBatch) add_batch(first);
@@ -119,7 +120,7 @@ class Decode {
     });
   }
 
-  [[gnu::noinline]] void add_batch(int64_t first) const {
+  [[gnu::noinline]] void add_batch(int64_t first) {
     const float* weights = scores_of(0);
     float* sums = sums_of(0);
     const int64_t size = job_.value_dim;
@@ -244,7 +245,9 @@ class Decode {
   const int64_t slots_ = slots_per_head_ * job_.kv_heads.size();
   const int64_t query_stride_ = padded(job_.head_dim);
   const int64_t sum_stride_ = padded(job_.value_dim);
-  KeyStream stream_{job_};
+  // Decode needs only the first of the states.
+  std::byte* zeros_ = scratch_ + job_.layout->states + row_stride(job_.value_dim) * sizeof(float);
+  KeyStream stream_{job_, zeros_};
 };
 
 }  // namespace tilery::TILERY_ISA

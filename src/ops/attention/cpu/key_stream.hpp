@@ -49,7 +49,7 @@ class KeyStream {
     const std::byte* v_scale[kDecodeKeys] = {};
   };
 
-  explicit KeyStream(const Job& job) : job_(job) {
+  KeyStream(const Job& job, const std::byte* zeros) : job_(job), zeros_(zeros) {
     find_block(round_down(job.keys.begin, kDecodeKeys), *next_);
   }
 
@@ -71,9 +71,10 @@ class KeyStream {
   TILERY_INLINE HeadRows keys(int64_t first, int64_t head) const {
     return {now_->rows + first, later_ + first, head * job_.k.head_step};
   }
-  TILERY_INLINE HeadRows values(int64_t first, int64_t head) const {
-    first += kDecodeKeys;
-    return {now_->rows + first, later_ + first, head * job_.v.head_step};
+  TILERY_INLINE HeadRows values(int64_t first, int64_t head) {
+    const int64_t offset = head * job_.v.head_step;
+    if (now_->keys.size() < kDecodeKeys) return {values_or_zeros(offset) + first, later_, 0};
+    return {now_->rows + kDecodeKeys + first, later_ + kDecodeKeys + first, offset};
   }
 
  private:
@@ -83,6 +84,15 @@ class KeyStream {
     if (job.head_dim != job.value_dim || job.k.head_step != job.v.head_step) return kRowsOfBlock;
     const int64_t token_bytes = job.kv_heads.size() * job.head_dim * size_of(job.cache_dtype);
     return lesser(round_up(ceil_div(kLeadBytes, token_bytes), kStretches), kRowsOfBlock);
+  }
+
+  // A weight of zero would make NaN of an infinite value.
+  [[gnu::noinline]] const std::byte* const* values_or_zeros(int64_t offset) {
+    for (int place = 0; place < kDecodeKeys; ++place) {
+      const bool inside = now_->keys.contains(now_->start + key_at(place));
+      ragged_[place] = inside ? now_->rows[kDecodeKeys + place] + offset : zeros_;
+    }
+    return ragged_;
   }
 
   // Passes over blocks that the mask hides from every row.
@@ -131,6 +141,8 @@ class KeyStream {
   }
 
   const Job& job_;
+  const std::byte* zeros_;  // A row of them.
+  const std::byte* ragged_[kDecodeKeys] = {};
   const int64_t lead_ = lead_for(job_);
   const std::byte* later_[kRowsOfBlock] = {};
   KeyWalk walk_{job_, job_.keys.begin};

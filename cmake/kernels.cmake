@@ -7,12 +7,25 @@ set(TILERY_FLAGS_avx512 ${TILERY_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -ma
 set(TILERY_FLAGS_avx512vnni ${TILERY_FLAGS_avx512} -mavx512vnni)
 set(TILERY_FLAGS_avx512bf16 ${TILERY_FLAGS_avx512vnni} -mavx512bf16)
 
-set(TILERY_COMMON_ISAS portable)
+# Every Arm build has NEON, so a macro tells these from the portable one. g++ schedules before it
+# allocates registers there, and would hoist loads until a tile's sums spill.
+set(neon -DTILERY_NEON $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+set(TILERY_FLAGS_neon ${neon} -march=armv8-a)
+set(TILERY_FLAGS_neondot ${neon} -march=armv8.2-a+dotprod)
+set(TILERY_FLAGS_neoni8mm ${neon} -march=armv8.2-a+dotprod+i8mm)
+set(TILERY_FLAGS_neonbf16 ${neon} -march=armv8.2-a+dotprod+i8mm+bf16)
+
+# Every kernel is built for the common ones. The extra ones add an instruction that only some use.
+set(TILERY_VECTOR_ISAS "")
 set(TILERY_EXTRA_ISAS "")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND TILERY_COMMON_ISAS avx2 avx512)
+  set(TILERY_VECTOR_ISAS avx2 avx512)
   set(TILERY_EXTRA_ISAS avx512vnni avx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(TILERY_VECTOR_ISAS neon)
+  set(TILERY_EXTRA_ISAS neondot neoni8mm neonbf16)
 endif()
+set(TILERY_COMMON_ISAS portable ${TILERY_VECTOR_ISAS})
 
 function(tilery_kernel_library target isa)
   add_library(${target} OBJECT)

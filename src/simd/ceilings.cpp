@@ -32,6 +32,17 @@ double float_rounds(int64_t rounds) {
                          [](F32 a, F32 b, F32 sums) { return multiply_words<kPairs>(a, b, sums); });
 }
 
+// As the kernels do it, with their operands arranged beforehand.
+TILERY_INLINE U32 multiply_bytes(U32 sums, U8 a, U8 b) {
+#if defined(TILERY_NEON) && defined(__ARM_FEATURE_MATMUL_INT8)
+  return dot_blocks(sums, a, b);
+#elif defined(TILERY_NEON) && !defined(__ARM_FEATURE_DOTPROD)
+  return dot_dealt_bytes<true>(sums, a, b);
+#else
+  return dot_bytes(sums, a, b);
+#endif
+}
+
 }  // namespace
 
 template <Isa kBuild>
@@ -47,8 +58,8 @@ double CeilingKernels<kBuild>::bfloat16(int64_t rounds) {
 template <Isa kBuild>
 double CeilingKernels<kBuild>::int8(int64_t rounds) {
   return multiply_rounds(
-      rounds, U32{} + 0x1b375a73, U32{} + 0x9d2cf164, 4,
-      [](U32 a, U32 b, U32 sums) { return dot_bytes(sums, bits_as<U8>(a), bits_as<U8>(b)); });
+      rounds, U32{} + 0x1b375a73, U32{} + 0x9d2cf164, kHasBlockDot ? 8 : 4,
+      [](U32 a, U32 b, U32 sums) { return multiply_bytes(sums, bits_as<U8>(a), bits_as<U8>(b)); });
 }
 
 // Four streams and a prefetch: one plain stream leaves some CPUs short of their bandwidth.

@@ -50,8 +50,8 @@ TILERY_INLINE void pack_transposed(float* to, int64_t stride, const Row& row, in
   }
 }
 
-template <bool kPairs, class V>
-TILERY_INLINE V multiply_words(V a, V b, V sums) {
+template <bool kPairs, class Word, class V>
+TILERY_INLINE V multiply_words(Word a, V b, V sums) {
   if constexpr (kPairs) {
     return dot_pairs(a, b, sums);
   } else {
@@ -70,7 +70,7 @@ TILERY_INLINE void multiply_tile(F32 (&sums)[kRows][kVectors], const Left& left,
     for (int v = 0; v < kVectors; ++v) columns[v] = load<F32>(right + v * kLanes);
     TILERY_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const F32 word = bits_as<F32>(splat<U32>(load<uint32_t>(left(r, k))));
+      const auto word = broadcast<F32>(left(r, k));
       TILERY_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = multiply_words<kPairs>(word, columns[v], sums[r][v]);

@@ -28,10 +28,15 @@ inline constexpr int kVectorBytes = 32;
 #else
 inline constexpr int kVectorBytes = 16;
 #endif
-inline constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
+inline constexpr bool kIsNeon = includes(kIsa, Isa::neon);
+inline constexpr int kRegisters = kVectorBytes == 64 || kIsNeon ? 32 : 16;
 inline constexpr int kLanes = kVectorBytes / 4;
-inline constexpr bool kHasByteDot = kIsa >= Isa::avx512vnni;
-inline constexpr bool kHasPairDot = kIsa >= Isa::avx512bf16;
+
+// Whether one instruction does dot_bytes(), dot_blocks() and dot_pairs().
+inline constexpr bool kHasByteDot = includes(kIsa, Isa::avx512vnni) || includes(kIsa, Isa::neondot);
+inline constexpr bool kHasBlockDot = includes(kIsa, Isa::neoni8mm);
+inline constexpr bool kHasPairDot =
+    includes(kIsa, Isa::avx512bf16) || includes(kIsa, Isa::neonbf16);
 
 using F32 [[gnu::vector_size(kVectorBytes)]] = float;
 using I64 [[gnu::vector_size(kVectorBytes)]] = int64_t;

@@ -7,6 +7,8 @@
 #include "simd/avx512.hpp"
 #elif defined(__AVX2__)
 #include "simd/avx2.hpp"
+#elif defined(TILERY_NEON)
+#include "simd/neon_products.hpp"
 #else
 #include "simd/portable.hpp"
 #endif
@@ -38,6 +40,7 @@ TILERY_INLINE uint32_t lanes_where(I64 condition) {
 TILERY_INLINE uint32_t lanes_below(I64 a, I64 b) { return lanes_where(a < b); }
 TILERY_INLINE uint32_t lanes_equal(I64 a, I64 b) { return lanes_where(a == b); }
 
+#ifndef TILERY_NEON
 // Lanes of `low` and `high` laid end to end. Places wrap around.
 TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
   constexpr int kCount = kVectorBytes / 8;
@@ -49,6 +52,7 @@ TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
   for (int lane = 0; lane < kCount; ++lane) picked[lane] = both[places[lane] & (2 * kCount - 1)];
   return picked;
 }
+#endif
 
 // Stores the chosen lanes side by side, and returns their number. May write a whole vector.
 TILERY_INLINE int64_t compress_store(void* to, I64 values, uint32_t lanes) {
@@ -79,6 +83,14 @@ template <class V, class Scalar>
 TILERY_INLINE V splat(Scalar value) {
   return value - V{};  // Subtracting zero, unlike adding it, changes no float.
 }
+
+#ifndef TILERY_NEON
+// The 32-bit word at `from`, as the operand of a product with every lane of a V.
+template <class V>
+TILERY_INLINE V broadcast(const void* from) {
+  return bits_as<V>(splat<U32>(load<uint32_t>(from)));
+}
+#endif
 
 template <class V>
 inline constexpr int kLanesOf = sizeof(V) / sizeof(V{}[0]);

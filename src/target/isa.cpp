@@ -1,5 +1,9 @@
 #include "target/isa.hpp"
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
 #include <atomic>
 #include <cstdlib>
 
@@ -10,7 +14,7 @@ namespace tilery {
 namespace {
 
 Isa best_isa() {
-#ifdef __x86_64__
+#if defined(__x86_64__)
   // Every CPU with AVX2 and FMA also has F16C and BMI2, which the kernels use.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::portable;
   if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
@@ -20,6 +24,15 @@ Isa best_isa() {
   if (!__builtin_cpu_supports("avx512vnni")) return Isa::avx512;
   if (!__builtin_cpu_supports("avx512bf16")) return Isa::avx512vnni;
   return Isa::avx512bf16;
+#elif defined(__aarch64__)
+  // Linux's HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_BF16, which older C libraries do not name.
+  constexpr uint64_t kDot = 1 << 20;
+  constexpr uint64_t kI8mm = 1 << 13;
+  constexpr uint64_t kBf16 = 1 << 14;
+  if ((getauxval(AT_HWCAP) & kDot) == 0) return Isa::neon;
+  if ((getauxval(AT_HWCAP2) & kI8mm) == 0) return Isa::neondot;
+  if ((getauxval(AT_HWCAP2) & kBf16) == 0) return Isa::neoni8mm;
+  return Isa::neonbf16;
 #else
   return Isa::portable;
 #endif
@@ -36,13 +49,17 @@ std::atomic<Isa>& chosen_isa() {
 }  // namespace
 
 std::string_view name_of(Isa isa) {
-  constexpr std::array kNames{"portable", "avx2", "avx512", "avx512vnni", "avx512bf16"};
+  constexpr std::array kNames{"portable", "avx2",    "avx512",   "avx512vnni", "avx512bf16",
+                              "neon",     "neondot", "neoni8mm", "neonbf16"};
   return kNames[static_cast<size_t>(isa)];
 }
 
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas;
-  for (int i = 0; i <= static_cast<int>(best_isa()); ++i) isas.push_back(static_cast<Isa>(i));
+  const Isa best = best_isa();
+  for (int i = 0; i <= static_cast<int>(best); ++i) {
+    if (includes(best, static_cast<Isa>(i))) isas.push_back(static_cast<Isa>(i));
+  }
   return isas;
 }
 

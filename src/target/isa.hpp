@@ -5,10 +5,37 @@
 #include <string_view>
 #include <vector>
 
+#include "base/math.hpp"
+
 namespace tilery {
 
-// Each includes those before it.
-enum class Isa : uint8_t { portable, avx2, avx512, avx512vnni, avx512bf16 };
+// Each includes `portable`, and those before it of the same architecture.
+enum class Isa : uint8_t {
+  portable,
+  avx2,
+  avx512,
+  avx512vnni,
+  avx512bf16,
+  neon,
+  neondot,
+  neoni8mm,
+  neonbf16,
+};
+
+TILERY_INLINE constexpr bool includes(Isa isa, Isa other) {
+  return other == Isa::portable || (isa >= other && (isa >= Isa::neon) == (other >= Isa::neon));
+}
+
+// Whether this binary has kernels for it.
+constexpr bool is_built(Isa isa) {
+#if defined(__x86_64__)
+  return includes(Isa::avx512bf16, isa);
+#elif defined(__aarch64__)
+  return includes(Isa::neonbf16, isa);
+#else
+  return isa == Isa::portable;
+#endif
+}
 
 std::string_view name_of(Isa isa);
 std::vector<Isa> supported_isas();

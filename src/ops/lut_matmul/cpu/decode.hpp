@@ -1,4 +1,4 @@
-// From packed codes to unsigned weights, for one vector of columns.
+// From packed codes to the weights that the byte products take, for one vector of columns.
 #pragma once
 
 #include "ops/lut_matmul/cpu/kernels.hpp"
@@ -11,10 +11,21 @@ using namespace ops::lut_matmul;
 // Far enough ahead in a panel to cover the latency of memory.
 inline constexpr int64_t kPrefetchBytes = 2048;
 
+// What is taken off the stored entries, which are unsigned, for products that want signed ones.
+inline constexpr uint8_t kSignBias = kIsNeon ? 128 : 0;
+
+// The table entry that decodes to 0.
+TILERY_INLINE int32_t zero_weight(const Codes& codes) { return codes.lowest + kSignBias; }
+
 // The field that begins at bit `shift` of each byte.
 TILERY_INLINE U8 field_of(U8 line, int64_t shift, int64_t bits) {
   const auto shifted = bits_as<U32>(line) >> static_cast<uint32_t>(shift);
   return bits_as<U8>(shifted) & static_cast<uint8_t>((1 << bits) - 1);
+}
+
+// field_of() for 4 bits. NEON shifts bytes, so its upper nibbles need no mask.
+TILERY_INLINE U8 nibbles_of(U8 line, int shift) {
+  return kIsNeon && shift == 4 ? line >> 4 : field_of(line, shift, 4);
 }
 
 // Decodes for groups of any shape. A look-up uses one table for every 16 bytes, that is for 4
@@ -78,7 +89,7 @@ class ColumnDecoder {
         if ((k & 3) != 0) found ^= (found ^ weights) & ((1U << (k & 3) * 8) - 1);
         weights = found;
         k = lesser((k | 3) + 1, end);
-        if ((k & 3) == 0 || k == depth.end) emit(bits_as<U8>(weights));
+        if ((k & 3) == 0 || k == depth.end) emit(bits_as<U8>(weights) ^ kSignBias);
       }
     }
   }

@@ -6,6 +6,10 @@
 
 namespace tilery::TILERY_ISA {
 
+// Whether two neighbouring products are added in 16 bits, and whether NarrowDot is worth having.
+inline constexpr bool kAddsPairs = !kHasByteDot;
+inline constexpr bool kMayBeNarrow = kAddsPairs && kIsa != Isa::portable;
+
 // One instruction with VNNI. Without, three, and the sum of two neighbouring products must fit 16
 // bits.
 struct ByteDot {
@@ -14,6 +18,7 @@ struct ByteDot {
   static constexpr bool kNarrow = false;
 
   TILERY_INLINE static void pack(std::byte* to, U8 activations) { store(to, activations); }
+  TILERY_INLINE static U32 word_at(const std::byte* from) { return broadcast<U32>(from); }
   TILERY_INLINE static U8 weights_for(int /*step*/, U8 weights) { return weights; }
   TILERY_INLINE static U32 add(U32 sums, U8 weights, U32 word) {
     return dot_bytes(sums, weights, bits_as<U8>(word));
@@ -49,5 +54,19 @@ struct HalfDot : ByteDot {
     return dot_halves(sums, bits_as<I16>(weights), bits_as<I16>(word));
   }
 };
+
+// Calls visit(Dot{}) with the fastest for tables that span `range`. lut_linear needs no HalfDot,
+// because it rounds x so that ByteDot's pairs fit.
+template <bool kScaled, class Visit>
+TILERY_INLINE void with_dot([[maybe_unused]] bool narrow, [[maybe_unused]] int32_t range,
+                            const Visit& visit) {
+  if constexpr (kAddsPairs && !kScaled) {
+    if (range > 128) return visit(HalfDot{});
+  }
+  if constexpr (kMayBeNarrow) {
+    if (narrow) return visit(NarrowDot{});
+  }
+  visit(ByteDot{});
+}
 
 }  // namespace tilery::TILERY_ISA

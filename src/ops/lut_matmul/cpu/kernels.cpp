@@ -7,13 +7,9 @@ using namespace TILERY_ISA;
 template <Isa kBuild>
 void Kernels<kBuild>::multiply(const Job& job, std::byte* scratch) {
   const int32_t range = job.codes.highest - job.codes.lowest;
-  if constexpr (!kHasByteDot) {
-    if (range > 128) return Multiplier<HalfDot, false>(job, scratch).run();
-  }
-  if constexpr (!kHasByteDot && kBuild != Isa::portable) {
-    if (range <= kNarrowWeights) return Multiplier<NarrowDot, false>(job, scratch).run();
-  }
-  Multiplier<ByteDot, false>(job, scratch).run();
+  with_dot<false>(range <= kNarrowWeights, range, [&]<class Dot>(Dot) TILERY_INLINE_LAMBDA {
+    Multiplier<Dot, false>(job, scratch).run();
+  });
 }
 
 template struct Kernels<kIsa>;

@@ -8,6 +8,7 @@
 //
 // That instruction wants unsigned weights. Tables are therefore stored less their lowest entry,
 // and lowest * (sum of a row of x) is added back. Sums wrap on the way; the result fits.
+// NEON's wants signed ones, so there another 128 is taken off as a table is loaded.
 #pragma once
 
 #include <cstddef>

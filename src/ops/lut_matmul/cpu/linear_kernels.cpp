@@ -7,19 +7,16 @@ using namespace TILERY_ISA;
 
 namespace {
 
-template <Isa kBuild>
-constexpr bool kMayBeNarrow = !kHasByteDot && kBuild != Isa::portable;
-
 bool is_narrow(const Codes& codes) {
-  return kMayBeNarrow<kIsa> && in_whole_strides(codes.group_k, codes.k) &&
+  return kMayBeNarrow && in_whole_strides(codes.group_k, codes.k) &&
          greater(codes.highest, 0) - lesser(codes.lowest, 0) <= kNarrowWeights;
 }
 
 // The step between the codes of a span, of which `neighbours` says whether they start at an even k.
 //
-// Without VNNI, two neighbouring products are added in 16 bits. Wide tables could saturate that, so
-// the step is raised until no two neighbours of one sign add up to more than `pair_limit`. That
-// costs a typical span a fifth of a bit, and saves a quarter of the instructions.
+// Where kAddsPairs, two neighbouring products are added in 16 bits. Wide tables could saturate
+// that, so the step is raised until no two neighbours of one sign add up to more than `pair_limit`.
+// That costs a typical span a fifth of a bit, and saves a quarter of the instructions.
 template <class T>
 TILERY_INLINE float step_for(const T* from, int64_t count, float pair_limit, bool neighbours) {
   const float pair_weight = 2 * 127 / pair_limit;
@@ -42,7 +39,7 @@ void quantise_row(const Codes& codes, const T* x, std::byte* to) {
   const Spans spans(codes.k, codes.group_k, true, narrow);
   // Less 1, for the rounding of both.
   const auto pair_limit =
-      static_cast<float>(kHasByteDot ? 254 : 32767 / greater(codes.highest - codes.lowest, 1) - 1);
+      static_cast<float>(kAddsPairs ? 32767 / greater(codes.highest - codes.lowest, 1) - 1 : 254);
   std::memset(to, 0, spans.terms_offset());
   for (int64_t span = 0; span < spans.count; ++span) {
     const Range depth = spans.depth_of(span);
@@ -56,7 +53,7 @@ void quantise_row(const Codes& codes, const T* x, std::byte* to) {
       store_up_to(bytes + i, narrow_to_bytes(bits_as<U32>(rounded)), depth.size() - i);
       sums += rounded;
     }
-    sums = reduce_lanes<4>(sums, [](I32 a, I32 b) { return a + b; }) * codes.lowest;
+    sums = reduce_lanes<4>(sums, [](I32 a, I32 b) { return a + b; }) * zero_weight(codes);
     const auto low = static_cast<uint32_t>(sums[0] + sums[1]);
     const auto high = static_cast<uint32_t>(sums[2] + sums[3]);
     store(to + spans.terms_offset() + span * sizeof(SpanTerms),
@@ -80,10 +77,9 @@ void LinearKernels<kBuild>::quantise(const Codes& codes, DType dtype, const void
 
 template <Isa kBuild>
 void LinearKernels<kBuild>::multiply(const Job& job, std::byte* scratch) {
-  if constexpr (kMayBeNarrow<kBuild>) {
-    if (is_narrow(job.codes)) return Multiplier<NarrowDot, true>(job, scratch).run();
-  }
-  Multiplier<ByteDot, true>(job, scratch).run();
+  with_dot<true>(is_narrow(job.codes), job.codes.highest - job.codes.lowest,
+                 [&]<class Dot>(Dot)
+                     TILERY_INLINE_LAMBDA { Multiplier<Dot, true>(job, scratch).run(); });
 }
 
 template struct LinearKernels<kIsa>;

@@ -11,9 +11,15 @@
 #pragma GCC optimize("no-tree-coalesce-vars")
 #endif
 
-#include "ops/lut_matmul/cpu/dot.hpp"
+#include "ops/lut_matmul/cpu/blocks.hpp"
 #include "ops/lut_matmul/cpu/output.hpp"
 #include "ops/lut_matmul/cpu/sources.hpp"
+
+#ifdef TILERY_NEON
+#include "ops/lut_matmul/cpu/neon_dot.hpp"
+#else
+#include "ops/lut_matmul/cpu/dot.hpp"
+#endif
 
 namespace tilery::TILERY_ISA {
 
@@ -40,7 +46,8 @@ class Multiplier {
 
  private:
   static constexpr int kDirectRows = 4;  // Tables and codes take the rest of the registers.
-  static constexpr int kSlabRows = 6;
+  // Plain NEON needs registers for the products on their way to the sums.
+  static constexpr int kSlabRows = kIsNeon && !kHasByteDot ? 4 : 6;
   static constexpr bool kFlushEachSpan = kScaled || Dot::kNarrow;
 
   template <class T>
@@ -65,7 +72,7 @@ class Multiplier {
       }
       uint32_t sum = 0;
       for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
-      buffer<uint32_t>(layout_.row_terms)[r] = sum * static_cast<uint32_t>(codes_.lowest);
+      buffer<uint32_t>(layout_.row_terms)[r] = sum * static_cast<uint32_t>(zero_weight(codes_));
     }
   }
 
@@ -79,7 +86,7 @@ class Multiplier {
         scales_[v] = codes_.scales + codes_.scale_offset(column, 0);
     }
     std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
-    if (shares_tables(kColumns) && (kHasByteDot || rows.size() <= int64_t{2} * kDirectRows)) {
+    if (shares_tables(kColumns) && few_enough_to_decode_for(rows.size())) {
       if constexpr (kIsa != Isa::portable) multiply_directly(rows.size());
     } else {
       multiply_by_slabs(rows.size());
@@ -91,6 +98,13 @@ class Multiplier {
         write_output(job_, totals_of(0) + c, buffer<uint32_t>(layout_.row_terms), rows, first + c);
       }
     }
+  }
+
+  // On NEON, decoding takes slots in the same pipes as the products, and half as many as one
+  // tile's.
+  static constexpr bool few_enough_to_decode_for(int64_t rows) {
+    if (kIsNeon) return rows <= kDirectRows;
+    return kHasByteDot || rows <= int64_t{2} * kDirectRows;
   }
 
   // Whether CodeSource can read this many columns through one table. Without a vector look-up, it
@@ -156,6 +170,7 @@ class Multiplier {
     // NOLINTNEXTLINE(readability-redundant-typename): clang 14 needs it.
     using Sums = typename Dot::Sums;
     Sums sums[kRows][kVectors] = {};
+    constexpr bool kInBlocks = std::is_same_v<Source, BlockSource>;
     // Or g++ would carry each sum through the loop twice, once in the type that it is used in
     // after.
     const auto finished = [&](int r, int v) TILERY_INLINE_LAMBDA {
@@ -176,18 +191,24 @@ class Multiplier {
           sums[r][v] = bits_as<Sums>(kScaled ? splat<U32>(terms_of(r, span)->first_sum) : U32{});
         });
       }
-      source.feed(quads_in(span), [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
-        TILERY_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          const U32 word = splat<U32>(load<uint32_t>(words + r * stride));
+      if constexpr (kInBlocks) {
+        if constexpr (kFlushEachSpan) swap_rows_and_blocks(sums);
+        source.add_to(sums, quads_in(span), words, stride);
+        if constexpr (kFlushEachSpan) swap_rows_and_blocks(sums);
+      } else {
+        source.feed(quads_in(span), [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
           TILERY_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = Dot::add(sums[r][v], weights[v], word);
-            keep_in_register(sums[r][v]);
+          for (int r = 0; r < kRows; ++r) {
+            const auto word = Dot::word_at(words + r * stride);
+            TILERY_UNROLL
+            for (int v = 0; v < kVectors; ++v) {
+              sums[r][v] = Dot::add(sums[r][v], weights[v], word);
+              if constexpr (!kIsNeon) keep_in_register(sums[r][v]);
+            }
           }
-        }
-        words += 4;
-      });
+          words += 4;
+        });
+      }
       if constexpr (kScaled) {
         F32 scales[kVectors];
         load_scales(group, scales);
@@ -207,6 +228,7 @@ class Multiplier {
         flush_exact();
       }
     });
+    if constexpr (kInBlocks && !kFlushEachSpan) swap_rows_and_blocks(sums);
     if constexpr (!kFlushEachSpan) flush_exact();
     ahead_ = source.ahead();
   }
@@ -231,6 +253,9 @@ class Multiplier {
                          CodeSource<Dot, kBits, 1, true>(decoders_, 0, panel_bytes_, ahead_));
   }
 
+  // A block takes 8 steps of k, so it must not straddle two spans.
+  bool in_blocks() const { return kHasBlockDot && spans_.quads % 2 == 0; }
+
   void multiply_by_slabs(int64_t rows) {
     const int64_t room = layout_.depth_block * (kTileColumns / kColumns) / 4 / Dot::kSteps;
     const int64_t slab_spans = greater(room / spans_.quads, 1);
@@ -240,6 +265,10 @@ class Multiplier {
     for (int64_t first = 0; first < spans_.count; first += slab_spans) {
       const Range spans{first, lesser(first + slab_spans, spans_.count)};
       decode_slab(spans);
+      if (in_blocks()) {
+        const int64_t end = lesser(spans.end * spans_.quads, spans_.all_quads);
+        slab_to_blocks(buffer<U8>(layout_.decoded), end - spans.begin * spans_.quads);
+      }
       for (int64_t row = 0; row < rows; row += kSlabRows) {
         with_count<kSlabRows / 2>(ceil_div(rows - row, 2),
                                   [&]<int kPairs>() { slab_tile<2 * kPairs>(row, spans); });
@@ -281,8 +310,12 @@ class Multiplier {
 
   template <int kRows>
   [[gnu::noinline]] void slab_tile(int64_t row, Range spans) {
-    multiply_tile<kRows>(
-        row, spans, SlabSource<Dot>(buffer<U8>(layout_.decoded), decoders_[0].lines(), ahead_));
+    const U8* slab = buffer<U8>(layout_.decoded);
+    if constexpr (kHasBlockDot) {
+      if (in_blocks())
+        return multiply_tile<kRows>(row, spans, BlockSource(slab, decoders_[0].lines(), ahead_));
+    }
+    multiply_tile<kRows>(row, spans, SlabSource<Dot>(slab, decoders_[0].lines(), ahead_));
   }
 
   const Job& job_;

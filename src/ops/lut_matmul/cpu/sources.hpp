@@ -38,7 +38,7 @@ class CodeSource {
   TILERY_INLINE void begin_group(int64_t group) {
     const U8 nibbles = bits_as<U8>((lane_numbers() & 3) * 0x04040404 + 0x03020100);
     for_each_register<kTables, kFields>([&](int t, int field) TILERY_INLINE_LAMBDA {
-      const U8 table = load_table(decoders_[t].first_table() + (group << kBits));
+      const U8 table = load_table(decoders_[t].first_table() + (group << kBits)) ^ kSignBias;
       tables_[t][field] =
           kBits == 4 ? table : look_up(table, field_of(nibbles, field * kBits, kBits));
     });
@@ -53,7 +53,7 @@ class CodeSource {
         U8 nibbles[kVectors];
         TILERY_UNROLL
         for (int v = 0; v < kVectors; ++v)
-          nibbles[v] = field_of(load<U8>(lines_[v] + offset_), shift, 4);
+          nibbles[v] = nibbles_of(load<U8>(lines_[v] + offset_), shift);
         for_each_register<kFields, Dot::kSteps>([&](int field, int step) TILERY_INLINE_LAMBDA {
           U8 weights[kVectors];
           TILERY_UNROLL
@@ -109,7 +109,7 @@ class SlabSource {
         TILERY_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           weights[v] = next_[v];
-          if constexpr (Dot::kSteps == 1) keep_in_register(weights[v]);
+          if constexpr (Dot::kSteps == 1 && !kIsNeon) keep_in_register(weights[v]);
         }
         use(weights);
       }

@@ -20,7 +20,7 @@ TILERY_INLINE bool in_whole_strides(int64_t group_k, int64_t k) {
 // A quantised row of x is its spans' codes, `quads` words for each, and then their terms. A code
 // lies in the byte that its k has in a word, and zeros fill the rest.
 struct SpanTerms {
-  uint32_t first_sum;  // The tables' lowest entry times the sum of the codes.
+  uint32_t first_sum;  // zero_weight() times the sum of the codes.
   float scale;
 };
 

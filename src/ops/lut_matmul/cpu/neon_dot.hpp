@@ -1,0 +1,44 @@
+// What dot.hpp gives, for NEON. Its products take signed weights, and are exact for any of them.
+#pragma once
+
+#include "simd/vector.hpp"
+
+namespace tilery::TILERY_ISA {
+
+inline constexpr bool kAddsPairs = false;
+inline constexpr bool kMayBeNarrow = false;
+
+// One instruction with the dot-product extension. Without, four; or three, if no activation is
+// -128.
+template <bool kAnyActivations>
+struct SignedDot {
+  using Sums = U32;
+  static constexpr int kSteps = 1;
+  static constexpr bool kNarrow = false;
+
+  TILERY_INLINE static void pack(std::byte* to, U8 activations) { store(to, activations); }
+  TILERY_INLINE static U32 finish(U32 sums) { return sums; }
+
+#ifdef __ARM_FEATURE_DOTPROD
+  TILERY_INLINE static Lane word_at(const std::byte* from) { return broadcast<U32>(from); }
+  TILERY_INLINE static U8 weights_for(int /*step*/, U8 weights) { return weights; }
+  TILERY_INLINE static U32 add(U32 sums, U8 weights, Lane word) {
+    return dot_bytes(sums, weights, word);
+  }
+#else
+  TILERY_INLINE static U8 word_at(const std::byte* from) {
+    return deal_pairs(bits_as<U8>(splat<U32>(load<uint32_t>(from))));
+  }
+  TILERY_INLINE static U8 weights_for(int /*step*/, U8 weights) { return deal_pairs(weights); }
+  TILERY_INLINE static U32 add(U32 sums, U8 weights, U8 word) {
+    return dot_dealt_bytes<kAnyActivations>(sums, weights, word);
+  }
+#endif
+};
+
+template <bool kScaled, class Visit>
+TILERY_INLINE void with_dot(bool /*narrow*/, int32_t /*range*/, const Visit& visit) {
+  visit(SignedDot<!kScaled>{});  // lut_linear rounds x to -127 at the least.
+}
+
+}  // namespace tilery::TILERY_ISA

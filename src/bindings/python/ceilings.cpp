@@ -22,7 +22,7 @@ class Ceilings {
     const Workers workers(nullptr, kMaxThreads);
     const int64_t share = round_down(memory_.size() / workers.count(), 4096);
     double done_by_each = 0;
-    with_kernels<CeilingKernels, Isa::avx512bf16, Isa::avx512vnni>([&](auto kernels) {
+    with_best_kernels<CeilingKernels>([&](auto kernels) {
       workers.run([&](int worker) {
         std::byte* part = memory_.data() + worker * share;
         auto done = static_cast<double>(share);

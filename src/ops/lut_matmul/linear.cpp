@@ -63,7 +63,7 @@ void run(const Plan& plan, const LutLinearArgs& args, const Context& context) {
     whole.bias_dtype = args.bias->dtype;
   }
 
-  with_kernels<LinearKernels, Isa::avx512vnni>([&](auto kernels) {
+  with_byte_kernels<LinearKernels>([&](auto kernels) {
     const int64_t task_rows = ceil_div(1 << 15, problem.k + 1);  // Worth waking a thread for.
     execution.workers().parallel_for(ceil_div(problem.m, task_rows), [&](int64_t task, int) {
       for (int64_t row = task * task_rows; row < lesser((task + 1) * task_rows, problem.m); ++row) {

@@ -39,7 +39,7 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
     whole.offsets = offsets;
   }
 
-  with_kernels<Kernels, Isa::avx512vnni>([&](auto kernels) {
+  with_byte_kernels<Kernels>([&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
       kernels.multiply(job_for(whole, state.tiling.tiles[tile]), scratch);
     });

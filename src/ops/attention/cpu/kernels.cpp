@@ -14,7 +14,7 @@ void with_row_group(const Job& job, const Visit& visit) {
     if (job.decode_rows == 1) return visit.template operator()<1>();
     if (job.decode_rows == 2) return visit.template operator()<2>();
   }
-  if constexpr (kRegisters == 32) {
+  if constexpr (kRegisters == 32 && kLanes >= 8) {
     if (job.decode_rows > 4 && job.decode_rows <= 8) return visit.template operator()<8>();
   }
   visit.template operator()<4>();
@@ -32,7 +32,9 @@ void Kernels<kBuild>::attend(const Job& job, std::byte* scratch) {
     });
   }
   if constexpr (kBuild != Isa::portable) {
-    if (job.dtype != DType::float32 && job.head_dim <= kMaxIntegerDepth) {
+    // NEON multiplies floats faster than halves, which pays for the widening from a few rows on.
+    const bool worthwhile = !kIsNeon || job.decode_rows <= 2;
+    if (worthwhile && job.dtype != DType::float32 && job.head_dim <= kMaxIntegerDepth) {
       return with_row_group(
           job, [&]<int kRows>() { Decode<IntegerProducts<kRows>, kRows>(job, scratch).run(); });
     }

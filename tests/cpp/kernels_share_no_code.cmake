@@ -1,6 +1,6 @@
 # Fails if a kernel's object file defines a function that is not named for its instruction set.
 # The linker could give that copy to code that runs on any CPU.
-set(isas portable avx2 avx512 avx512vnni avx512bf16)
+set(isas portable avx2 avx512 avx512vnni avx512bf16 neon neondot neoni8mm neonbf16)
 list(FIND isas ${ISA} number)
 execute_process(COMMAND ${NM} --demangle --defined-only --extern-only ${OBJECTS}
                 OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)

@@ -32,11 +32,16 @@ if(NOT TILERY_EXTRA_ISAS)
   return()
 endif()
 
-foreach(isa IN ITEMS avx2 avx512 ${TILERY_EXTRA_ISAS})
+foreach(isa IN LISTS TILERY_VECTOR_ISAS TILERY_EXTRA_ISAS)
   add_test(NAME kernels_share_no_code.${isa}
     COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} "-DOBJECTS=$<TARGET_OBJECTS:tilery_${isa}>"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/kernels_share_no_code.cmake)
 endforeach()
+
+if(TARGET tilery_neon)
+  include(arm.cmake)
+  return()
+endif()
 
 # The VNNI and BF16 builds with those two instructions emulated, for machines that lack them.
 add_executable(tilery_emulated_tests emulated_isas.cpp)

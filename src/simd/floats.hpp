@@ -28,6 +28,14 @@ TILERY_INLINE F32 to_floats(I32 integers) { return __builtin_convertvector(integ
 
 TILERY_INLINE F32 abs(F32 values) { return bits_as<F32>(bits_as<U32>(values) & 0x7fffffff); }
 
+TILERY_INLINE F32 from_bfloat16(LaneHalves halves) {
+#ifdef TILERY_NEON
+  return bits_as<F32>(vshll_n_u16(halves, 16));  // g++ would widen and shift in two steps.
+#else
+  return bits_as<F32>(widen(halves) << 16);
+#endif
+}
+
 // The first `count` elements, or as many as fill the vector. Lanes past them are zero.
 template <class T>
 TILERY_INLINE F32 load_floats(const T* from, int64_t count = kLanes) {
@@ -38,7 +46,7 @@ TILERY_INLINE F32 load_floats(const T* from, int64_t count = kLanes) {
   } else if constexpr (std::is_same_v<T, int8_t>) {
     return to_floats(widen_signed(load_up_to<LaneBytes>(from, count)));
   } else {
-    return bits_as<F32>(widen(load_up_to<LaneHalves>(from, count * 2)) << 16);
+    return from_bfloat16(load_up_to<LaneHalves>(from, count * 2));
   }
 }
 

@@ -59,7 +59,47 @@ TILERY_INLINE U32 dot_halves(U32 sums, I16 a, I16 b) {
 TILERY_INLINE void stream(void* to, U8 bytes) { store(to, bytes); }
 TILERY_INLINE void finish_streaming() {}
 
-// simd/vector.hpp has this for the other layers.
+// Up to 7 bytes. A call to memcpy() would make the loop around it spill: no vector survives one.
+TILERY_INLINE uint64_t load_few(const uint8_t* from, int64_t bytes) {
+  uint64_t few = bytes & 1 ? from[bytes & 6] : 0;
+  if (bytes & 2) few = few << 16 | load<uint16_t>(from + (bytes & 4));
+  if (bytes & 4) few = few << 32 | load<uint32_t>(from);
+  return few;
+}
+
+TILERY_INLINE void store_few(uint8_t* to, uint64_t few, int64_t bytes) {
+  if (bytes & 4) store(to, static_cast<uint32_t>(few));
+  if (bytes & 2) store(to + (bytes & 4), static_cast<uint16_t>(few >> (bytes & 4) * 8));
+  if (bytes & 1) to[bytes & 6] = static_cast<uint8_t>(few >> (bytes & 6) * 8);
+}
+
+// simd/vector.hpp has the rest for the other layers.
+template <class V>
+TILERY_INLINE V load_part(const void* from, int64_t bytes) {
+  const auto* first = static_cast<const uint8_t*>(from);
+  if constexpr (sizeof(V) == kVectorBytes) {
+    const uint64_t few = load_few(first + (bytes & 8), bytes);
+    return bits_as<V>(bytes & 8 ? U64{load<uint64_t>(first), few} : U64{few, 0});
+  } else {
+    const uint64_t few = load_few(first, bytes);
+    return load<V>(&few);
+  }
+}
+
+template <class V>
+TILERY_INLINE void store_part(void* to, V value, int64_t bytes) {
+  auto* first = static_cast<uint8_t*>(to);
+  if constexpr (sizeof(V) == kVectorBytes) {
+    const auto halves = bits_as<U64>(value);
+    if (bytes & 8) store<uint64_t>(first, halves[0]);
+    store_few(first + (bytes & 8), bytes & 8 ? halves[1] : halves[0], bytes);
+  } else {
+    uint64_t few = 0;
+    store(&few, value);
+    store_few(first, few, bytes);
+  }
+}
+
 TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
   const U8 first_bytes = look_up(bits_as<U8>(places), bits_as<U8>(U64{0, 0x0808080808080808})) << 3;
   const U8 bytes = (first_bytes & 24) | bits_as<U8>(vdupq_n_u64(0x0706050403020100));

@@ -15,8 +15,8 @@
 
 namespace tilery::TILERY_ISA {
 
-#ifndef __AVX512F__
-// The first `bytes` bytes, then zeros. No other memory is touched.
+#if !defined(__AVX512F__) && !defined(TILERY_NEON)
+// The first `bytes` bytes, fewer than a V has, then zeros. No other memory is touched.
 template <class V>
 TILERY_INLINE V load_part(const void* from, int64_t bytes) {
   V value{};
@@ -29,18 +29,6 @@ TILERY_INLINE void store_part(void* to, V value, int64_t bytes) {
   std::memcpy(to, &value, bytes);
 }
 
-// Each gives a bit for every lane.
-TILERY_INLINE uint32_t lanes_where(I64 condition) {
-#ifdef __AVX2__
-  return _mm256_movemask_pd(bits_as<__m256d>(condition));
-#else
-  return (condition[0] & 1) | (condition[1] & 2);
-#endif
-}
-TILERY_INLINE uint32_t lanes_below(I64 a, I64 b) { return lanes_where(a < b); }
-TILERY_INLINE uint32_t lanes_equal(I64 a, I64 b) { return lanes_where(a == b); }
-
-#ifndef TILERY_NEON
 // Lanes of `low` and `high` laid end to end. Places wrap around.
 TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
   constexpr int kCount = kVectorBytes / 8;
@@ -53,6 +41,18 @@ TILERY_INLINE I64 pick(I64 low, I64 high, I64 places) {
   return picked;
 }
 #endif
+
+#ifndef __AVX512F__
+// Each gives a bit for every lane.
+TILERY_INLINE uint32_t lanes_where(I64 condition) {
+#ifdef __AVX2__
+  return _mm256_movemask_pd(bits_as<__m256d>(condition));
+#else
+  return (condition[0] & 1) | (condition[1] & 2);
+#endif
+}
+TILERY_INLINE uint32_t lanes_below(I64 a, I64 b) { return lanes_where(a < b); }
+TILERY_INLINE uint32_t lanes_equal(I64 a, I64 b) { return lanes_where(a == b); }
 
 // Stores the chosen lanes side by side, and returns their number. May write a whole vector.
 TILERY_INLINE int64_t compress_store(void* to, I64 values, uint32_t lanes) {

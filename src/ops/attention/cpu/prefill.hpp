@@ -250,13 +250,11 @@ class Prefill {
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         sums[r][v] = load<F32>(stored + r * kStrip + v * kLanes) * decay[v];
       });
-      // On NEON, a tile is two vectors of elements.
-      const float* upper = kTileRows > kLanes ? block_.value_tile(keys.begin, j + kLanes) : values;
+      // On NEON a tile is two vectors of elements, which lie apart.
+      const int64_t gap =
+          kTileRows > kLanes ? block_.value_tile(keys.begin, j + kLanes) - (values + kLanes) : 0;
       multiply_tile<kHasPairDot>(
-          sums,
-          [=](int r, int64_t word) {
-            return (r < kLanes ? values : upper) + word * kLanes + r % kLanes;
-          },
+          sums, [=](int r, int64_t word) { return values + word * kLanes + r + r / kLanes * gap; },
           weights, kStrip, keys.size() / kKeysPerWord);
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         store(stored + r * kStrip + v * kLanes, sums[r][v]);

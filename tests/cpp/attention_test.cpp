@@ -46,6 +46,22 @@ TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
   });
 }
 
+// The first rows' keys end before the last block of keys begins.
+TEST(AttentionKernels, ReadNoJunkWhenAMaskMeetsCausality) {
+  for_each_isa_and_seed(1, [](Random&) {
+    const Tensor ones = Tensor(DType::float32, {200, 1, 16}).fill([] { return 1; });
+    const Tensor mask = Tensor(DType::boolean, {1, 1, 200, 200}).fill([] { return 1; });
+    const Tensor out(DType::float32, ones.shape);
+    AttentionArgs args{.q = ones, .k = ones, .v = ones, .out = out};
+    args.causal = Causal::bottom_right;
+    args.mask = mask;
+    Target target = host_target();
+    target.cores = target.vector_cores = 1;
+    run_checked(plan_attention(problem_of(args), target), args);
+    EXPECT_TRUE(all_near(out, ones, attention_tolerance(DType::float32)));
+  });
+}
+
 // With one key, the result is V itself: so every 16-bit value goes through both conversions.
 TEST(AttentionKernels, PassEverySixteenBitValueThrough) {
   for_each_isa_and_seed(1, [](Random&) {

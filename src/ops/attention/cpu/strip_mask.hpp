@@ -9,9 +9,9 @@ class StripMask {
  public:
   // Returns the least range that holds every one of `keys` that some row may see.
   Range read(const Job& job, const uint8_t* const* rows, Range keys) {
-    Range seen{keys.end, keys.begin};
     hides_any_ = false;
-    if (keys.empty()) return seen;
+    if (keys.empty()) return keys;
+    Range seen{keys.end, keys.begin};
     start_ = round_down(keys.begin, kWordKeys);
     for (int64_t first = start_; first < keys.end; first += kWordKeys) {
       const Range some = keys.intersect({first, first + kWordKeys});

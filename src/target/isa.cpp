@@ -77,14 +77,14 @@ void force_isa(Isa isa) { chosen_isa() = isa; }
 
 bool should_stream(int64_t bytes, const Target& target) {
   // An output that the cache could keep is better left there for whoever reads it next.
-  if (bytes <= target.shared_cache_bytes / 2) return false;
+  const bool large = bytes > target.shared_cache_bytes / 2;
 #ifdef __x86_64__
   // On the Skylake server mesh a streaming store holds one of a core's few fill buffers all the
   // way to memory. Ordinary stores behind a prefetch use the larger L2 queue instead.
-  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
+  return large && !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
          !__builtin_cpu_is("cooperlake");
 #else
-  return true;
+  return large;
 #endif
 }
 

@@ -54,11 +54,12 @@ class GpuBench(Bench):
 
     @cached_property
     def _loops(self) -> dict[str, tuple[float, Callable[[], float]]]:
-        source, copy = normal(2, 1 << 29)
+        source, copy = normal(2, 1 << 30)
         left, right, product = normal(3, 8192, 8192)
-        self._operands = (source, left)  # A graph does not keep them alive.
+        self._operands = left  # A graph does not keep them alive.
         return {
-            "copy": (2 * source.nbytes, _graph_timer(lambda: copy.copy_(source))),
+            # In a graph this would go to a copy engine, which is a third slower.
+            "copy": (2 * source.nbytes, lambda: _device_seconds(lambda: copy.copy_(source))),
             "bfloat16": (2 * 8192**3, _graph_timer(lambda: torch.mm(left, right.T, out=product))),
         }
 

@@ -11,7 +11,7 @@ class StripMask {
   Range read(const Job& job, const uint8_t* const* rows, Range keys) {
     Range seen{keys.end, keys.begin};
     hides_any_ = false;
-    if (keys.empty()) return seen;
+    if (keys.empty()) return keys;
     start_ = round_down(keys.begin, kWordKeys);
     for (int64_t first = start_; first < keys.end; first += kWordKeys) {
       const Range some = keys.intersect({first, first + kWordKeys});

@@ -55,7 +55,7 @@ struct DispatchSlots {
 
 TILERY_API DispatchSlots dispatch_slots(const DispatchSlotsArgs& args);
 
-// The same on a GPU, into the caller's dense int32 tensors. The host cannot know
+// The same into the caller's dense int32 tensors, as a GPU needs. The caller cannot know
 // how many rows there will be, so `sources` has most_rows(args), and ends in padding.
 struct DispatchSlotViews {
   MutableTensorView slots;

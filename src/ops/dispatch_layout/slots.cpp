@@ -57,8 +57,6 @@ void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
   const Checks& checks = kSlotsChecks;
   const int64_t rows = most_rows(args);
   const int64_t groups = args.num_ranks.value_or(args.num_experts);
-  checks.require(args.topk_idx.device != kOnHost,
-                 "this form is for a GPU; the other returns its result");
   const auto check_view = [&](std::string_view name, const TensorView& view, const Dims& shape,
                               std::initializer_list<std::optional<TensorView>> others) {
     checks.exactly(name, view, DType::int32, shape);
@@ -70,7 +68,15 @@ void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
   check_view("sources", out.sources, {rows}, {out.slots});
   check_view("offsets", out.offsets, {groups + 1}, {out.slots, out.sources});
   check_view("counts", out.counts, {groups}, {out.slots, out.sources, out.offsets});
-  cuda::find_slots(gpu::OpenQueue(checks, args.topk_idx.device, stream), args, out);
+  if (args.topk_idx.device != kOnHost) {
+    return cuda::find_slots(gpu::OpenQueue(checks, args.topk_idx.device, stream), args, out);
+  }
+  DispatchSlots found = dispatch_slots(args);
+  found.sources.resize(rows, -1);
+  std::ranges::copy(found.slots, static_cast<int32_t*>(out.slots.data));
+  std::ranges::copy(found.sources, static_cast<int32_t*>(out.sources.data));
+  std::ranges::copy(found.offsets, static_cast<int32_t*>(out.offsets.data));
+  std::ranges::copy(found.counts, static_cast<int32_t*>(out.counts.data));
 }
 
 DispatchSlots dispatch_slots(const DispatchSlotsArgs& args) {

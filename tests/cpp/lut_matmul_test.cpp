@@ -125,6 +125,27 @@ TEST(LutQuantizeKernels, GiveTheSameWeightsOnEveryInstructionSet) {
   });
 }
 
+TEST(LutMatmulKernels, AreExactOnTheShortRunsOfRowsThatBalanceManyCores) {
+  for_each_isa_and_seed(4, [](Random& random) {
+    const int64_t m = random.between(9, 11);
+    const auto small = [&] { return random.between(0, 3); };
+    const Tensor codes = Tensor(DType::uint8, {64, 4096}).fill(small);
+    const Tensor tables = Tensor(DType::int8, {1, 1, 4}).fill(small);
+    const Tensor x = Tensor(DType::int8, {m, 4096}).fill(small);
+    const Tensor expected(DType::int32, {m, 64});
+    LutMatmulArgs args{x, lut_pack(codes, tables, 2, {64, 4096}), expected};
+    lut_matmul(args);
+    const Tensor out(expected.dtype, expected.shape);
+    args.out = out;
+    Target target = host_target();
+    target.cores = random.pick({3, 64});
+    const Plan plan = plan_lut_matmul(problem_of(args), target);
+    EXPECT_GE(plan.tiling().tiles.size(), 3);
+    run_checked(plan, args);
+    EXPECT_TRUE(all_near(out, expected, 0));
+  });
+}
+
 // The stored weights are unsigned, so the kernels' own sums pass 2^31 on the way.
 TEST(LutMatmulKernels, AreExactAtTheLimitOfInt32) {
   for_each_isa_and_seed(1, [](Random&) {

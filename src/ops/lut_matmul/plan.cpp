@@ -3,6 +3,7 @@
 #include "ops/lut_matmul/plan.hpp"
 
 #include "gpu/execution.hpp"
+#include "plan/geometry.hpp"
 #include "plan/memory_use.hpp"
 #include "plan/split.hpp"
 #include "target/catalogue.hpp"
@@ -12,6 +13,25 @@ namespace {
 
 // Multiply-adds that take about as long as waking a thread.
 constexpr double kThreadCost = 500'000;
+
+// Each run of rows decodes its weights again, so runs are shortened only to keep the cores even.
+// Columns stay as they are: a narrower tile would take the widest kernel just as long.
+int64_t longest_balanced_rows(const LutMatmulProblem& problem, const Tiling& tiling) {
+  const int64_t strips = ceil_div(problem.n, kTileColumns);
+  const double cost = volume(tiling.space.regions.front().box, 3);
+  const int64_t cores = busy_cores(tiling, cost, kThreadCost);
+  if (strips >= 10 * cores) return kRowGranule;  // One strip more is less than a tenth.
+  const auto busiest = [&](int64_t rows) {
+    return ceil_div(strips * ceil_div(problem.m, rows), cores) * lesser(rows, problem.m);
+  };
+  int64_t best = kRowGranule;
+  // The heights of the kernels' register tiles.
+  for (const int64_t rows : {4, 2}) {
+    const bool uneven = 10 * busiest(best) * cores > 11 * strips * problem.m;
+    if (uneven && busiest(rows) < busiest(best)) best = rows;
+  }
+  return best;
+}
 
 // Returns the grid along which tiles may be cut. A row of activations takes `row_bytes`.
 Point lay_out_cpu_blocks(TiledProduct& plan, int64_t row_bytes) {
@@ -25,7 +45,7 @@ Point lay_out_cpu_blocks(TiledProduct& plan, int64_t row_bytes) {
                                     greater(layout.depth_block, 2 * kLongestSpan) * kTileColumns);
   layout.sums = plan.add_scratch("sums", (layout.row_block + 1) * kTileColumns * 4);
   plan.tiling.block = {layout.row_block, kTileColumns, layout.depth_block};
-  return {kRowGranule, kTileColumns};
+  return {longest_balanced_rows(plan.problem, plan.tiling), kTileColumns};
 }
 
 Point lay_out_cpu_memory(LutMatmulPlan& plan) {

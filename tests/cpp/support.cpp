@@ -11,6 +11,10 @@ namespace {
 
 constexpr int64_t kPageBytes = 65536;  // A multiple of any system's.
 
+// Each seed puts its tensors in one of these places.
+enum class Placement : uint8_t { at_end, at_start, one_element_in };
+Placement placement = Placement::at_end;
+
 class ThreadExecutor final : public Executor {
  public:
   int concurrency() const override { return 3; }
@@ -26,10 +30,16 @@ class ThreadExecutor final : public Executor {
 Tensor::Tensor(DType type, const Dims& dims) : MutableTensorView(nullptr, type, dims) {
   const int64_t bytes = size() * size_of(type);
   const int64_t usable = round_up(bytes, kPageBytes);
-  void* pages = mmap(nullptr, usable + kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  mapping_.reset(pages, [usable](void* first) { munmap(first, usable + kPageBytes); });
-  mprotect(pages, usable, PROT_READ | PROT_WRITE);
-  data = static_cast<std::byte*>(pages) + usable - bytes;
+  const int64_t mapped = usable + 2 * kPageBytes;
+  void* pages = mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mapping_.reset(pages, [mapped](void* first) { munmap(first, mapped); });
+  std::byte* first = static_cast<std::byte*>(pages) + kPageBytes;
+  mprotect(first, usable, PROT_READ | PROT_WRITE);
+  // An empty tensor lies in a guard page wherever it is put.
+  const int64_t room = usable - bytes;
+  data = first + (placement == Placement::at_end     ? room
+                  : placement == Placement::at_start ? 0
+                                                     : lesser(size_of(type), room));
   std::memset(data, 0xff, bytes);  // NaN, in every float dtype.
 }
 
@@ -49,9 +59,13 @@ void for_each_seed(int seeds, const std::function<void(Random&)>& test) {
   if (const char* cap = std::getenv("TILERY_TEST_CASES")) seeds = std::min(seeds, std::stoi(cap));
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
+    constexpr std::array kTurns{Placement::at_end, Placement::one_element_in, Placement::at_end,
+                                Placement::at_start};
+    placement = kTurns[seed % kTurns.size()];
     Random random(seed);
     test(random);
   }
+  placement = Placement::at_end;
 }
 
 void for_each_isa_and_seed(int seeds, const std::function<void(Random&)>& test) {

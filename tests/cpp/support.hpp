@@ -1,4 +1,4 @@
-// What the C++ tests share: seeded choices, and tensors that end at a guard page.
+// What the C++ tests share: seeded choices, and tensors against guard pages.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -37,7 +37,8 @@ class Random {
   std::normal_distribution<double> normal_;
 };
 
-// Dense, and followed by a page that cannot be read or written. It starts out as junk.
+// Dense, and between pages that cannot be read or written. It starts out as junk. It ends at the
+// second page or, for half of the seeds, begins at the first or one element after it.
 class Tensor : public MutableTensorView {
  public:
   Tensor(DType type, const Dims& dims);

@@ -6,6 +6,7 @@ option(TILERY_TESTS "Build the C++ tests and examples" OFF)
 option(TILERY_OPENMP "Use OpenMP, if the compiler has it, for the default threads" ON)
 option(TILERY_WERROR "Treat warnings as errors" OFF)
 option(TILERY_UNITY "Compile each folder as one unit, which builds faster from nothing" ON)
+option(TILERY_FUZZ "With clang: build the fuzzers and the CPU tests, under ASan and UBSan" OFF)
 
 # The one list of operators. Each is a folder in src/ops and a file in src/bindings/python/ops.
 set(TILERY_OPERATORS attention lut_matmul sparse_conv3d dispatch_layout feeds_repeat)
@@ -32,6 +33,8 @@ list(TRANSFORM TILERY_OPERATORS REPLACE "(.+)" "X(\\1)" OUTPUT_VARIABLE each_ope
 list(JOIN each_operator " " each_operator)
 file(CONFIGURE OUTPUT generated/operator_list.hpp
   CONTENT "#define TILERY_EACH_OPERATOR(X) ${each_operator}\n")
+file(CONFIGURE OUTPUT generated/version.hpp
+  CONTENT "#define TILERY_VERSION \"${PROJECT_VERSION}\"\n")
 target_include_directories(tilery_settings INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
 include(cmake/kernels.cmake)
@@ -53,6 +56,7 @@ endfunction()
 foreach(folder IN ITEMS base target plan gpu ascend)
   tilery_add_folder(src/${folder})
 endforeach()
+tilery_add_folder(src/bindings/c)
 tilery_add_kernel(src/simd/ceilings.cpp avx512vnni avx512bf16)
 foreach(operator IN LISTS TILERY_OPERATORS)
   tilery_add_folder(src/ops/${operator})
@@ -69,9 +73,19 @@ endif()
 # The Python module and the tests use private code too, so they link the objects themselves.
 set(TILERY_PARTS tilery_objects tilery_gpu ${TILERY_KERNEL_TARGETS})
 
+# Hidden visibility does not reach the standard library's templates, so the linker hides those.
+function(tilery_export_only target patterns)
+  set(script ${PROJECT_BINARY_DIR}/generated/${target}.map)
+  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${patterns}; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
 add_library(tilery SHARED)
 add_library(tilery::tilery ALIAS tilery)
 target_link_libraries(tilery PRIVATE ${TILERY_PARTS})
+# C's functions; then C++'s, its const methods, and its classes' type information.
+tilery_export_only(tilery "tilery_*; _ZN6tilery*; _ZNK6tilery*; _ZT?N6tilery*")
 target_compile_features(tilery INTERFACE cxx_std_20)
 target_include_directories(tilery INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
@@ -85,8 +99,13 @@ install(FILES ${PROJECT_BINARY_DIR}/tilery-config-version.cmake DESTINATION lib/
 
 if(TILERY_PYTHON)
   add_subdirectory(src/bindings/python)
+  tilery_export_only(_core PyInit__core)
 endif()
-if(TILERY_TESTS)
+if(TILERY_FUZZ)
+  include(cmake/sanitizers.cmake)
+endif()
+if(TILERY_TESTS OR TILERY_FUZZ)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/fuzz)
 endif()

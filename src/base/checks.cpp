@@ -10,15 +10,17 @@ namespace {
 // More than any machine addresses, and small enough that sums of a few offsets cannot wrap.
 constexpr int64_t kMaxSpanBytes = int64_t{1} << 56;
 
-// The addresses from a tensor's lowest byte to its highest.
+// The addresses from a tensor's lowest byte to its highest. A view that has yet to be checked may
+// reach anywhere, so the sums are unsigned.
 Range addresses(const TensorView& tensor) {
   if (element_count(tensor.shape) == 0) return {};
   const auto first = static_cast<int64_t>(reinterpret_cast<intptr_t>(tensor.data));
   const int64_t bytes = size_of(tensor.dtype);
   Range span{first, first + bytes};
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * bytes;
-    (reach < 0 ? span.begin : span.end) += reach;
+    const uint64_t steps = static_cast<uint64_t>(tensor.shape[axis]) - 1;
+    int64_t& end = tensor.strides[axis] < 0 ? span.begin : span.end;
+    end = static_cast<int64_t>(end + steps * tensor.strides[axis] * bytes);
   }
   return span;
 }
@@ -74,18 +76,21 @@ void Checks::view(std::string_view name, const TensorView& tensor) const {
   reachable(name, tensor.device);
   require(tensor.strides.size() == tensor.rank(), name, " has shape ", tensor.shape,
           " but strides ", tensor.strides, "; it needs one stride per axis");
+  // Axes of size 0 or 1 count too: their strides are still turned into bytes, and an empty
+  // tensor's other sizes are still multiplied.
   int64_t span = 1;
+  int64_t places = 1;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     require(tensor.shape[axis] >= 0, name, " has shape ", tensor.shape,
             ", but sizes cannot be negative");
     const int64_t stride = std::abs(greater(tensor.strides[axis], -kInt64Max));
-    span = saturating_add(span, saturating_product(greater(tensor.shape[axis] - 1, 0), stride));
+    span = saturating_add(span, saturating_product(greater(tensor.shape[axis] - 1, 1), stride));
+    places = saturating_product(places, greater(tensor.shape[axis], 1));
   }
-  const int64_t count = element_count(tensor.shape);
-  if (count == 0) return;
   const int64_t bytes = size_of(tensor.dtype);  // A power of two.
-  require(saturating_product(greater(span, count), bytes) <= kMaxSpanBytes, name, " has shape ",
+  require(saturating_product(greater(span, places), bytes) <= kMaxSpanBytes, name, " has shape ",
           tensor.shape, " and strides ", tensor.strides, ", which reach past 2^56 bytes");
+  if (element_count(tensor.shape) == 0) return;
   require(tensor.data != nullptr, name, " has shape ", tensor.shape, ", but its data is null");
   require((reinterpret_cast<uintptr_t>(tensor.data) & (bytes - 1)) == 0, name, " is ", tensor.dtype,
           ", but its address is not a multiple of ", bytes, "; pass an aligned copy");

@@ -13,8 +13,9 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 void* allocate_aligned(int64_t bytes) {
   void* data = nullptr;
-  require(posix_memalign(&data, kLineBytes, greater(bytes, 1)) == 0, "memory: cannot allocate ",
-          bytes, " bytes");
+  if (posix_memalign(&data, kLineBytes, greater(bytes, 1)) != 0) {
+    throw OutOfMemory(concat("memory: cannot allocate ", bytes, " bytes"));
+  }
   advise_huge_pages(data, bytes);
   return data;
 }

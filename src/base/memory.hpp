@@ -10,10 +10,16 @@
 #include <tuple>
 
 #include "base/math.hpp"
+#include "tilery/error.hpp"
 
 namespace tilery {
 
-// Throws Error if the memory is not to be had. Release it with std::free.
+// A refusal like any other, except that C has a status for it.
+struct OutOfMemory : Error {
+  using Error::Error;
+};
+
+// Throws OutOfMemory if the memory is not to be had. Release it with std::free.
 void* allocate_aligned(int64_t bytes);
 
 // A fresh large buffer costs more in page faults than in writing, unless its pages are huge.

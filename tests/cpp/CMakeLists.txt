@@ -19,14 +19,28 @@ add_executable(tilery_tests native_isas.cpp)
 target_link_libraries(tilery_tests PRIVATE test_objects ${TILERY_PARTS})
 add_test(NAME unit COMMAND tilery_tests)
 
-add_subdirectory(gpu)
+if(TILERY_FUZZ)
+  target_compile_options(test_objects PRIVATE -O0)
+  set_target_properties(test_objects PROPERTIES UNITY_BUILD ${TILERY_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  return()
+endif()
 
-add_subdirectory(${PROJECT_SOURCE_DIR}/examples examples)
-add_test(NAME attention_example COMMAND attention_example)
-set_tests_properties(attention_example PROPERTIES PASS_REGULAR_EXPRESSION "0 findings, out = 2.000")
-add_test(NAME cann_tiling_example COMMAND cann_tiling_example)
-set_tests_properties(cann_tiling_example PROPERTIES
-  PASS_REGULAR_EXPRESSION "block dim 48, key 103, 72 bytes\nfeeds_repeat: repeat_times_shape is")
+add_subdirectory(gpu)
+include(thread_sanitizer.cmake)
+
+add_test(NAME only_the_interface_is_exported
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:tilery>
+          -DHEADERS=${PROJECT_SOURCE_DIR}/include/tilery -P ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake)
+
+# The examples are projects of their own. This target is only for the linter's compile database.
+file(GLOB examples ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_link_libraries(examples PRIVATE tilery::tilery)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME examples_after_install
+    COMMAND ${CMAKE_COMMAND} -DINSTALL_FROM=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/user
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/examples.cmake)
+endif()
 
 if(NOT TILERY_EXTRA_ISAS)
   return()

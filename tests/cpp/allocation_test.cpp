@@ -4,6 +4,7 @@
 #include <new>
 
 #include "support.hpp"
+#include "tilery/tilery.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -79,6 +80,29 @@ TEST(Allocation, NoneInAnyRun) {
                                                Tensor(DType::float32, {3, 8})},
                                plan_feeds_repeat),
             0);
+}
+
+TEST(Allocation, NoneInACallFromC) {
+  const int64_t one = 1;
+  const TileryAttentionProblem problem{sizeof problem, 1, &one, &one,    1,       1, 1,
+                                       TILERY_FLOAT32, 0, 0,    nullptr, nullptr, 0, 0};
+  TileryPlan* plan = nullptr;
+  ASSERT_EQ(tilery_plan_attention(&problem, nullptr, &plan), TILERY_OK);
+  std::array<float, 2> values{3, 0};
+  const TileryTensor in{values.data(), TILERY_FLOAT32, 3, {1, 1, 1}, nullptr, TILERY_CPU};
+  const TileryTensor out{&values[1], TILERY_FLOAT32, 3, {1, 1, 1}, nullptr, TILERY_CPU};
+  TileryAttentionArgs args{};
+  args.struct_size = sizeof args;
+  args.q = args.k = args.v = &in;
+  args.out = &out;
+  std::vector<std::byte> workspace(1 << 16);
+  const TileryContext context{sizeof context, workspace.data(), 1 << 16, nullptr,
+                              nullptr,        nullptr,          0};
+  const int64_t before = allocations;
+  EXPECT_EQ(tilery_attention(plan, &args, &context), TILERY_OK);
+  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(values[1], 3);
+  tilery_free_plan(plan);
 }
 
 }  // namespace

@@ -1,0 +1,548 @@
+/* The C interface, for C99 and later. See docs/c.md.
+ *
+ * A program built with this header runs with every later release of the library. Names and
+ * meanings are those of the C++ headers beside this one, which give each tensor's layout.
+ *
+ * A struct that begins with `struct_size` may gain members at its end. Zero all of it, set
+ * struct_size to its sizeof, and fill in what you need: zero or NULL always means the default.
+ * No call keeps a pointer to anything that it was given.
+ */
+#ifndef TILERY_TILERY_H
+#define TILERY_TILERY_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this is C. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TILERY_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Status ---- */
+
+/* Later releases may add codes. Anything but TILERY_OK is a failure. */
+typedef int32_t TileryStatus;
+enum {
+  TILERY_OK = 0,
+  TILERY_REFUSED = 1, /* What C++ and Python raise as Error. */
+  TILERY_OUT_OF_MEMORY = 2,
+  TILERY_UNEXPECTED = 3
+};
+
+/* The text of this thread's latest failure, valid until its next; "" if there has been none. */
+TILERY_API const char* tilery_last_error(void);
+
+TILERY_API const char* tilery_version(void); /* The library's, such as "0.1.0". */
+
+/* ---- Tensors and threads ---- */
+
+enum {
+  TILERY_BOOL = 1,
+  TILERY_INT8 = 2,
+  TILERY_INT16 = 3,
+  TILERY_INT32 = 4,
+  TILERY_INT64 = 5,
+  TILERY_UINT8 = 6,
+  TILERY_UINT16 = 7,
+  TILERY_UINT32 = 8,
+  TILERY_UINT64 = 9,
+  TILERY_FLOAT16 = 10,
+  TILERY_BFLOAT16 = 11,
+  TILERY_FLOAT32 = 12,
+  TILERY_FLOAT64 = 13
+};
+
+#define TILERY_MAX_RANK 8
+
+/* Devices. */
+#define TILERY_CPU 0
+#define TILERY_CUDA(index) (0x10000 + (index))
+
+/* Someone else's memory, seen as a tensor. Inputs are only read. This struct will never grow. */
+typedef struct TileryTensor {
+  void* data;
+  int64_t dtype;
+  int64_t rank;
+  int64_t shape[TILERY_MAX_RANK];
+  const int64_t* strides; /* In elements, one for each axis. NULL: dense, row-major. */
+  int64_t device;
+} TileryTensor;
+
+typedef void (*TileryTask)(void* state, int worker);
+
+/* What a call may use. Passing NULL for a context gives every default. */
+typedef struct TileryContext {
+  size_t struct_size;
+  void* workspace; /* On the tensors' device, at any alignment. NULL: the call finds its own. */
+  int64_t workspace_bytes;
+  void* stream; /* A cudaStream_t. */
+  /* Lends threads; NULL for the default ones. It must call task(state, w) once for each w in
+   * [0, workers), in any order or at once, and return when all have returned. */
+  void (*run_workers)(void* pool, int workers, TileryTask task, void* state);
+  void* pool;
+  int64_t concurrency; /* With run_workers: the most workers to ask for, at least 1. */
+} TileryContext;
+
+TILERY_API TileryStatus tilery_set_num_threads(int64_t count);
+TILERY_API int64_t tilery_num_threads(void);
+
+TILERY_API int64_t tilery_gpu_count(void);
+/* Fails if a GPU kernel has met a bad value since the last call. It does not wait. */
+TILERY_API TileryStatus tilery_check_gpu_inputs(void);
+
+/* ---- Targets, plans and findings ----
+ *
+ * A call that makes a handle stores it through its last argument, or NULL if it fails. Handles
+ * may be freed in any order, NULL too, and shared by threads that pass them as const. */
+
+typedef struct TileryTarget TileryTarget; /* Wherever one is read, NULL means this CPU. */
+typedef struct TileryPlan TileryPlan;
+typedef struct TileryFindings TileryFindings;
+
+/* "host", "cuda", "cuda:N", or a name from `tilery targets`. */
+TILERY_API TileryStatus tilery_find_target(const char* name, TileryTarget** target);
+TILERY_API TileryStatus tilery_set_target_cores(TileryTarget* target, int64_t cores,
+                                                int64_t vector_cores);
+/* Resizes one of the memories that it has, such as "ub". */
+TILERY_API TileryStatus tilery_set_target_memory(TileryTarget* target, const char* memory,
+                                                 int64_t bytes);
+TILERY_API void tilery_free_target(TileryTarget* target);
+
+/* Pointers in a description belong to the handle that it describes. */
+typedef struct TileryPlanInfo {
+  size_t struct_size;
+  const char* op;
+  int64_t workspace_bytes;
+  int64_t cores;
+  int64_t num_tiles;
+  int64_t num_axes;
+  const char* axes[TILERY_MAX_RANK];
+} TileryPlanInfo;
+
+typedef struct TileryTileInfo {
+  size_t struct_size;
+  int64_t core;
+  int64_t begin[TILERY_MAX_RANK];
+  int64_t end[TILERY_MAX_RANK];
+  double cost;
+} TileryTileInfo;
+
+TILERY_API TileryStatus tilery_describe_plan(const TileryPlan* plan, TileryPlanInfo* info);
+TILERY_API TileryStatus tilery_describe_tile(const TileryPlan* plan, int64_t index,
+                                             TileryTileInfo* info);
+TILERY_API void tilery_free_plan(TileryPlan* plan);
+
+/* Succeeds whether or not the plan is sound. It is if there are no findings. */
+TILERY_API TileryStatus tilery_check(const TileryPlan* plan, TileryFindings** findings);
+TILERY_API int64_t tilery_num_findings(const TileryFindings* findings); /* -1 for NULL. */
+/* Each is NULL if there is no such finding. Kinds are "gap", "overlap", ... */
+TILERY_API const char* tilery_finding_kind(const TileryFindings* findings, int64_t index);
+TILERY_API const char* tilery_finding_message(const TileryFindings* findings, int64_t index);
+TILERY_API void tilery_free_findings(TileryFindings* findings);
+
+/* ---- Attention ----
+ *
+ * Here and below, an operator that is given a plan and a workspace allocates nothing. Given NULL
+ * for its plan, it plans for itself. */
+
+enum { TILERY_CAUSAL_NONE = 0, TILERY_CAUSAL_BOTTOM_RIGHT = 1, TILERY_CAUSAL_TOP_LEFT = 2 };
+
+typedef struct TileryAttentionProblem {
+  size_t struct_size;
+  int64_t num_requests;
+  const int64_t* q_lens;
+  const int64_t* kv_lens;
+  int64_t q_heads;
+  int64_t kv_heads;
+  int64_t head_dim;
+  int64_t dtype;
+  /* Optional from here on. */
+  int64_t value_dim;
+  int64_t causal;
+  const int64_t* window; /* Two: left and right, each -1 for no limit. */
+  const int64_t* kv_starts;
+  int64_t upper_bounds; /* True or false. */
+  int64_t max_queries;
+} TileryAttentionProblem;
+
+typedef struct TileryAttentionArgs {
+  size_t struct_size;
+  const TileryTensor* q;
+  const TileryTensor* k;
+  const TileryTensor* v;
+  const TileryTensor* out;
+  /* Optional from here on. */
+  const TileryTensor* lse;
+  /* These three are [B]: dense int64 on the CPU, or int32 or int64 on a GPU. */
+  const TileryTensor* q_lens;
+  const TileryTensor* kv_lens;
+  const TileryTensor* kv_starts;
+  const TileryTensor* page_table;
+  int64_t causal;
+  const int64_t* window;
+  const TileryTensor* mask;
+  const double* softcap;
+  const double* scale;
+  const TileryTensor* alibi_slopes;
+  const TileryTensor* sinks;
+  const TileryTensor* k_scale;
+  const TileryTensor* v_scale;
+} TileryAttentionArgs;
+
+TILERY_API TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
+                                              const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs* args,
+                                         const TileryContext* context);
+
+typedef struct TileryAppendKvArgs {
+  size_t struct_size;
+  const TileryTensor* k;
+  const TileryTensor* v;
+  const TileryTensor* k_cache;
+  const TileryTensor* v_cache;
+  const TileryTensor* cache_lens; /* As attention's lengths. */
+  /* Optional from here on. */
+  const TileryTensor* new_lens; /* Dense int64, on the CPU. */
+  const TileryTensor* page_table;
+  const TileryTensor* k_scale;
+  const TileryTensor* v_scale;
+  int64_t fixed_scales; /* True or false. */
+} TileryAppendKvArgs;
+
+TILERY_API TileryStatus tilery_append_kv(const TileryAppendKvArgs* args,
+                                         const TileryContext* context);
+
+/* outs and lses each hold `count` tensors: the results over different keys. */
+TILERY_API TileryStatus tilery_merge_attention(const TileryTensor* outs, const TileryTensor* lses,
+                                               int64_t count, const TileryTensor* out,
+                                               const TileryTensor* lse,
+                                               const TileryContext* context);
+
+/* ---- The look-up-table matmul ---- */
+
+typedef struct TileryLutWeights TileryLutWeights;
+
+/* In these calls, scales may be NULL. */
+TILERY_API TileryStatus tilery_lut_pack(const TileryTensor* codes, const TileryTensor* tables,
+                                        const TileryTensor* scales, int64_t bits, int64_t group_n,
+                                        int64_t group_k, TileryLutWeights** weights);
+TILERY_API TileryStatus tilery_lut_quantize(const TileryTensor* weight, int64_t bits,
+                                            int64_t group_size, TileryLutWeights** weights);
+/* blocks: uint8 [N, bytes of a row]. type: "Q4_0", "IQ4_NL", "MXFP4" or "TQ2_0". */
+TILERY_API TileryStatus tilery_lut_from_gguf(const TileryTensor* blocks, const char* type,
+                                             TileryLutWeights** weights);
+/* The stored form. codes: uint8 [N, ceil(K * bits / 8)]. tables: int8 [ceil(N / group_n),
+ * ceil(K / group_k), 2^bits]. scales: floats [N, ceil(K / group_k)]. */
+TILERY_API TileryStatus tilery_lut_from_arrays(const TileryTensor* codes,
+                                               const TileryTensor* tables,
+                                               const TileryTensor* scales, int64_t k, int64_t bits,
+                                               int64_t group_n, int64_t group_k,
+                                               TileryLutWeights** weights);
+TILERY_API TileryStatus tilery_lut_to_arrays(const TileryLutWeights* weights,
+                                             const TileryTensor* codes, const TileryTensor* tables,
+                                             const TileryTensor* scales);
+TILERY_API TileryStatus tilery_lut_dequantize(const TileryLutWeights* weights,
+                                              const TileryTensor* out);
+TILERY_API TileryStatus tilery_lut_to_device(const TileryLutWeights* weights, int64_t device,
+                                             TileryLutWeights** moved);
+
+typedef struct TileryLutWeightsInfo {
+  size_t struct_size;
+  int64_t n;
+  int64_t k;
+  int64_t bits;
+  int64_t group_n;
+  int64_t group_k;
+  int64_t scale_dtype; /* 0 if there are no scales. */
+  int64_t nbytes;
+  int64_t device;
+} TileryLutWeightsInfo;
+
+TILERY_API TileryStatus tilery_describe_lut_weights(const TileryLutWeights* weights,
+                                                    TileryLutWeightsInfo* info);
+TILERY_API void tilery_free_lut_weights(TileryLutWeights* weights);
+
+typedef struct TileryLutMatmulProblem {
+  size_t struct_size;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  int64_t bits;
+  int64_t group_n;
+  int64_t group_k;
+} TileryLutMatmulProblem;
+
+typedef struct TileryLutMatmulArgs {
+  size_t struct_size;
+  const TileryTensor* x;
+  const TileryLutWeights* weights;
+  const TileryTensor* out;
+  /* Optional from here on. */
+  const TileryTensor* bias;
+  const TileryTensor* scale;
+  const TileryTensor* offset;
+} TileryLutMatmulArgs;
+
+TILERY_API TileryStatus tilery_plan_lut_matmul(const TileryLutMatmulProblem* problem,
+                                               const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_lut_matmul(const TileryPlan* plan, const TileryLutMatmulArgs* args,
+                                          const TileryContext* context);
+
+typedef struct TileryLutLinearArgs {
+  size_t struct_size;
+  const TileryTensor* x;
+  const TileryLutWeights* weights;
+  const TileryTensor* out;
+  const TileryTensor* bias; /* Optional. */
+} TileryLutLinearArgs;
+
+TILERY_API TileryStatus tilery_plan_lut_linear(const TileryLutMatmulProblem* problem,
+                                               const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_lut_linear(const TileryPlan* plan, const TileryLutLinearArgs* args,
+                                          const TileryContext* context);
+
+/* ---- Sparse convolution ----
+ *
+ * Triples are (D, H, W). A stride or a dilation of three zeros means three ones. */
+
+typedef struct TilerySparseMap TilerySparseMap;
+
+typedef struct TilerySparseGeometry {
+  size_t struct_size;
+  int64_t spatial_shape[3];
+  int64_t kernel_size[3];
+  /* Optional from here on. */
+  int64_t stride[3];
+  int64_t padding[3];
+  int64_t dilation[3];
+  int64_t submanifold; /* These two are true or false. */
+  int64_t transposed;
+  int64_t output_padding[3];
+} TilerySparseGeometry;
+
+/* On a GPU, the context's stream must outlive the map. */
+TILERY_API TileryStatus tilery_sparse_map(const TileryTensor* indices,
+                                          const TilerySparseGeometry* geometry,
+                                          const TileryContext* context, TilerySparseMap** map);
+TILERY_API TileryStatus tilery_invert_sparse_map(const TilerySparseMap* map,
+                                                 const TileryContext* context,
+                                                 TilerySparseMap** inverse);
+
+typedef struct TilerySparseMapInfo {
+  size_t struct_size;
+  int64_t num_outputs;
+  const int32_t* out_indices; /* [num_outputs, 4], on `device`. */
+  int64_t out_shape[3];
+  int64_t num_pairs;
+  int64_t device;
+} TilerySparseMapInfo;
+
+TILERY_API TileryStatus tilery_describe_sparse_map(const TilerySparseMap* map,
+                                                   TilerySparseMapInfo* info);
+TILERY_API void tilery_free_sparse_map(TilerySparseMap* map);
+
+typedef struct TilerySparseConv3dProblem {
+  size_t struct_size;
+  const TilerySparseMap* map;
+  int64_t in_channels;
+  int64_t out_channels;
+  int64_t dtype;
+} TilerySparseConv3dProblem;
+
+typedef struct TilerySparseConv3dArgs {
+  size_t struct_size;
+  const TileryTensor* features;
+  const TileryTensor* weight;
+  const TilerySparseMap* map;
+  const TileryTensor* out;
+  /* Optional from here on. */
+  const TileryTensor* bias;
+  int64_t relu; /* True or false. */
+} TilerySparseConv3dArgs;
+
+TILERY_API TileryStatus tilery_plan_sparse_conv3d(const TilerySparseConv3dProblem* problem,
+                                                  const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_sparse_conv3d(const TileryPlan* plan,
+                                             const TilerySparseConv3dArgs* args,
+                                             const TileryContext* context);
+
+TILERY_API TileryStatus tilery_sparse_max_pool(const TileryTensor* features,
+                                               const TilerySparseMap* map, const TileryTensor* out,
+                                               const TileryContext* context);
+
+typedef struct TilerySparseConv3dPairsProblem {
+  size_t struct_size;
+  int64_t num_voxels;
+  int64_t kernel_size[3];
+} TilerySparseConv3dPairsProblem;
+
+typedef struct TilerySparseConv3dPairsArgs {
+  size_t struct_size;
+  const TileryTensor* indices;
+  const TileryTensor* indices_out;
+  const TileryTensor* indices_pair;
+  int64_t kernel_size[3];
+  int64_t batch_size;
+  int64_t out_spatial_shape[3];
+  /* Optional from here on. */
+  int64_t stride[3];
+  int64_t padding[3];
+} TilerySparseConv3dPairsArgs;
+
+TILERY_API TileryStatus tilery_plan_sparse_conv3d_pairs(
+    const TilerySparseConv3dPairsProblem* problem, const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_sparse_conv3d_pairs(const TileryPlan* plan,
+                                                   const TilerySparseConv3dPairsArgs* args,
+                                                   const TileryContext* context);
+
+/* ---- Mixtures of experts ---- */
+
+typedef struct TileryDispatchLayoutProblem {
+  size_t struct_size;
+  int64_t num_tokens;
+  int64_t num_topk;
+  int64_t num_experts;
+  int64_t num_ranks;
+  int64_t uneven; /* True if the calls will have expert_ranks. */
+} TileryDispatchLayoutProblem;
+
+typedef struct TileryDispatchLayoutArgs {
+  size_t struct_size;
+  const TileryTensor* topk_idx;
+  int64_t num_experts;
+  int64_t num_ranks;
+  const TileryTensor* per_rank;
+  const TileryTensor* per_expert;
+  const TileryTensor* is_token_in_rank;
+  /* Optional from here on. */
+  int64_t ignore_invalid; /* True or false. */
+  const TileryTensor* expert_ranks;
+} TileryDispatchLayoutArgs;
+
+TILERY_API TileryStatus tilery_plan_dispatch_layout(const TileryDispatchLayoutProblem* problem,
+                                                    const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_dispatch_layout(const TileryPlan* plan,
+                                               const TileryDispatchLayoutArgs* args,
+                                               const TileryContext* context);
+
+/* The four outputs are dense int32. Groups are experts or, if num_ranks is given, ranks. */
+typedef struct TileryDispatchSlotsArgs {
+  size_t struct_size;
+  const TileryTensor* topk_idx;
+  int64_t num_experts;
+  const TileryTensor* slots;   /* [tokens, top_k], or [tokens, num_ranks] */
+  const TileryTensor* sources; /* [most rows]; those not needed are -1. */
+  const TileryTensor* offsets; /* [groups + 1] */
+  const TileryTensor* counts;  /* [groups] */
+  /* Optional from here on. */
+  int64_t num_ranks;
+  const TileryTensor* expert_ranks;
+  int64_t alignment;
+  int64_t ignore_invalid; /* True or false. */
+} TileryDispatchSlotsArgs;
+
+/* The length of `sources`. It does not look at the outputs. */
+TILERY_API TileryStatus tilery_most_rows(const TileryDispatchSlotsArgs* args, int64_t* rows);
+TILERY_API TileryStatus tilery_dispatch_slots(const TileryDispatchSlotsArgs* args,
+                                              const TileryContext* context);
+TILERY_API TileryStatus tilery_permute(const TileryTensor* x, const TileryTensor* slots,
+                                       const TileryTensor* sources, const TileryTensor* out,
+                                       const TileryContext* context);
+/* weights may be NULL. */
+TILERY_API TileryStatus tilery_combine(const TileryTensor* rows, const TileryTensor* slots,
+                                       const TileryTensor* weights, const TileryTensor* out,
+                                       const TileryContext* context);
+
+/* ---- Row repeat ---- */
+
+typedef struct TileryFeedsRepeatProblem {
+  size_t struct_size;
+  int64_t rows;
+  int64_t row_elements;
+  int64_t output_size;
+  int64_t dtype;
+} TileryFeedsRepeatProblem;
+
+typedef struct TileryFeedsRepeatArgs {
+  size_t struct_size;
+  const TileryTensor* feeds;
+  const TileryTensor* repeats;
+  int64_t output_size;
+  const TileryTensor* out;
+} TileryFeedsRepeatArgs;
+
+TILERY_API TileryStatus tilery_plan_feeds_repeat(const TileryFeedsRepeatProblem* problem,
+                                                 const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_feeds_repeat(const TileryPlan* plan,
+                                            const TileryFeedsRepeatArgs* args,
+                                            const TileryContext* context);
+
+/* ---- Ascend tilings; docs/ascend.md lists the operators and their keys ---- */
+
+typedef struct TileryAscendProblem TileryAscendProblem;
+typedef struct TileryAscendRecord TileryAscendRecord;
+
+TILERY_API TileryStatus tilery_ascend_new_problem(TileryAscendProblem** problem);
+/* Each sets a key, or replaces its value. Truth values are the integers 0 and 1. */
+TILERY_API TileryStatus tilery_ascend_put_integer(TileryAscendProblem* problem, const char* key,
+                                                  int64_t value);
+TILERY_API TileryStatus tilery_ascend_put_number(TileryAscendProblem* problem, const char* key,
+                                                 double value);
+TILERY_API TileryStatus tilery_ascend_put_string(TileryAscendProblem* problem, const char* key,
+                                                 const char* value);
+TILERY_API TileryStatus tilery_ascend_put_integers(TileryAscendProblem* problem, const char* key,
+                                                   const int64_t* values, int64_t count);
+TILERY_API TileryStatus tilery_ascend_put_strings(TileryAscendProblem* problem, const char* key,
+                                                  const char* const* values, int64_t count);
+/* dtype is the vendor's name, such as "int4". format is "ND", "NZ" or NULL. */
+TILERY_API TileryStatus tilery_ascend_put_tensor(TileryAscendProblem* problem, const char* key,
+                                                 const char* dtype, const int64_t* shape,
+                                                 int64_t rank, const char* format);
+TILERY_API void tilery_ascend_free_problem(TileryAscendProblem* problem);
+
+/* With `repair` false, the vendor rule's own record, faults and all. */
+TILERY_API TileryStatus tilery_ascend_tiling(const char* op, const TileryAscendProblem* problem,
+                                             const TileryTarget* target, int64_t repair,
+                                             TileryAscendRecord** record);
+
+typedef struct TileryAscendRecordInfo {
+  size_t struct_size;
+  int64_t block_dim;
+  int64_t tiling_key;
+  int64_t workspace_bytes;
+  const void* bytes; /* Exactly what the kernel reads. */
+  int64_t num_bytes;
+} TileryAscendRecordInfo;
+
+TILERY_API TileryStatus tilery_ascend_describe_record(const TileryAscendRecord* record,
+                                                      TileryAscendRecordInfo* info);
+/* The reverse, for a record made by anyone. */
+TILERY_API TileryStatus tilery_ascend_decode(const char* op, const TileryAscendRecordInfo* info,
+                                             TileryAscendRecord** record);
+
+/* By the vendor's names. index is 0 unless the field is an array. */
+TILERY_API TileryStatus tilery_ascend_get_field(const TileryAscendRecord* record, const char* name,
+                                                int64_t index, int64_t* value);
+TILERY_API TileryStatus tilery_ascend_set_field(TileryAscendRecord* record, const char* name,
+                                                int64_t index, int64_t value);
+TILERY_API TileryStatus tilery_ascend_get_float(const TileryAscendRecord* record, const char* name,
+                                                float* value);
+TILERY_API TileryStatus tilery_ascend_set_float(TileryAscendRecord* record, const char* name,
+                                                float value);
+
+TILERY_API TileryStatus tilery_ascend_check(const char* op, const TileryAscendProblem* problem,
+                                            const TileryTarget* target,
+                                            const TileryAscendRecord* record,
+                                            TileryFindings** findings);
+TILERY_API void tilery_ascend_free_record(TileryAscendRecord* record);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, performance-enum-size) */
+
+#endif

@@ -1,0 +1,52 @@
+// A TileryContext as C++ takes it, and what every operator's C call does with one.
+#pragma once
+
+#include "bindings/c/call.hpp"
+#include "gpu/execution.hpp"
+#include "plan/execution.hpp"
+
+namespace tilery::c {
+
+class LentContext final : private Executor {
+ public:
+  LentContext(const Call& call, const TileryContext* context)
+      : given_(context != nullptr ? call.read("context", context) : TileryContext{}) {
+    call.in_range("workspace_bytes", given_.workspace_bytes, 0, kInt64Max);
+    call.require(given_.workspace != nullptr || given_.workspace_bytes == 0,
+                 "workspace is null, but workspace_bytes is ", given_.workspace_bytes);
+    if (given_.run_workers != nullptr)
+      call.in_range("concurrency", given_.concurrency, 1, kInt32Max);
+  }
+
+  Executor* executor() { return given_.run_workers != nullptr ? this : nullptr; }
+  void* stream() const { return given_.stream; }
+  std::span<std::byte> workspace() const {
+    return {static_cast<std::byte*>(given_.workspace), static_cast<size_t>(given_.workspace_bytes)};
+  }
+
+ private:
+  int concurrency() const override { return static_cast<int>(given_.concurrency); }
+  void run(int workers, Task task, void* state) override {
+    given_.run_workers(given_.pool, workers, task, state);
+  }
+
+  TileryContext given_;
+};
+
+// Makes the plan and finds the workspace, where the caller has not.
+template <class Args, class Planner>
+void run_operator(LentContext&& lent, const TileryPlan* given, const Args& args, int device,
+                  const Planner& planner) {
+  const Plan plan =
+      given != nullptr ? given->value : planner(problem_of(args), gpu::target_of(device));
+  const auto run_in = [&](std::span<std::byte> workspace) {
+    run(plan, args, Context{workspace, lent.executor(), lent.stream()});
+  };
+  if (lent.workspace().data() != nullptr) return run_in(lent.workspace());
+  if (device == kOnHost) return run_in(default_context(plan).workspace);
+  const gpu::OpenQueue queue(Checks(plan.tiling().op), device, lent.stream());
+  const gpu::Array<std::byte> workspace(queue, plan.workspace_bytes());
+  run_in(std::span(workspace.data(), plan.workspace_bytes()));
+}
+
+}  // namespace tilery::c

@@ -1,0 +1,119 @@
+#include "tilery/sparse_conv3d.hpp"
+
+#include "bindings/c/context.hpp"
+
+using namespace tilery;
+using namespace tilery::c;
+
+struct TilerySparseMap {
+  SparseMap value;
+};
+
+namespace {
+
+Size3 ones_if_unset(const int64_t (&steps)[3]) {
+  const Size3 given = std::to_array(steps);
+  return given == Size3{} ? Size3{1, 1, 1} : given;
+}
+
+}  // namespace
+
+TileryStatus tilery_sparse_map(const TileryTensor* indices, const TilerySparseGeometry* geometry,
+                               const TileryContext* context, TilerySparseMap** map) {
+  return create("sparse_map", map, [&](const Call& call) {
+    const TilerySparseGeometry given = call.read("geometry", geometry);
+    const SparseGeometry own{.spatial_shape = std::to_array(given.spatial_shape),
+                             .kernel_size = std::to_array(given.kernel_size),
+                             .stride = ones_if_unset(given.stride),
+                             .padding = std::to_array(given.padding),
+                             .dilation = ones_if_unset(given.dilation),
+                             .submanifold = given.submanifold != 0,
+                             .transposed = given.transposed != 0,
+                             .output_padding = std::to_array(given.output_padding)};
+    LentContext lent(call, context);
+    return sparse_map(call.tensor("indices", indices), own, lent.executor(), lent.stream());
+  });
+}
+
+TileryStatus tilery_invert_sparse_map(const TilerySparseMap* map, const TileryContext* context,
+                                      TilerySparseMap** inverse) {
+  return create("sparse_map", inverse, [&](const Call& call) {
+    return call.at("map", map).value.inverse(LentContext(call, context).stream());
+  });
+}
+
+TileryStatus tilery_describe_sparse_map(const TilerySparseMap* map, TilerySparseMapInfo* info) {
+  return guarded("describe_sparse_map", [&](const Call& call) {
+    const SparseMap& own = call.at("map", map).value;
+    const TensorView indices = own.out_indices();
+    const Size3 shape = own.out_shape();
+    call.write(info, {.struct_size = 0,
+                      .num_outputs = indices.shape[0],
+                      .out_indices = static_cast<const int32_t*>(indices.data),
+                      .out_shape = {shape[0], shape[1], shape[2]},
+                      .num_pairs = own.num_pairs(),
+                      .device = code_of_device(own.device())});
+  });
+}
+
+void tilery_free_sparse_map(TilerySparseMap* map) { delete map; }
+
+TileryStatus tilery_plan_sparse_conv3d(const TilerySparseConv3dProblem* problem,
+                                       const TileryTarget* target, TileryPlan** plan) {
+  return create("sparse_conv3d", plan, [&](const Call& call) {
+    const TilerySparseConv3dProblem given = call.read("problem", problem);
+    const DType dtype = call.dtype_of("problem", given.dtype);
+    return plan_sparse_conv3d(
+        {call.at("map", given.map).value, given.in_channels, given.out_channels, dtype},
+        target_or_host(target));
+  });
+}
+
+TileryStatus tilery_sparse_conv3d(const TileryPlan* plan, const TilerySparseConv3dArgs* args,
+                                  const TileryContext* context) {
+  return guarded("sparse_conv3d", [&](const Call& call) {
+    const TilerySparseConv3dArgs given = call.read("args", args);
+    const SparseConv3dArgs own{.features = call.tensor("features", given.features),
+                               .weight = call.tensor("weight", given.weight),
+                               .map = call.at("map", given.map).value,
+                               .out = call.tensor("out", given.out),
+                               .bias = call.optional("bias", given.bias),
+                               .relu = given.relu != 0};
+    run_operator({call, context}, plan, own, own.features.device, plan_sparse_conv3d);
+  });
+}
+
+TileryStatus tilery_sparse_max_pool(const TileryTensor* features, const TilerySparseMap* map,
+                                    const TileryTensor* out, const TileryContext* context) {
+  return guarded("sparse_max_pool", [&](const Call& call) {
+    sparse_max_pool(call.tensor("features", features), call.at("map", map).value,
+                    call.tensor("out", out), LentContext(call, context).stream());
+  });
+}
+
+TileryStatus tilery_plan_sparse_conv3d_pairs(const TilerySparseConv3dPairsProblem* problem,
+                                             const TileryTarget* target, TileryPlan** plan) {
+  return create("sparse_conv3d_pairs", plan, [&](const Call& call) {
+    const TilerySparseConv3dPairsProblem given = call.read("problem", problem);
+    return plan_sparse_conv3d_pairs({given.num_voxels, std::to_array(given.kernel_size)},
+                                    target_or_host(target));
+  });
+}
+
+TileryStatus tilery_sparse_conv3d_pairs(const TileryPlan* plan,
+                                        const TilerySparseConv3dPairsArgs* args,
+                                        const TileryContext* context) {
+  return guarded("sparse_conv3d_pairs", [&](const Call& call) {
+    const TilerySparseConv3dPairsArgs given = call.read("args", args);
+    const SparseConv3dPairsArgs own{
+        .indices = call.tensor("indices", given.indices),
+        .kernel_size = std::to_array(given.kernel_size),
+        .batch_size = given.batch_size,
+        .out_spatial_shape = std::to_array(given.out_spatial_shape),
+        .stride = ones_if_unset(given.stride),
+        .padding = std::to_array(given.padding),
+        .indices_out = call.tensor("indices_out", given.indices_out),
+        .indices_pair = call.tensor("indices_pair", given.indices_pair)};
+    run_operator({call, context}, plan, own, kOnHost, plan_sparse_conv3d_pairs);
+  });
+}

@@ -1,0 +1,12 @@
+# Without TILERY_FUZZ these are only configured, for the linter's compile database.
+foreach(name IN ITEMS c_calls checker planners records)
+  if(NOT TILERY_FUZZ)
+    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
+    target_link_libraries(fuzz_${name} PRIVATE tilery_settings)
+    continue()
+  endif()
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE ${TILERY_PARTS})
+  target_compile_options(fuzz_${name} PRIVATE -O0 -fsanitize=fuzzer)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()

@@ -469,6 +469,24 @@ TEST_F(CInterface, FailuresThatAreNoRefusalsHaveTheirOwnStatus) {
   EXPECT_STREQ(tilery_last_error(), "permute: no pool");
 }
 
+// Each was found by a fuzzer, and shows under UBSan.
+TEST_F(CInterface, EmptyTensorsMayBeNullAndAbsurdOnesAreRefusedBeforeTheyAreMeasured) {
+  const TensorView no_codes(nullptr, DType::uint8, {3, 0}, {-2, 1});
+  const TensorView no_tables(nullptr, DType::int8, {1, 0, 2});
+  TileryLutWeights* weights = nullptr;
+  EXPECT_OK(tilery_lut_pack(c(no_codes), c(no_tables), nullptr, 1, 3, 1, &weights));
+  tilery_free_lut_weights(weights);
+
+  const Tensor k(DType::float32, {1, 1, 1, 1});
+  const Tensor cache(k.dtype, k.shape);
+  const auto append = [&](const Dims& shape, const Dims& strides) {
+    return refusal([&] { append_kv({k, {k.data, k.dtype, shape, strides}, cache, cache}); });
+  };
+  EXPECT_NE(append({kInt64Max, 1, 1, 1}, {kInt64Max, 1, 1, 1}), "");
+  EXPECT_NE(append(k.shape, {kInt64Max, 1, 1, 1}).find("past 2^56"), std::string::npos);
+  EXPECT_NE(append({0, kInt64Max, 1, 1}, {0, 0, 1, 1}).find("past 2^56"), std::string::npos);
+}
+
 TEST_F(CInterface, ADeviceReachesTheOperator) {
   const Tensor feeds = integers(DType::int32, {1}, 1, 1);
   const Tensor out(feeds.dtype, feeds.shape);

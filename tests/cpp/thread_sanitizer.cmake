@@ -12,7 +12,7 @@ list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/ REGEX "^src")
 tilery_kernel_library(watched_kernels portable -Og -g1 -fsanitize=thread)
 target_sources(watched_kernels PRIVATE ${kernels})
 
-add_executable(tilery_thread_tests native_isas.cpp ${library_sources})
+add_executable(tilery_thread_tests portable_isa.cpp ${library_sources})
 set_target_properties(tilery_thread_tests PROPERTIES UNITY_BUILD ${TILERY_UNITY} UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS library_sources)
   get_source_file_property(group ${source} TARGET_DIRECTORY tilery_objects UNITY_GROUP)

@@ -120,8 +120,11 @@ class Case {
       geometry.dilation[axis] = count(2);
       geometry.output_padding[axis] = choose_.usually(0);
     }
+    const bool flat = choose_.between(0, 3) == 3;
+    if (flat) geometry.spatial_shape[0] = geometry.kernel_size[0] = 1;
     const int64_t voxels = size(24);
-    const TileryTensor* indices = tensors_.make(TILERY_INT32, {voxels, 4}, {0, choose_.usually(6)});
+    const TileryTensor* indices =
+        tensors_.make(TILERY_INT32, {voxels, flat ? 3 : 4}, {0, choose_.usually(6)});
     const auto [depth, height, width] = geometry.kernel_size;
     if (choose_.between(0, 3) == 3) {
       const int64_t slots = saturating_product(voxels, depth, height, width);

@@ -212,3 +212,9 @@ GOOD = ascend.tiling("dispatch_layout", CASES["dispatch_layout"], CHIP)
 def test_malformed_calls_are_refused(call, message):
     with pytest.raises(tilery.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("scale", [1e-40, -1e-44, 1e-300])
+def test_a_scale_too_small_for_a_normal_float32_still_gives_a_sound_record(scale):
+    call = ("attention", CASES["attention"] | {"scale": scale}, CHIP)
+    assert ascend.check(*call, ascend.tiling(*call)) == []

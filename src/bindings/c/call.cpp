@@ -96,10 +96,10 @@ void Call::write_struct(void* to, const void* own, size_t own_size) const {
   std::memcpy(to, &size, sizeof size);
 }
 
-void Call::check_list(std::string_view name, const void* first, int64_t count) const {
+void Call::check_list(std::string_view name, bool is_null, int64_t count) const {
   require(count >= 0 && count <= kInt32Max, name, " has ", count,
           " entries, but must have 0 to 2^31 - 1");
-  require(first != nullptr || count == 0, name, " is null");
+  require(!is_null || count == 0, name, " is null");
 }
 
 TileryStatus guarded(std::string_view op, FunctionRef<void(const Call&)> body) noexcept {

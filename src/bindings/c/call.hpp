@@ -48,7 +48,7 @@ class Call : public Checks {
 
   template <class T>
   std::span<const T> list(std::string_view name, const T* first, int64_t count) const {
-    check_list(name, first, count);
+    check_list(name, first == nullptr, count);
     return {first, static_cast<size_t>(count)};
   }
 
@@ -63,7 +63,7 @@ class Call : public Checks {
   size_t size_of_struct(std::string_view name, const void* theirs) const;
   void read_struct(std::string_view name, const void* from, void* own, size_t own_size) const;
   void write_struct(void* to, const void* own, size_t own_size) const;
-  void check_list(std::string_view name, const void* first, int64_t count) const;
+  void check_list(std::string_view name, bool is_null, int64_t count) const;
 };
 
 inline Target target_or_host(const TileryTarget* target) {
@@ -75,7 +75,7 @@ TileryStatus guarded(std::string_view op, FunctionRef<void(const Call&)> body) n
 
 // The same, for a call whose result becomes a new handle.
 template <class Handle, class Make>
-TileryStatus create(std::string_view op, Handle** handle, const Make& make) noexcept {
+TileryStatus create(std::string_view op, Handle** handle, const Make& make) {
   return guarded(op, [&](const Call& call) {
     call.at("the place for the result", handle) = nullptr;
     *handle = new Handle{make(call)};

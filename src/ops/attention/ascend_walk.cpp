@@ -97,9 +97,11 @@ void walk_record(const Problem& problem, Walk& walk) {
   walk.expect_key({0});
   with_restated_fields(in, [&](auto fields) { walk.agree(fields); });
   const double scale = walk.record().get_float("scaleValue");
-  // Tiling functions that work in float and in double differ in the last place.
-  walk.expect(std::abs(scale - in.scale) <= 0x1p-22 * std::abs(in.scale), FindingKind::invalid,
-              "scaleValue is ", scale, ", but the problem has ", in.scale);
+  // Tiling functions that work in float and in double differ in the last place, which for the
+  // smallest floats is no longer in proportion to them.
+  const double last_place = std::max(0x1p-22 * std::abs(in.scale), 0x1p-149);
+  walk.expect(std::abs(scale - in.scale) <= last_place, FindingKind::invalid, "scaleValue is ",
+              scale, ", but the problem has ", in.scale);
   walk.expect(in.head_dim <= kBlock && (in.block_size == 0 || kBlock % in.block_size == 0),
               FindingKind::invalid, "beyond-kernel-limit: head_dim is ", in.head_dim,
               " and block_size is ", in.block_size,

@@ -487,6 +487,19 @@ TEST_F(CInterface, EmptyTensorsMayBeNullAndAbsurdOnesAreRefusedBeforeTheyAreMeas
   EXPECT_NE(append({0, kInt64Max, 1, 1}, {0, 0, 1, 1}).find("past 2^56"), std::string::npos);
 }
 
+// A step for each column would take most of an hour under the sanitizers.
+TEST_F(CInterface, WeightsWithNoDepthCostNothingHoweverManyTheirColumns) {
+  const Dims shape{kInt32Max, 0};
+  const MutableTensorView floats(nullptr, DType::float32, shape);
+  const LutWeights weights = lut_quantize(floats, 4);
+  EXPECT_EQ(weights.n(), kInt32Max);
+  weights.dequantize(floats);
+  weights.to_arrays(
+      {{nullptr, DType::uint8, shape},
+       {nullptr, DType::int8, {ceil_div(kInt32Max, weights.group().n), 0, 16}},
+       MutableTensorView(nullptr, weights.scale_dtype().value_or(floats.dtype), shape)});
+}
+
 TEST_F(CInterface, ADeviceReachesTheOperator) {
   const Tensor feeds = integers(DType::int32, {1}, 1, 1);
   const Tensor out(feeds.dtype, feeds.shape);

@@ -82,6 +82,7 @@ void LutWeights::to_arrays(const BasicLutArrays<void>& out) const {
   if (out.scales) check("scales", *out.scales, codes.scale_dtype, {n(), groups});
   kOwnChecks.writable("codes", out.codes, {out.tables, out.scales});
   kOwnChecks.writable("tables", out.tables, {out.scales});
+  if (k() == 0) return;
 
   std::transform(codes.tables, codes.tables + element_count(out.tables.shape),
                  static_cast<int8_t*>(out.tables.data),

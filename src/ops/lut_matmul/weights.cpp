@@ -193,6 +193,7 @@ void WeightsBuilder::pack_column(const Column& column) {
 
 LutWeights WeightsBuilder::build(FunctionRef<void(const Column&)> make) {
   const Codes& codes = packed_->codes;
+  if (codes.k == 0) return LutWeights(packed_);  // There may be billions of empty columns.
   const int64_t code_bytes = round_up(codes.k, kLineBytes);
   const int64_t worker_bytes = code_bytes + round_up(4 * codes.groups_along_k(), kLineBytes);
   Storage<std::byte> buffers(codes.n > 0 ? workers_.count() * worker_bytes : 0);
@@ -280,6 +281,7 @@ void LutWeights::dequantize(const MutableTensorView& out) const {
                      "out is int8, but weights with scales need a float dtype");
   kOwnChecks.exactly("out", out, out.dtype, {n(), k()});
   kOwnChecks.writable("out", out, {});
+  if (k() == 0) return;
   for (int64_t column = 0; column < n(); ++column) packed_->dequantize(column, row_of(out, column));
 }
 

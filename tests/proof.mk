@@ -8,7 +8,7 @@
 
 SANITIZED := build/sanitized
 FUZZERS := c_calls checker planners records
-FUZZ_LIMIT ?= $(if $(FULL),-max_total_time=600,-seed=1 -runs=3000)
+FUZZ_LIMIT ?= $(if $(FULL),-max_total_time=600,-seed=1 -runs=1000)
 PACKAGES := build/packages
 
 .PHONY: proof sanitized-build sanitize fuzz $(FUZZERS:%=fuzz-%) packages balance

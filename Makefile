@@ -1,5 +1,6 @@
 # make run    build, then plan, check, run and time all five operators
 # make test   the C++ and Python tests
+# make test-all   those, and every case under qemu, the sanitizers and the fuzzers: over an hour
 # make gpu-check   on a GPU, offline: build for it, test, and time beside PyTorch
 # make lint   the formatters, the linters and the type checker
 
@@ -12,11 +13,12 @@ PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 # The build folder is kept, so the next build compiles only what has changed.
 INSTALL := $(PIP) --no-build-isolation --config-settings=build-dir=build/main
 CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*')
+C_FILES = $(shell find include examples -name '*.h' -o -name '*.c')
 # With no driver the CUDA kernels could not run, so `make run` saves the minutes that they take.
 CUDA_TO_RUN = $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
 CUDA_TO_TEST ?= AUTO
 
-.PHONY: run test gpu-check lint format clean
+.PHONY: run test test-all gpu-check lint format clean
 
 run: $(VENV)/build-tools
 	@echo "Building tilery. The first time takes a few minutes."
@@ -30,6 +32,9 @@ test: $(VENV)/build-tools
 	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_TEST) '.[test]'
 	$(VENV)/bin/ctest --test-dir build/main --output-on-failure
 	$(VENV)/bin/pytest
+
+test-all: test
+	$(MAKE) test-arm proof FULL=1
 
 # Uses the packages that this Python has: PyTorch, pytest, Hypothesis and those of pyproject.toml.
 gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site
@@ -45,7 +50,7 @@ gpu-check:
 
 lint: $(VENV)/build-tools
 	$(INSTALL) '.[lint,test]'
-	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES) $(C_FILES)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
@@ -57,7 +62,7 @@ lint: $(VENV)/build-tools
 	  xargs -P "$$(nproc)" -n 1 $(VENV)/bin/clang-tidy -p build/lint --quiet
 
 format:
-	$(VENV)/bin/clang-format -i $(CXX_FILES)
+	$(VENV)/bin/clang-format -i $(CXX_FILES) $(C_FILES)
 	$(VENV)/bin/ruff format .
 
 clean:
@@ -68,3 +73,5 @@ $(VENV)/build-tools: pyproject.toml
 	@$(PYTHON) -m venv $(VENV)
 	@$(PIP) 'pip>=23.1' 'cmake>=3.25' ninja 'scikit-build-core>=0.10' 'nanobind>=2.12,<4'
 	@touch $@
+
+include tests/arm.mk tests/proof.mk

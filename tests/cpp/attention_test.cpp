@@ -73,7 +73,8 @@ TEST(AttentionKernels, PassEverySixteenBitValueThrough) {
       attention({.q = zero, .k = zero, .v = v, .out = out});
       // The instructions that multiply bfloat16 take its subnormal numbers for zero.
       if (dtype == DType::bfloat16 && name_of(active_isa()).ends_with("bf16")) {
-        for (const int sign : {0, 0x8000}) std::fill_n(static_cast<uint16_t*>(v.data) + sign, 128, 0);
+        for (const int sign : {0, 0x8000})
+          std::fill_n(static_cast<uint16_t*>(v.data) + sign, 128, 0);
       }
       EXPECT_TRUE(all_near(out, v, 0));
     }

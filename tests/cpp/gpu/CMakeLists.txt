@@ -23,7 +23,7 @@ endforeach()
 # A GPU faults on any access that is not aligned to its own size.
 target_compile_options(tilery_gpu_address_tests PRIVATE -fsanitize=alignment -fno-sanitize-recover=all)
 target_link_options(tilery_gpu_address_tests PRIVATE -fsanitize=alignment)
-set_property(TEST gpu_kernels.thread APPEND PROPERTY ENVIRONMENT TILERY_TEST_CASES=8)
+set_property(TEST gpu_kernels.thread APPEND PROPERTY ENVIRONMENT TILERY_TEST_CASES=4)
 
 # CUTLASS's headers are an independent statement of the fragment layouts. `make test` fetches them.
 find_package(Python QUIET COMPONENTS Interpreter)

@@ -35,6 +35,8 @@ struct Grid {
   int64_t blocks = 0;
   int threads = 0;
   int64_t shared_bytes = 0;
+  // The kernel may start before the last one has ended, and so must call wait_for_last_kernel().
+  bool starts_early = false;
 };
 
 template <class Job>
@@ -43,7 +45,7 @@ void launch(const Queue& queue, void (*kernel)(Job), const Grid& grid, const Job
           " thread blocks, but the limit is 2^31 - 1");
   if (grid.blocks == 0) return;
   start(queue, kernel, static_cast<int>(grid.blocks), grid.threads,
-        static_cast<int>(grid.shared_bytes), job);
+        static_cast<int>(grid.shared_bytes), grid.starts_early, job);
 }
 
 template <class Step>
@@ -106,6 +108,18 @@ TILERY_DEVICE Index first_where(Index begin, Index end, const Holds& holds) {
     } else {
       begin = middle + 1;
     }
+  }
+  return begin;
+}
+
+// The same, by a whole warp. It looks in 32 places at once, because each round waits for memory.
+template <class Index, class Holds>
+TILERY_DEVICE Index first_where_together(Index begin, Index end, const Holds& holds) {
+  while (begin < end) {
+    const Index step = (end - begin - 1) / kWarp + 1;
+    const Index probe = begin + (lane_index() + 1) * step - 1;
+    begin += step * __popc(__ballot_sync(kAllLanes, probe < end && !holds(probe)));
+    end = static_cast<Index>(lesser(end, begin + step - 1));
   }
   return begin;
 }

@@ -2,9 +2,10 @@
 // names.
 //
 // Fragments: lane = 4 * g + t. A *cell* is 32 bits of a row: two 16-bit or four 8-bit elements.
-//   left,   16 rows x 8 cells:    [0] (g, t)    [1] (g + 8, t)    [2] (g, t + 4)  [3] (g + 8, t +
-//   4) right,  8 columns x 8 cells:  [0] (g, t)    [1] (g, t + 4) sums,   16 rows x 8 columns:  [0]
-//   (g, 2t)   [1] (g, 2t + 1)   [2], [3]: row g + 8
+//                                [0]       [1]           [2]          [3]
+//   left,  16 rows x 8 cells     (g, t)    (g + 8, t)    (g, t + 4)   (g + 8, t + 4)
+//   right, 8 columns x 8 cells   (g, t)    (g, t + 4)
+//   sums,  16 rows x 8 columns   (g, 2t)   (g, 2t + 1)   (g + 8, 2t)  (g + 8, 2t + 1)
 #pragma once
 
 #include "base/elements.hpp"
@@ -79,6 +80,30 @@ TILERY_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choice) 
   return picked;
 }
 
+// (bits & mask) | rest. Given two constants, the compiler would take two instructions.
+TILERY_DEVICE uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t rest) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(bits), "r"(mask), "r"(rest));
+  return result;
+}
+
+TILERY_DEVICE void prefetch_to_l2(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+// These two overlap a short kernel's launch with the one before it, from sm_90 on.
+TILERY_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+TILERY_DEVICE void wait_for_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Rounds two floats into one cell.
 template <class T>
 TILERY_DEVICE uint32_t pack(float low, float high) {
@@ -119,7 +144,7 @@ TILERY_DEVICE void store_whole(T* to, const T& value) {
 
 template <class Job>
 void start(const Queue& queue, void (*kernel)(Job), int blocks, int threads, int shared_bytes,
-           const Job& job) {
+           bool early, const Job& job) {
   const auto* entry = reinterpret_cast<const void*>(kernel);
   constexpr int kUnaskedBytes = 48 << 10;
   if (shared_bytes > kUnaskedBytes) {
@@ -129,10 +154,20 @@ void start(const Queue& queue, void (*kernel)(Job), int blocks, int threads, int
     require_success(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
                     "reserve shared memory");
   }
+  // The chip may be newer than the code that it runs.
+  cudaFuncAttributes built{};
+  if (early) require_success(cudaFuncGetAttributes(&built, entry), "ask about a kernel");
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
+                                  .blockDim = dim3(threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(queue.stream),
+                                  .attrs = &overlap,
+                                  .numAttrs = built.ptxVersion >= 90 ? 1U : 0U};
   void* arguments[] = {const_cast<Job*>(&job)};
-  require_success(cudaLaunchKernel(entry, dim3(blocks), dim3(threads), arguments, shared_bytes,
-                                   static_cast<cudaStream_t>(queue.stream)),
-                  "start a kernel");
+  require_success(cudaLaunchKernelExC(&config, entry, arguments), "start a kernel");
 }
 
 }  // namespace tilery::gpu

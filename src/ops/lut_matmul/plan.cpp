@@ -113,10 +113,11 @@ void use_gpu_shape(TiledProduct& plan, const cuda::Format& format, int index) {
   const int64_t columns = shape.panels() * cuda::kPanel;
   plan.gpu.shape = index;
   plan.tiling.block = {shape.rows, columns, cuda::kSlab};
-  plan.tiling.buffers = {
-      {"shared", "activations", shape.x_bytes() + shape.step_bytes(format.spans), shape.stages},
-      {"shared", "weights", shape.panels() * format.record_bytes(), shape.stages},
-      {"registers", "sums", 4 * shape.rows * columns, 1}};
+  plan.tiling.buffers = {{"shared", "activations", shape.x_bytes() + shape.step_bytes(format.spans),
+                          shape.slabs_in_memory(format.spans)},
+                         {"shared", "weights", shape.panels() * format.record_bytes(),
+                          shape.slabs_in_memory(format.spans)},
+                         {"registers", "sums", 4 * shape.rows * columns, 1}};
 }
 
 // The largest block that M can fill, that leaves no multiprocessor idle, and that fits.

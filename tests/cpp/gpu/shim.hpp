@@ -109,6 +109,13 @@ void mma(Sum (&sums)[4], const uint32_t (&left)[4], uint32_t right_0, uint32_t r
 }
 
 uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choice);
+inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t rest) {
+  return (bits & mask) | rest;
+}
+
+inline void prefetch_to_l2(const void* /*at*/) {}
+inline void let_next_kernel_start() {}
+inline void wait_for_last_kernel() {}
 
 template <class T>
 uint32_t pack(float low, float high) {
@@ -132,7 +139,7 @@ void store_whole(T* to, const T& value) {
 
 template <class Job>
 void start(const Queue& /*queue*/, void (*kernel)(Job), int blocks, int threads, int shared_bytes,
-           const Job& job) {
+           bool /*early*/, const Job& job) {
   shim::run_grid(blocks, threads, shared_bytes, [&] { kernel(job); });
 }
 

@@ -35,18 +35,29 @@ struct Folded {
   float total = 0;
 };
 
-// One column of the states that begin `step` floats apart, each with `size` sums.
+// One column of the states that begin `step` floats apart, each with `size` sums. kAtOnce of them
+// are loaded together, since each load may wait for memory.
+template <int kAtOnce>
 TILERY_DEVICE Folded fold(const float* states, int count, int64_t step, int size, int column) {
   Folded folded;
-  TILERY_UNROLL_BY(8)
-  for (int i = 0; i < count; ++i) folded.peak = fmaxf(folded.peak, states[i * step + size]);
-  const float base = folded.peak == kNothing ? 0 : folded.peak;
-  TILERY_UNROLL_BY(8)
-  for (int i = 0; i < count; ++i) {
-    const float* state = states + i * step;
-    const float shrink = fast_exp2(state[size] - base);
-    folded.sum = fmaf(state[column], shrink, folded.sum);
-    folded.total = fmaf(state[size + 1], shrink, folded.total);
+  for (int first = 0; first < count; first += kAtOnce) {
+    Folded parts[kAtOnce];
+    float peak = folded.peak;
+    TILERY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      const float* state = states + (first + i) * step;
+      if (first + i < count) parts[i] = {state[column], state[size], state[size + 1]};
+      peak = fmaxf(peak, parts[i].peak);
+    }
+    const float base = peak == kNothing ? 0 : peak;
+    const float decay = fast_exp2(folded.peak - base);
+    folded = {folded.sum * decay, peak, folded.total * decay};
+    TILERY_UNROLL
+    for (const Folded& part : parts) {
+      const float shrink = fast_exp2(part.peak - base);
+      folded.sum = fmaf(part.sum, shrink, folded.sum);
+      folded.total = fmaf(part.total, shrink, folded.total);
+    }
   }
   return folded;
 }
@@ -91,14 +102,17 @@ TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
     return kv_head * group + job.group.remainder(first_row + row);
   };
   const auto query_of = [&](int row) { return job.group.quotient(first_row + row); };
-  const auto load = [&](int first_key, int ahead, int stage) {
-    const int room = end - first_key - ahead * kStep;
+  // Keys are counted from `begin`, which keeps them within an int.
+  const int keys = end - begin;
+  const auto address_for = [&](int first) {
+    const int key = first + lane % kKeys;
+    return key < keys ? task.cached(job, lane < kKeys ? job.k : job.v, begin + key, kv_head)
+                      : nullptr;
+  };
+  const auto load = [&](int first, const std::byte* address, int stage) {
     __syncwarp();
-    if (room > 0) {
-      own.addresses[lane] = lane % kKeys < room
-                                ? task.cached(job, lane < kKeys ? job.k : job.v,
-                                              first_key + ahead * kStep + lane % kKeys, kv_head)
-                                : nullptr;
+    if (first < keys) {
+      own.addresses[lane] = address;
       __syncwarp();
       load_rows<kHead, kKeys, kWarp>(own.stages[stage].keys[0], own.addresses, job.head_dim, lane);
       load_rows<kHead, kKeys, kWarp>(own.stages[stage].values[0], own.addresses + kKeys,
@@ -115,19 +129,30 @@ TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
   load_rows<kHead, kMmaRows, kWarps * kWarp>(memory.queries[0], memory.query_addresses,
                                              job.head_dim, thread);
   commit_copies();
-  for (int stage = 0; stage < kDecodeStages; ++stage) load(begin, stage, stage);
+  for (int stage = 0; stage < kDecodeStages; ++stage)
+    load(stage * kStep, address_for(stage * kStep), stage);
   wait_for_copies<kDecodeStages>();
   __syncthreads();
 
   WarpRows<T, kHead, 1, kKeys> warp;
-  for (int key = begin, stage = 0; key < end; key += kStep, stage = (stage + 1) % kDecodeStages) {
+  const bool edits = job.edits_scores();
+  const int seen_by_all_until = static_cast<int>(lesser(end, earliest.end));
+  for (int first = 0, stage = 0; first < keys;
+       first += kStep, stage = (stage + 1) % kDecodeStages) {
+    // The page table is read while the copies are awaited.
+    const std::byte* later = address_for(first + kDecodeStages * kStep);
     wait_for_copies<kDecodeStages - 1>();
     __syncwarp();
     warp.multiply_keys(memory.queries[0], own.stages[stage].keys[0]);
-    warp.template hide_keys<true>(job, task, kv_head, first_row, key, end);
-    warp.weigh(1);
+    const int key = begin + first;
+    if (edits) {
+      warp.template hide_keys<true>(job, task, kv_head, first_row, key, end);
+    } else if (key < latest.begin || key + kKeys > seen_by_all_until) {
+      warp.template hide_keys<false>(job, task, kv_head, first_row, key, end);
+    }
+    warp.weigh(edits ? 1 : job.scale);
     warp.add_values(own.stages[stage].values[0]);
-    load(key, kDecodeStages, stage);
+    load(first + kDecodeStages * kStep, later, stage);
   }
 
   warp.add_up_totals();
@@ -148,8 +173,8 @@ TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
     const int row = i / kHead;
     const int column = i % kHead;
     if (column >= job.value_dim) continue;
-    const Folded folded =
-        fold(memory.warps[0].states[row], kWarps, sizeof own / sizeof(float), kHead, column);
+    const Folded folded = fold<kWarps>(memory.warps[0].states[row], kWarps,
+                                       sizeof own / sizeof(float), kHead, column);
     if (chunks == 1) {
       write_result(job, task, query_of(row), head_of(row), column, folded);
       continue;
@@ -185,7 +210,7 @@ __global__ void __launch_bounds__(kMergeThreads) merge_chunks(const __grid_const
     const float* states = job.states + (task.before.states + int64_t{merged_row} * chunks) * step;
     for (int column = thread_index(); column < job.value_dim; column += kMergeThreads) {
       write_result(job, task, job.group.quotient(row), head, column,
-                   fold(states, chunks, step, job.value_dim, column));
+                   fold<16>(states, chunks, step, job.value_dim, column));
     }
   }
 }

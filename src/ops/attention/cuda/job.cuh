@@ -79,7 +79,9 @@ struct Job {
   int64_t mask_steps[4]{};
 
   // If not, the scale can wait until the exponential, which takes it for nothing.
-  bool edits_scores() const { return cap != 0 || slopes || mask != nullptr || scale < 1e-20F; }
+  constexpr bool edits_scores() const {
+    return cap != 0 || slopes || mask != nullptr || scale < 1e-20F;
+  }
 };
 
 struct Keys {
@@ -94,9 +96,9 @@ struct Task : Request {
   int64_t q_outer;
   int64_t kv_outer;
 
-  // Of the request to which item `index` of some kind of work belongs.
+  // Of the request to which item `index` of some kind of work belongs. A whole warp asks.
   TILERY_DEVICE static Task holding(const Job& job, int64_t Work::* kind, int64_t index) {
-    const int request = first_where(
+    const int request = first_where_together(
         0, job.batch - 1, [&](int i) { return job.requests[i + 1].before.*kind > index; });
     const Request& own = job.requests[request];
     return {own, request, job.top_left ? 0 : own.kv_len - own.q_len,

@@ -39,7 +39,10 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
   auto& memory = *reinterpret_cast<PrefillMemory<kHead>*>(shared_memory());
   const Task& task = memory.task;
   const int thread = thread_index();
-  if (thread == 0) memory.task = Task::holding(job, &Work::prefill_blocks, blockIdx.x);
+  if (warp_index() == 0) {
+    const Task found = Task::holding(job, &Work::prefill_blocks, blockIdx.x);
+    if (thread == 0) memory.task = found;
+  }
   __syncthreads();
 
   // The last rows go first, because under a causal mask they take longest.

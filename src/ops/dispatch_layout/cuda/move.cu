@@ -14,7 +14,8 @@ constexpr Rule kBadSource{"permute", "sources", 1,
 constexpr Rule kBadCombineSlot{"combine", "slots", 2, "must be a row, or -1 for none"};
 
 constexpr int kMoveThreads = 128;
-constexpr int kAtOnce = 8;  // Rows in flight for each thread.
+constexpr int kAtOnce = 8;       // Rows in flight for each thread.
+constexpr int kTermsAtOnce = 4;  // More would take the registers of other threads.
 
 // Shares the units of rows among threads. Short rows go several to a thread block.
 struct RowThreads {
@@ -56,7 +57,9 @@ struct MoveJob {
   int64_t width;
   int64_t rows;
   Fault* bad_slot;
+  int64_t tokens;
   const int32_t* sources = nullptr;
+  Fault* bad_source = nullptr;
   Matrix weights{};
 };
 
@@ -67,12 +70,13 @@ MoveJob job_for(const TensorView& from, const MutableTensorView& to, const Tenso
           from.strides[0] * bytes, static_cast<std::byte*>(to.data),
           to.strides[0] * bytes,   static_cast<const int32_t*>(slots.data),
           slots.shape[1],          rows,
-          slot_for(rule)};
+          slot_for(rule),          slots.shape[0]};
 }
 
 // -1 for none, and for a bad one.
-TILERY_DEVICE int32_t slot_at(const MoveJob& job, int64_t token, int64_t choice) {
-  const int32_t slot = choice < job.width ? job.slots[token * job.width + choice] : -1;
+TILERY_DEVICE int32_t slot_at(const MoveJob& job, int64_t token, int64_t first, int i) {
+  const int32_t* slots = job.slots + token * job.width + first;
+  const int32_t slot = i < static_cast<int>(job.width - first) ? slots[i] : -1;
   return slot < job.rows ? slot : -1;
 }
 
@@ -88,16 +92,12 @@ TILERY_DEVICE void check_slots(const MoveJob& job, int64_t token, int64_t unit) 
 }
 
 template <class Unit>
-__global__ void __launch_bounds__(kMoveThreads)
-    scatter_tokens(const __grid_constant__ MoveJob job) {
-  int64_t token = 0;
-  int64_t unit = 0;
-  if (!job.threads.find(token, unit)) return;
+TILERY_DEVICE void scatter_token(const MoveJob& job, int64_t token, int64_t unit) {
   const Unit value = reinterpret_cast<const Unit*>(job.from + token * job.from_stride)[unit];
   for (int64_t first = 0; first < job.width; first += kAtOnce) {
     int32_t slots[kAtOnce];
     TILERY_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) slots[i] = slot_at(job, token, first + i);
+    for (int i = 0; i < kAtOnce; ++i) slots[i] = slot_at(job, token, first, i);
     TILERY_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
       if (slots[i] >= 0) reinterpret_cast<Unit*>(job.to + slots[i] * job.to_stride)[unit] = value;
@@ -106,52 +106,83 @@ __global__ void __launch_bounds__(kMoveThreads)
   check_slots(job, token, unit);
 }
 
-// A warp to each row of the result.
+// Zeroes those of kAtOnce rows of the result that are padding, and checks the others' sources.
 template <class Unit>
-struct ClearPaddingRows {
-  MoveJob job;
-  Fault* bad_source;
-
-  TILERY_DEVICE void operator()(int64_t i) const {
-    const int64_t row = i / kWarp;
-    const int32_t entry = job.sources[row];
-    if (entry >= 0 && entry < job.threads.rows * job.width && job.slots[entry] == row) return;
-    if (entry != -1) return raise(bad_source, entry, row);
-    for (int64_t unit = i % kWarp; unit < job.threads.units; unit += kWarp) {
-      reinterpret_cast<Unit*>(job.to + row * job.to_stride)[unit] = {};
-    }
+TILERY_DEVICE void clear_padding(const MoveJob& job, int64_t first, int64_t unit) {
+  int32_t entries[kAtOnce];
+  TILERY_UNROLL
+  for (int i = 0; i < kAtOnce; ++i) entries[i] = first + i < job.rows ? job.sources[first + i] : 0;
+  TILERY_UNROLL
+  for (int i = 0; i < kAtOnce; ++i) {
+    if (entries[i] == -1) reinterpret_cast<Unit*>(job.to + (first + i) * job.to_stride)[unit] = {};
   }
-};
+  for (int64_t row = first + unit; row < lesser(first + kAtOnce, job.rows);
+       row += job.threads.units) {
+    const int32_t entry = job.sources[row];
+    const bool sound = entry >= 0 && entry < job.tokens * job.width && job.slots[entry] == row;
+    if (entry != -1 && !sound) raise(job.bad_source, entry, row);
+  }
+}
 
-template <class T, int kLength>
-__global__ void __launch_bounds__(kMoveThreads) add_up_tokens(const __grid_constant__ MoveJob job) {
-  struct alignas(kLength * sizeof(T)) Unit {
-    T values[kLength];
+template <class Unit>
+__global__ void __launch_bounds__(kMoveThreads) permute_rows(const __grid_constant__ MoveJob job) {
+  int64_t index = 0;
+  int64_t unit = 0;
+  if (!job.threads.find(index, unit)) return;
+  if (index < job.tokens) scatter_token<Unit>(job, index, unit);
+  clear_padding<Unit>(job, index * kAtOnce, unit);
+}
+
+// The dtype is looked at once, so that no load waits behind a branch.
+TILERY_DEVICE void load_weights(const MoveJob& job, int64_t token, int64_t first,
+                                float (&weights)[kTermsAtOnce]) {
+  const Matrix& given = job.weights;
+  const auto load_as = [&]<class T>(T) {
+    const T* from = static_cast<const T*>(given.data);
+    int64_t at = token * given.row_step + first * given.column_step;
+    const int count = given ? static_cast<int>(job.width - first) : 0;
+    TILERY_UNROLL
+    for (int i = 0; i < kTermsAtOnce; ++i, at += given.column_step)
+      weights[i] = i < count ? widen(from[at]) : 1;
   };
+  if (given.dtype == DType::float16) return load_as(Float16{});
+  if (given.dtype == DType::bfloat16) return load_as(BFloat16{});
+  load_as(float{});
+}
+
+// Unit is a Chunk or a T.
+template <class T, class Unit>
+__global__ void __launch_bounds__(kMoveThreads) add_up_tokens(const __grid_constant__ MoveJob job) {
+  constexpr int kLength = std::is_same_v<Unit, Chunk> ? 16 / sizeof(T) : 1;
   int64_t token = 0;
   int64_t unit = 0;
   if (!job.threads.find(token, unit)) return;
   float sums[kLength] = {};
-  for (int64_t first = 0; first < job.width; first += kAtOnce) {
-    int32_t slots[kAtOnce];
-    Unit terms[kAtOnce] = {};
+  T values[kLength];
+  for (int64_t first = 0; first < job.width; first += kTermsAtOnce) {
+    int32_t slots[kTermsAtOnce];
+    Unit terms[kTermsAtOnce] = {};
+    float weights[kTermsAtOnce];
     TILERY_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) slots[i] = slot_at(job, token, first + i);
+    for (int i = 0; i < kTermsAtOnce; ++i) slots[i] = slot_at(job, token, first, i);
     TILERY_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) {
+    for (int i = 0; i < kTermsAtOnce; ++i) {
       if (slots[i] >= 0)
         terms[i] = reinterpret_cast<const Unit*>(job.from + slots[i] * job.from_stride)[unit];
     }
+    load_weights(job, token, first, weights);
     TILERY_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) {
-      const float weight = job.weights && slots[i] >= 0 ? job.weights.number(token, first + i) : 1;
+    for (int i = 0; i < kTermsAtOnce; ++i) {
+      const float weight = slots[i] >= 0 ? weights[i] : 0;
+      memcpy(values, &terms[i], sizeof values);
       TILERY_UNROLL
-      for (int j = 0; j < kLength; ++j) sums[j] = fmaf(widen(terms[i].values[j]), weight, sums[j]);
+      for (int j = 0; j < kLength; ++j) sums[j] = fmaf(widen(values[j]), weight, sums[j]);
     }
   }
-  Unit result;
   TILERY_UNROLL
-  for (int j = 0; j < kLength; ++j) result.values[j] = narrow<T>(sums[j]);
+  for (int j = 0; j < kLength; ++j) values[j] = narrow<T>(sums[j]);
+  Unit result;
+  memcpy(&result, values, sizeof result);
   reinterpret_cast<Unit*>(job.to + token * job.to_stride)[unit] = result;
   check_slots(job, token, unit);
 }
@@ -173,19 +204,20 @@ void permute(const Queue& queue, const PermuteArgs& args) {
     MoveJob job = job_for(args.x, args.out, args.slots, args.out.shape[0],
                           bytes / int64_t{sizeof(Unit)}, kBadPermuteSlot);
     job.sources = static_cast<const int32_t*>(args.sources.data);
-    launch(queue, scatter_tokens<Unit>, job.threads.grid(), job);
-    for_each(queue, job.rows * kWarp, ClearPaddingRows<Unit>{job, slot_for(kBadSource)});
+    job.bad_source = slot_for(kBadSource);
+    job.threads.rows = greater(job.tokens, ceil_div(job.rows, kAtOnce));
+    launch(queue, permute_rows<Unit>, job.threads.grid(), job);
   });
 }
 
 void combine(const Queue& queue, const CombineArgs& args) {
   with_row_unit(args.rows, args.out, [&]<class Unit>(Unit, int64_t bytes) {
     with_float_type(args.rows.dtype, [&]<class T>(T) {
-      constexpr int kLength = std::is_same_v<Unit, Chunk> ? 16 / sizeof(T) : 1;
+      using Term = std::conditional_t<std::is_same_v<Unit, Chunk>, Chunk, T>;
       MoveJob job = job_for(args.rows, args.out, args.slots, args.rows.shape[0],
-                            bytes / int64_t{kLength * sizeof(T)}, kBadCombineSlot);
+                            bytes / int64_t{sizeof(Term)}, kBadCombineSlot);
       job.weights = args.weights;
-      launch(queue, add_up_tokens<T, kLength>, job.threads.grid(), job);
+      launch(queue, add_up_tokens<T, Term>, job.threads.grid(), job);
     });
   });
 }

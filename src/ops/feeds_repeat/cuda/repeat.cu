@@ -12,8 +12,8 @@ using namespace gpu;
 constexpr Rule kNegative{"feeds_repeat", "repeats", 1, "cannot be negative"};
 constexpr Rule kTooMany{"feeds_repeat", "the sum of the repeats", 0, "must be at most output_size"};
 
-constexpr int kThreads = 256;
-constexpr int kAtOnce = 8;  // Loads in flight for each thread.
+constexpr int kThreads = 128;
+constexpr int kAtOnce = 4;  // Loads in flight for each thread.
 
 struct ReadRepeat {
   Matrix repeats;
@@ -50,22 +50,9 @@ struct RepeatJob {
   Divisor units;  // Of a whole block's row.
 };
 
-// The first input row that ends after this output row. A warp looks in 32 places at once, because
-// each round waits for memory.
-TILERY_DEVICE int64_t search_together(const RepeatJob& job, int64_t out_row) {
-  int64_t begin = 0;
-  for (int64_t end = job.rows; begin < end;) {
-    const int64_t step = (end - begin - 1) / kWarp + 1;
-    const int64_t probe = begin + (lane_index() + 1) * step - 1;
-    begin += step * __popc(__ballot_sync(kAllLanes, probe < end && job.ends[probe] <= out_row));
-    end = lesser(end, begin + step - 1);
-  }
-  return begin;
-}
-
 template <class Unit>
 __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__ RepeatJob job) {
-  // Both bounds, then each output row's source.
+  // Both bounds, then each output row's source: null for zeros.
   auto* bounds = reinterpret_cast<int64_t*>(shared_memory());
   const int block = static_cast<int>(blockIdx.x);
   const int64_t first_row = job.blocks_of_row.quotient(block) * job.layout.block_rows;
@@ -73,14 +60,17 @@ __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__
   const int rows = static_cast<int>(lesser(job.output_size - first_row, job.layout.block_rows));
   const int bytes = static_cast<int>(lesser(job.row_bytes - first_byte, job.layout.block_bytes));
   if (warp_index() < 2) {
-    const int64_t found = search_together(job, first_row + warp_index() * (rows - 1));
+    const int64_t row = first_row + warp_index() * (rows - 1);
+    const int64_t found =
+        first_where_together(int64_t{0}, job.rows, [&](int64_t i) { return job.ends[i] > row; });
     if (lane_index() == 0) bounds[warp_index()] = found;
   }
   __syncthreads();
-  int64_t* sources = bounds + 2;
+  auto* sources = reinterpret_cast<const void**>(bounds + 2);
   for (int row = thread_index(); row < rows; row += kThreads) {
-    sources[row] =
+    const int64_t source =
         first_where(bounds[0], bounds[1], [&](int64_t i) { return job.ends[i] > first_row + row; });
+    sources[row] = source < job.rows ? job.feeds + source * job.feed_stride + first_byte : nullptr;
   }
   __syncthreads();
 
@@ -92,10 +82,9 @@ __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__
     TILERY_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
       const int unit = first + i * kThreads;
-      const int64_t source = unit < count ? sources[job.units.quotient(unit)] : job.rows;
-      if (source == job.rows) continue;
-      values[i] = reinterpret_cast<const Unit*>(job.feeds + source * job.feed_stride +
-                                                first_byte)[job.units.remainder(unit)];
+      const auto* source =
+          static_cast<const Unit*>(unit < count ? sources[job.units.quotient(unit)] : nullptr);
+      if (source != nullptr) values[i] = source[job.units.remainder(unit)];
     }
     TILERY_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {

@@ -66,13 +66,18 @@ struct BlockShape {
   int warps;
   int panels_of_warp;
   int stages;
+  int most_slabs;  // To a stage. With few warps, each needs independent work to hide its latencies.
 
+  constexpr int slabs_of_stage(int spans) const {
+    return spans > 1 ? (most_slabs + 1) / 2 : most_slabs;
+  }
+  constexpr int slabs_in_memory(int spans) const { return stages * slabs_of_stage(spans); }
   constexpr int panels() const { return warps * panels_of_warp; }
   constexpr int x_bytes() const { return rows * kSharedRowBytes; }
   constexpr int step_bytes(int spans) const {
     return spans * static_cast<int>(round_up(rows, 4)) * 4;
   }
-  constexpr int stage_bytes(const Format& format) const {
+  constexpr int slab_bytes(const Format& format) const {
     return x_bytes() + step_bytes(format.spans) + panels() * format.record_bytes();
   }
   constexpr int result_bytes() const { return rows * (panels() * kPanel + 4) * 4; }
@@ -81,7 +86,7 @@ struct BlockShape {
 // With few rows the weights' bytes are the limit, so many are kept in flight. The first shape uses
 // dp4a, whose lanes add up their sums only at the end; lut_linear would need that after each span.
 inline constexpr std::array<BlockShape, 4> kBlockShapes{
-    {{1, 4, 1, 8}, {16, 4, 1, 7}, {64, 4, 1, 4}, {128, 4, 2, 3}}};
+    {{1, 4, 1, 3, 4}, {16, 4, 1, 3, 4}, {64, 4, 1, 4, 1}, {128, 4, 2, 3, 1}}};
 
 struct Layout {
   int shape = 0;  // An index into kBlockShapes.

@@ -27,6 +27,8 @@ __global__ void __launch_bounds__(kQuantiseWarps* kWarp)
   const auto row_blocks = static_cast<uint32_t>((format.slabs - 1) / kQuantiseWarps + 1);
   const int64_t row = blockIdx.x / row_blocks;
   const int64_t slab = blockIdx.x % row_blocks * kQuantiseWarps + warp_index();
+  let_next_kernel_start();
+  wait_for_last_kernel();
   if (slab >= format.slabs) return;
   const int64_t depth = slab * kSlab + lane_index() * 4;
   const T* x = static_cast<const T*>(job.x) + job.rows(row);
@@ -96,7 +98,8 @@ void multiply(const Execution& execution, const Layout& layout, const LutLinearA
                         execution.shared<float>(layout.steps)};
   with_float_type(args.x.dtype, [&]<class T>(T) {
     launch(execution, quantise_slabs<T>,
-           {product.m * ceil_div(format.slabs, kQuantiseWarps), kQuantiseWarps * kWarp}, job);
+           {product.m * ceil_div(format.slabs, kQuantiseWarps), kQuantiseWarps * kWarp, 0, true},
+           job);
   });
   product.x = execution.shared<int8_t>(layout.x);
   product.x_stride = product.x_depth = format.slabs * kSlab;

@@ -79,7 +79,7 @@ TILERY_DEVICE void look_up(uint32_t codes, const Chunk& table, uint32_t& first, 
   const uint32_t* entries = table.cells;
   if constexpr (kNibbles) {
     const uint32_t within = codes & 0x77777777;
-    const uint32_t upper = (codes >> 1 & 0x44444444) | 0x32103210;
+    const uint32_t upper = mask_and_set(codes >> 1, 0x44444444, 0x32103210);
     first = pick_bytes(pick_bytes(entries[0], entries[1], within),
                        pick_bytes(entries[2], entries[3], within), upper);
     second = pick_bytes(pick_bytes(entries[0], entries[1], within >> 16),
@@ -120,22 +120,36 @@ class BlockProduct {
 
   TILERY_DEVICE void multiply() {
     const int slabs = static_cast<int>(job_.format.slabs);
-    const int stage_bytes = kRecordsAt + kColumns / kPanel * job_.record_bytes;
-    TILERY_UNROLL_BY(1)
-    for (int slab = 0; slab < kStages - 1; ++slab) {
-      if (slab < slabs) load(slab, shared_memory() + slab * stage_bytes);
+    const int slab_bytes = kRecordsAt + kColumns / kPanel * job_.record_bytes;
+    const int stage_bytes = kSlabs * slab_bytes;
+    const auto load_stage = [&](int first, int stage) {
+      TILERY_UNROLL
+      for (int i = 0; i < kSlabs; ++i) {
+        if (first + i < slabs) load(first + i, shared_memory() + stage + i * slab_bytes);
+      }
       commit_copies();
-    }
-    for (int slab = 0, stage = 0, spare = (kStages - 1) * stage_bytes; slab < slabs; ++slab) {
+    };
+    prefetch_records(lesser(slabs, (kStages - 1) * kSlabs));
+    wait_for_last_kernel();
+    TILERY_UNROLL_BY(1)
+    for (int stage = 0; stage < kStages - 1; ++stage)
+      load_stage(stage * kSlabs, stage * stage_bytes);
+    for (int slab = 0, stage = 0, spare = (kStages - 1) * stage_bytes; slab < slabs;
+         slab += kSlabs) {
       wait_for_copies<kStages - 2>();
       __syncthreads();
-      if (slab + kStages - 1 < slabs) load(slab + kStages - 1, shared_memory() + spare);
-      commit_copies();
-      TILERY_UNROLL_BY(kSpansAtOnce)
-      for (int span = 0; span < kSpans; ++span) add_span(shared_memory() + stage, span);
+      load_stage(slab + (kStages - 1) * kSlabs, spare);
+      if (kSlabs == 1 || slab + kSlabs <= slabs) {
+        TILERY_UNROLL
+        for (int i = 0; i < kSlabs; ++i) add_slab(shared_memory() + stage + i * slab_bytes);
+      } else {
+        TILERY_UNROLL_BY(1)
+        for (int i = 0; i < slabs - slab; ++i) add_slab(shared_memory() + stage + i * slab_bytes);
+      }
       spare = stage;
       stage = stage == (kStages - 1) * stage_bytes ? 0 : stage + stage_bytes;
     }
+    let_next_kernel_start();
   }
 
   // Calls write(totals, step between them, first row, rows, column), with neighbouring columns in
@@ -172,9 +186,19 @@ class BlockProduct {
   static constexpr int kChunks = kSlab / 16;
   static constexpr int kTiles = (kRows + 7) / 8;
   static constexpr int kSteps = kSlabSteps / kSpans;
+  static constexpr int kSlabs = kShape.slabs_of_stage(kSpans);
   static constexpr int kSpansAtOnce = kPanels > 1 ? 1 : kSpans;  // More would spill.
   static constexpr int kStepsAt = kShape.x_bytes();
   static constexpr int kRecordsAt = kStepsAt + kShape.step_bytes(kSpans);
+
+  // Weights do not depend on the kernel before.
+  TILERY_DEVICE void prefetch_records(int64_t slabs) const {
+    constexpr int kLine = 128;
+    const std::byte* first = next_records_[0] - lane_index() * 16;
+    TILERY_UNROLL_BY(1)
+    for (int at = lane_index() * kLine; at < slabs * job_.record_bytes; at += kWarp * kLine)
+      prefetch_to_l2(first + at);
+  }
 
   // Slabs come in order.
   TILERY_DEVICE void load(int slab, std::byte* stage) {
@@ -222,6 +246,11 @@ class BlockProduct {
         reinterpret_cast<const uint32_t*>(pairs + bit / 8 * kWarp)[bit / 4 % 2] >> bit % 4;
     const uint32_t mask = bits == 2 ? 0x33333333 : 0x11111111;
     return (word & mask) | uint64_t{word >> bits & mask} << 32;
+  }
+
+  TILERY_DEVICE void add_slab(const std::byte* stage) {
+    TILERY_UNROLL_BY(kSpansAtOnce)
+    for (int span = 0; span < kSpans; ++span) add_span(stage, span);
   }
 
   TILERY_DEVICE void add_span(const std::byte* stage, int span) {
@@ -343,8 +372,9 @@ void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
   const auto launch_for = [&]<bool kNibbles, int kSpans>() {
     using Block = BlockProduct<kShapeIndex, kNibbles, kSpans, typename Job::Total>;
     const BlockShape shape = Block::kShape;
-    const int64_t bytes = greater(shape.stages * shape.stage_bytes(format), shape.result_bytes());
-    launch(queue, multiply_block<Block, Job>, {layout.blocks, Block::kThreads, bytes}, job);
+    const int64_t bytes =
+        greater(shape.slabs_in_memory(kSpans) * shape.slab_bytes(format), shape.result_bytes());
+    launch(queue, multiply_block<Block, Job>, {layout.blocks, Block::kThreads, bytes, true}, job);
   };
   if (format.bits == 4 && format.spans == 1) return launch_for.template operator()<true, 1>();
   if (format.bits == 4) return launch_for.template operator()<true, kSlabSteps>();

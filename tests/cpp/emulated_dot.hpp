@@ -15,12 +15,14 @@ inline __m512i emulated_dpbusd(__m512i sums, __m512i unsigned_bytes, __m512i sig
   return sums;
 }
 
-// The upper pair is added first. The instruction also flushes subnormals, which this does not.
+// The upper pair is added first, and subnormal inputs count as zero. The instruction also flushes
+// subnormal sums, which this does not.
 inline __m512 emulated_dpbf16(__m512 sums, __m512bh a, __m512bh b) {
-  const auto upper = [](__m512bh pairs) {
-    return bits_as<__m512>(bits_as<U32>(pairs) >> 16 << 16);
+  const auto flushed = [](U32 bits) {
+    return bits_as<__m512>((bits & 0x7f800000) == 0 ? 0 : bits);
   };
-  const auto lower = [](__m512bh pairs) { return bits_as<__m512>(bits_as<U32>(pairs) << 16); };
+  const auto upper = [&](__m512bh pairs) { return flushed(bits_as<U32>(pairs) >> 16 << 16); };
+  const auto lower = [&](__m512bh pairs) { return flushed(bits_as<U32>(pairs) << 16); };
   return _mm512_fmadd_ps(lower(a), lower(b), _mm512_fmadd_ps(upper(a), upper(b), sums));
 }
 

@@ -87,12 +87,13 @@ void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) 
   (args.repeats.dtype == DType::int64 ? add_up_repeats<int64_t> : add_up_repeats<int32_t>)(args,
                                                                                            totals);
 
-  const bool streaming = should_stream(
-      found.output_size * found.row_elements * size_of(found.dtype), state.tiling.target);
+  const int64_t bytes = found.output_size * found.row_elements * size_of(found.dtype);
+  const bool streaming = should_stream(bytes, state.tiling.target);
   with_kernels<Kernels>([&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
       Job job = job_for(args, found.row_elements, totals, state.tiling.tiles[tile].box);
       job.streaming = streaming;
+      job.in_cache = bytes <= state.tiling.target.shared_cache_bytes / 2;
       kernels.repeat(job, scratch + state.stage);
     });
   });

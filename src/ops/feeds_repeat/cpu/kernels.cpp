@@ -224,7 +224,11 @@ void repeat_short_rows(const Job& job, std::byte* scratch) {
 
 void repeat_long_rows(const Job& job, std::byte* scratch) {
   const int64_t bytes = job.row_bytes;
-  write_tile(job, scratch,
+  // Within the cache, nothing beats the C library's own copy.
+  const auto copy = [=](DirectWriter& writer, const std::byte* row, int64_t copies) {
+    for (; copies > 0; --copies, writer.advance(bytes)) std::memcpy(writer.place(), row, bytes);
+  };
+  write_tile(job.in_cache ? write_directly(job, copy) : job, scratch,
              [=](LineWriter& writer, const std::byte* row, int64_t copies) TILERY_INLINE_LAMBDA {
                for (; copies > 0; --copies) writer.write_long(row, bytes);
              });

@@ -27,6 +27,7 @@ struct Job {
   std::byte* out = nullptr;
   int64_t out_rows = 0;
   bool streaming = false;
+  bool in_cache = false;  // The whole output fits there.
 };
 
 template <Isa>

@@ -99,7 +99,7 @@ struct AppendKvArgs {
 };
 
 // Writes each request's new tokens after those that it has.
-TILERY_API void append_kv(const AppendKvArgs& args, void* stream = nullptr);
+TILERY_API void append_kv(const AppendKvArgs& args, const Context& context = {});
 
 // The results of attention over some of the keys.
 struct AttentionState {
@@ -110,6 +110,6 @@ struct AttentionState {
 // Gives the results over all the states' keys together.
 TILERY_API void merge_attention(std::span<const AttentionState> states,
                                 const MutableTensorView& out, const MutableTensorView& lse,
-                                void* stream = nullptr);
+                                const Context& context = {});
 
 }  // namespace tilery

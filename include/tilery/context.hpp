@@ -23,7 +23,8 @@ class TILERY_API Executor {
   virtual void run(int workers, Task task, void* state) = 0;
 };
 
-// What `run` may use. With a plan for a GPU, the workspace is that GPU's memory.
+// What a call may use. With a plan for a GPU, the workspace is that GPU's memory. Calls that take
+// no plan find their own.
 struct Context {
   std::span<std::byte> workspace{};  // At least plan.workspace_bytes(), at any alignment.
   Executor* executor = nullptr;      // Null: OpenMP, with num_threads() threads.

@@ -56,7 +56,7 @@ struct DispatchSlots {
 TILERY_API DispatchSlots dispatch_slots(const DispatchSlotsArgs& args);
 
 // The same into the caller's dense int32 tensors, as a GPU needs. The caller cannot know
-// how many rows there will be, so `sources` has most_rows(args), and ends in padding.
+// how many rows there will be, so `sources` has dispatch_slots_max_rows(args), and ends in padding.
 struct DispatchSlotViews {
   MutableTensorView slots;
   MutableTensorView sources;
@@ -64,9 +64,9 @@ struct DispatchSlotViews {
   MutableTensorView counts;
 };
 
-TILERY_API int64_t most_rows(const DispatchSlotsArgs& args);
+TILERY_API int64_t dispatch_slots_max_rows(const DispatchSlotsArgs& args);
 TILERY_API void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
-                               void* stream = nullptr);
+                               const Context& context = {});
 
 struct PermuteArgs {
   TensorView x;      // [tokens, ...], of any dtype.
@@ -75,8 +75,7 @@ struct PermuteArgs {
   MutableTensorView out;  // [rows, ...]. Padding is zeroed.
 };
 
-TILERY_API void permute(const PermuteArgs& args, Executor* executor = nullptr,
-                        void* stream = nullptr);
+TILERY_API void permute(const PermuteArgs& args, const Context& context = {});
 
 // Adds up each token's rows: in float32, in the order of its slots, and rounded once.
 struct CombineArgs {
@@ -86,7 +85,6 @@ struct CombineArgs {
   std::optional<TensorView> weights{};  // Of any of those dtypes, in the shape of `slots`.
 };
 
-TILERY_API void combine(const CombineArgs& args, Executor* executor = nullptr,
-                        void* stream = nullptr);
+TILERY_API void combine(const CombineArgs& args, const Context& context = {});
 
 }  // namespace tilery

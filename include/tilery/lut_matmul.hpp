@@ -31,6 +31,7 @@ struct BasicLutArrays {
 };
 
 using LutArrays = BasicLutArrays<const void>;
+using MutableLutArrays = BasicLutArrays<void>;
 
 // An [N, K] weight matrix, packed for the kernels. Immutable and cheap to copy.
 class TILERY_API LutWeights {
@@ -51,7 +52,7 @@ class TILERY_API LutWeights {
   // Writes the weights into `out`, [N, K], of any float dtype or, with no scales, int8.
   void dequantize(const MutableTensorView& out) const;
 
-  void to_arrays(const BasicLutArrays<void>& out) const;  // Each must be dense.
+  void to_arrays(const MutableLutArrays& out) const;  // Each must be dense.
 
   const detail::PackedCodes& packed() const { return *packed_; }  // For tilery's own use.
 

@@ -41,7 +41,7 @@ class TILERY_API SparseMap {
 
   // The same pairs through the same taps, from this map's outputs back to its inputs, in their
   // order.
-  SparseMap inverse(void* stream = nullptr) const;
+  SparseMap inverse(const Context& context = {}) const;
 
   int device() const;  // That of the indices which it was made from.
 
@@ -55,7 +55,7 @@ class TILERY_API SparseMap {
 // For a 2-D grid, [N, 3] with no d, and a depth of 1 in the geometry.
 // On a GPU it waits for the stream once, and the stream must outlive the map.
 TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
-                                Executor* executor = nullptr, void* stream = nullptr);
+                                const Context& context = {});
 
 struct SparseConv3dProblem {
   SparseMap map;
@@ -82,7 +82,7 @@ TILERY_API void sparse_conv3d(const SparseConv3dArgs& args);
 
 // Each output's largest input, channel by channel. features: [N, C]. out: [outputs, C].
 TILERY_API void sparse_max_pool(const TensorView& features, const SparseMap& map,
-                                const MutableTensorView& out, void* stream = nullptr);
+                                const MutableTensorView& out, const Context& context = {});
 
 // How a voxel's points become its features. `none` lists them, followed by zeros.
 enum class VoxelReduce : uint8_t { mean, sum, first, none };

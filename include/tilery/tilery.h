@@ -445,7 +445,8 @@ typedef struct TileryDispatchSlotsArgs {
 } TileryDispatchSlotsArgs;
 
 /* The length of `sources`. It does not look at the outputs. */
-TILERY_API TileryStatus tilery_most_rows(const TileryDispatchSlotsArgs* args, int64_t* rows);
+TILERY_API TileryStatus tilery_dispatch_slots_max_rows(const TileryDispatchSlotsArgs* args,
+                                                       int64_t* rows);
 TILERY_API TileryStatus tilery_dispatch_slots(const TileryDispatchSlotsArgs* args,
                                               const TileryContext* context);
 TILERY_API TileryStatus tilery_permute(const TileryTensor* x, const TileryTensor* slots,

@@ -149,4 +149,10 @@ void Checks::writable(std::string_view name, const TensorView& output,
   }
 }
 
+void Checks::spares(std::string_view name, const TensorView& output,
+                    std::span<const int64_t> list) const {
+  if (output.device != kOnHost) return;
+  writable(name, output, {TensorView(list.data(), DType::int64, {std::ssize(list)})});
+}
+
 }  // namespace tilery

@@ -55,6 +55,8 @@ class Checks {
   // must be on its device.
   void writable(std::string_view name, const TensorView& output,
                 std::initializer_list<std::optional<TensorView>> others) const;
+  // ... nor with a list in the CPU's memory.
+  void spares(std::string_view name, const TensorView& output, std::span<const int64_t> list) const;
 
   // A call agrees with the problem that its plan was made for.
   template <class T>

@@ -1,7 +1,7 @@
 #include "base/elements.hpp"
 
+#include <array>
 #include <cmath>
-#include <vector>
 
 namespace tilery {
 namespace {
@@ -23,13 +23,6 @@ struct SmallFloat {
     return bits == magnitude ? value : -value;
   }
 
-  std::vector<float> all_values() const {
-    std::vector<float> values(1 << 16);
-    for (size_t bits = 0; bits < values.size(); ++bits)
-      values[bits] = static_cast<float>(decode(bits));
-    return values;
-  }
-
   uint16_t encode(double value) const {
     int magnitude = infinity();
     if (std::isnan(value)) {
@@ -47,6 +40,14 @@ struct SmallFloat {
 
 constexpr SmallFloat kFloat16{.fraction_bits = 10, .bias = 15};
 constexpr SmallFloat kBFloat16{.fraction_bits = 7, .bias = 127};
+
+// Not on the heap, because `run` promises not to allocate.
+struct AllValues : std::array<float, 1 << 16> {
+  explicit AllValues(const SmallFloat& format) {
+    for (size_t bits = 0; bits < size(); ++bits)
+      (*this)[bits] = static_cast<float>(format.decode(bits));
+  }
+};
 
 template <class Visit>
 auto with_type(DType dtype, const Visit& visit) {
@@ -85,8 +86,8 @@ int64_t offset_of_row(const TensorView& tensor, int axes, int64_t row) {
 
 double read_element(const TensorView& tensor, int64_t offset) {
   if (is_small_float(tensor.dtype)) {
-    static const std::vector<float> float16_values = kFloat16.all_values();
-    static const std::vector<float> bfloat16_values = kBFloat16.all_values();
+    static const AllValues float16_values(kFloat16);
+    static const AllValues bfloat16_values(kBFloat16);
     const uint16_t bits = static_cast<const uint16_t*>(tensor.data)[offset];
     return (tensor.dtype == DType::float16 ? float16_values : bfloat16_values)[bits];
   }

@@ -1,4 +1,4 @@
-// Single elements of tensors, for validation and for the references. Kernels use src/simd.
+// Shapes, and single elements of tensors: for code that is not a kernel. Those use src/simd.
 #pragma once
 
 #include <optional>
@@ -28,6 +28,11 @@ inline Dims leading_axes(const Dims& shape) {
 
 inline Dims with_rows(Dims shape, int64_t rows) {
   shape[0] = rows;
+  return shape;
+}
+
+inline Dims with_last(Dims shape, int64_t length) {
+  shape[shape.size() - 1] = length;
   return shape;
 }
 

@@ -2,12 +2,16 @@
 
 #include <sys/mman.h>
 
+#include <utility>
+
 #include "base/text.hpp"
 
 namespace tilery {
 namespace {
 
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
+thread_local Storage<std::byte> idle_workspace;
 
 }  // namespace
 
@@ -29,10 +33,15 @@ void advise_huge_pages(void* data, int64_t bytes) {
           MADV_HUGEPAGE);
 }
 
-std::span<std::byte> thread_workspace(int64_t bytes) {
-  thread_local Storage<std::byte> workspace;
-  if (workspace.size() < bytes) workspace = Storage<std::byte>(bytes);
-  return {workspace.data(), static_cast<size_t>(bytes)};
+ThreadWorkspace::ThreadWorkspace() : memory_(std::exchange(idle_workspace, {})) {}
+
+ThreadWorkspace::~ThreadWorkspace() {
+  if (memory_.size() > idle_workspace.size()) idle_workspace = std::move(memory_);
+}
+
+std::span<std::byte> ThreadWorkspace::take(int64_t bytes) {
+  if (memory_.size() < bytes) memory_ = Storage<std::byte>(bytes);
+  return {memory_.data(), static_cast<size_t>(bytes)};
 }
 
 }  // namespace tilery

@@ -25,24 +25,6 @@ void* allocate_aligned(int64_t bytes);
 // A fresh large buffer costs more in page faults than in writing, unless its pages are huge.
 void advise_huge_pages(void* data, int64_t bytes);
 
-// Workspace for calls that are given none. It belongs to the calling thread and only grows.
-std::span<std::byte> thread_workspace(int64_t bytes);
-
-// Arrays of these lengths in that workspace, each starting on a cache line.
-template <class... T>
-std::tuple<T*...> carve_workspace(const std::array<int64_t, sizeof...(T)>& lengths) {
-  std::array<int64_t, sizeof...(T) + 1> starts{};
-  const std::array<int64_t, sizeof...(T)> sizes{sizeof(T)...};
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const int64_t end = saturating_add(starts[i], saturating_product(lengths[i], sizes[i]));
-    starts[i + 1] = round_down(saturating_add(end, kLineBytes), kLineBytes);
-  }
-  std::byte* first = thread_workspace(starts.back()).data();
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::tuple(reinterpret_cast<T*>(first + starts[kIndex])...);
-  }(std::index_sequence_for<T...>{});
-}
-
 // Unlike std::vector, it leaves its elements unwritten, and so their pages untouched.
 template <class T>
 class Storage {
@@ -64,6 +46,37 @@ class Storage {
   };
   std::unique_ptr<T, Free> data_;
   int64_t size_ = 0;
+};
+
+// A loan of the memory that each thread keeps between calls, and only ever grows. A lent pool may
+// start a second call on a thread that is waiting in the first; that one then allocates its own.
+class ThreadWorkspace {
+ public:
+  ThreadWorkspace();
+  ~ThreadWorkspace();
+  ThreadWorkspace(const ThreadWorkspace&) = delete;
+  ThreadWorkspace& operator=(const ThreadWorkspace&) = delete;
+
+  // Ends the life of whatever this loan gave before.
+  std::span<std::byte> take(int64_t bytes);
+
+  // The same, as arrays of these lengths, each starting on a cache line.
+  template <class... T>
+  std::tuple<T*...> carve(const std::array<int64_t, sizeof...(T)>& lengths) {
+    std::array<int64_t, sizeof...(T) + 1> starts{};
+    const std::array<int64_t, sizeof...(T)> sizes{sizeof(T)...};
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const int64_t end = saturating_add(starts[i], saturating_product(lengths[i], sizes[i]));
+      starts[i + 1] = round_down(saturating_add(end, kLineBytes), kLineBytes);
+    }
+    std::byte* first = take(starts.back()).data();
+    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return std::tuple(reinterpret_cast<T*>(first + starts[kIndex])...);
+    }(std::index_sequence_for<T...>{});
+  }
+
+ private:
+  Storage<std::byte> memory_;
 };
 
 }  // namespace tilery

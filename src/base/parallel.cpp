@@ -14,14 +14,19 @@
 namespace tilery {
 namespace {
 
+#ifdef _OPENMP
+// A forked child would wait for ever on pool threads that were not copied with it. Another library
+// may have started them, so this cannot wait for tilery's first call.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+#endif
+
 // OpenMP, because PyTorch uses it too: a second pool would fight the first for the cores.
 class DefaultExecutor final : public Executor {
  public:
   DefaultExecutor() {
 #ifdef _OPENMP
     threads_ = static_cast<int>(lesser(omp_get_max_threads(), kMaxThreads));
-    // A forked child would wait for ever on pool threads that were not copied with it.
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
 #endif
   }
 

@@ -29,9 +29,4 @@ void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const
   });
 }
 
-Context default_context(const Plan& plan) {
-  const bool runs_here = plan.tiling().target.kind == TargetKind::cpu;
-  return {.workspace = thread_workspace(runs_here ? plan.workspace_bytes() : 0)};
-}
-
 }  // namespace tilery

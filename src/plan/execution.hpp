@@ -35,7 +35,4 @@ class Execution {
   std::byte* shared_;
 };
 
-// The context of calls that are given none: default threads, and this thread's workspace.
-Context default_context(const Plan& plan);
-
 }  // namespace tilery

@@ -320,7 +320,7 @@ TEST_F(CInterface, TokensGoToTheirExpertsAndBack) {
   TileryDispatchSlotsArgs args{sizeof args, c(ids), 5,       c(slots), nullptr, c(offsets),
                                c(counts),   0,      nullptr, 4,        1};
   int64_t most = 0;
-  EXPECT_OK(tilery_most_rows(&args, &most));
+  EXPECT_OK(tilery_dispatch_slots_max_rows(&args, &most));
   const Tensor sources = integers(DType::int32, {most}, 0, 0);
   args.sources = c(sources);
   EXPECT_OK(tilery_dispatch_slots(&args, nullptr));

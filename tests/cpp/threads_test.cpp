@@ -132,7 +132,7 @@ TEST(Threads, Convolution) {
       .spatial_shape = {1, 400, 70}, .kernel_size = {1, 3, 3}, .submanifold = true};
   const SparseMap map = [&] {
     OneSlowed slowed;
-    return sparse_map(indices, geometry, &slowed);
+    return sparse_map(indices, geometry, {.executor = &slowed});
   }();
   EXPECT_EQ(map.num_pairs(), sparse_map(indices, geometry).num_pairs());
   const Tensor features = noise(DType::float32, {kVoxels, 3});

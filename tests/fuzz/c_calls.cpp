@@ -187,7 +187,7 @@ class Case {
                                  size(4),
                                  layout.ignore_invalid};
     int64_t rows = 0;
-    works(tilery_most_rows(&args, &rows));
+    works(tilery_dispatch_slots_max_rows(&args, &rows));
     args.sources = tensors_.make(TILERY_INT32, {rows});
     works(tilery_dispatch_slots(&args, nullptr));
     const int64_t hidden = size(20);

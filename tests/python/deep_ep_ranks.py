@@ -75,7 +75,10 @@ def one_ranks_mistake_raises_on_all(buffer):
         ),
         (lambda: dispatch(buffer, x[bad:], ids, weights), r"rank 1: x has shape \[3, 8\]"),
         (lambda: dispatch(buffer, None if bad else x, ids, weights), "rank 1: x is a NoneType"),
-        (lambda: dispatch(buffer, x[:, bad:], ids, weights), r"rank 1 has .*\[\*, 7\], but rank 0"),
+        (
+            lambda: dispatch(buffer, x[:, bad:], ids, weights),
+            r"rank 1 has .*\[\*, 7\] on cpu, but rank 0",
+        ),
         (lambda: dispatch(buffer, x, ids, None if bad else weights), "rank 1 has dispatch of"),
         (lambda: buffer.get_dispatch_layout(ids, EXPERTS + bad), "rank 1: .*multiple of num_ranks"),
         (lambda: buffer.combine(x if bad else got, handle), r"rank 1: x has shape \[4, 8\]"),

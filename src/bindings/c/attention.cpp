@@ -105,7 +105,7 @@ TileryStatus tilery_append_kv(const TileryAppendKvArgs* args, const TileryContex
                .v_scale = call.optional("v_scale", given.v_scale),
                .fixed_scales = given.fixed_scales != 0,
                .device_cache_lens = held.on_device},
-              LentContext(call, context).stream());
+              LentContext(call, context).get());
   });
 }
 
@@ -119,6 +119,6 @@ TileryStatus tilery_merge_attention(const TileryTensor* outs, const TileryTensor
       states.push_back({call.tensor("outs", &part), call.tensor("lses", next_lse++)});
     }
     merge_attention(states, call.tensor("out", out), call.tensor("lse", lse),
-                    LentContext(call, context).stream());
+                    LentContext(call, context).get());
   });
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "bindings/c/call.hpp"
-#include "gpu/execution.hpp"
-#include "plan/execution.hpp"
+#include "gpu/plan_and_run.hpp"
 
 namespace tilery::c {
 
@@ -18,10 +17,12 @@ class LentContext final : private Executor {
       call.in_range("concurrency", given_.concurrency, 1, kInt32Max);
   }
 
-  Executor* executor() { return given_.run_workers != nullptr ? this : nullptr; }
-  void* stream() const { return given_.stream; }
-  std::span<std::byte> workspace() const {
-    return {static_cast<std::byte*>(given_.workspace), static_cast<size_t>(given_.workspace_bytes)};
+  // It points back at this object.
+  Context get() {
+    return {
+        {static_cast<std::byte*>(given_.workspace), static_cast<size_t>(given_.workspace_bytes)},
+        given_.run_workers != nullptr ? this : nullptr,
+        given_.stream};
   }
 
  private:
@@ -39,14 +40,7 @@ void run_operator(LentContext&& lent, const TileryPlan* given, const Args& args,
                   const Planner& planner) {
   const Plan plan =
       given != nullptr ? given->value : planner(problem_of(args), gpu::target_of(device));
-  const auto run_in = [&](std::span<std::byte> workspace) {
-    run(plan, args, Context{workspace, lent.executor(), lent.stream()});
-  };
-  if (lent.workspace().data() != nullptr) return run_in(lent.workspace());
-  if (device == kOnHost) return run_in(default_context(plan).workspace);
-  const gpu::OpenQueue queue(Checks(plan.tiling().op), device, lent.stream());
-  const gpu::Array<std::byte> workspace(queue, plan.workspace_bytes());
-  run_in(std::span(workspace.data(), plan.workspace_bytes()));
+  run_on(device, plan, args, lent.get());
 }
 
 }  // namespace tilery::c

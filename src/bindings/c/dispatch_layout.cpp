@@ -45,9 +45,9 @@ TileryStatus tilery_dispatch_layout(const TileryPlan* plan, const TileryDispatch
   });
 }
 
-TileryStatus tilery_most_rows(const TileryDispatchSlotsArgs* args, int64_t* rows) {
+TileryStatus tilery_dispatch_slots_max_rows(const TileryDispatchSlotsArgs* args, int64_t* rows) {
   return guarded("dispatch_slots", [&](const Call& call) {
-    call.at("rows", rows) = most_rows(inputs_of(call, call.read("args", args)));
+    call.at("rows", rows) = dispatch_slots_max_rows(inputs_of(call, call.read("args", args)));
   });
 }
 
@@ -58,7 +58,7 @@ TileryStatus tilery_dispatch_slots(const TileryDispatchSlotsArgs* args,
     dispatch_slots(inputs_of(call, given),
                    {call.tensor("slots", given.slots), call.tensor("sources", given.sources),
                     call.tensor("offsets", given.offsets), call.tensor("counts", given.counts)},
-                   LentContext(call, context).stream());
+                   LentContext(call, context).get());
   });
 }
 
@@ -66,10 +66,9 @@ TileryStatus tilery_permute(const TileryTensor* x, const TileryTensor* slots,
                             const TileryTensor* sources, const TileryTensor* out,
                             const TileryContext* context) {
   return guarded("permute", [&](const Call& call) {
-    LentContext lent(call, context);
     permute({call.tensor("x", x), call.tensor("slots", slots), call.tensor("sources", sources),
              call.tensor("out", out)},
-            lent.executor(), lent.stream());
+            LentContext(call, context).get());
   });
 }
 
@@ -77,9 +76,8 @@ TileryStatus tilery_combine(const TileryTensor* rows, const TileryTensor* slots,
                             const TileryTensor* weights, const TileryTensor* out,
                             const TileryContext* context) {
   return guarded("combine", [&](const Call& call) {
-    LentContext lent(call, context);
     combine({call.tensor("rows", rows), call.tensor("slots", slots), call.tensor("out", out),
              call.optional("weights", weights)},
-            lent.executor(), lent.stream());
+            LentContext(call, context).get());
   });
 }

@@ -30,15 +30,14 @@ TileryStatus tilery_sparse_map(const TileryTensor* indices, const TilerySparseGe
                              .submanifold = given.submanifold != 0,
                              .transposed = given.transposed != 0,
                              .output_padding = std::to_array(given.output_padding)};
-    LentContext lent(call, context);
-    return sparse_map(call.tensor("indices", indices), own, lent.executor(), lent.stream());
+    return sparse_map(call.tensor("indices", indices), own, LentContext(call, context).get());
   });
 }
 
 TileryStatus tilery_invert_sparse_map(const TilerySparseMap* map, const TileryContext* context,
                                       TilerySparseMap** inverse) {
   return create("sparse_map", inverse, [&](const Call& call) {
-    return call.at("map", map).value.inverse(LentContext(call, context).stream());
+    return call.at("map", map).value.inverse(LentContext(call, context).get());
   });
 }
 
@@ -87,7 +86,7 @@ TileryStatus tilery_sparse_max_pool(const TileryTensor* features, const TilerySp
                                     const TileryTensor* out, const TileryContext* context) {
   return guarded("sparse_max_pool", [&](const Call& call) {
     sparse_max_pool(call.tensor("features", features), call.at("map", map).value,
-                    call.tensor("out", out), LentContext(call, context).stream());
+                    call.tensor("out", out), LentContext(call, context).get());
   });
 }
 

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "bindings/python/borrow.hpp"
-#include "gpu/execution.hpp"
-#include "plan/execution.hpp"
+#include "gpu/plan_and_run.hpp"
 
 namespace tilery::python {
 
@@ -88,7 +87,7 @@ nb::object plan_and_run(Call& call, const Args& args, const Planner& planner) {
   }
   without_gil([&] {
     const Plan plan = given != nullptr ? *given : planner(problem_of(args), host_target());
-    run(plan, args, default_context(plan));
+    run_on(kOnHost, plan, args);
   });
   return call.results();
 }

@@ -36,6 +36,16 @@ NB_MODULE(_core, module) {
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
   error.attr("__module__") = "tilery";
   error.attr("__doc__") = "Every refusal. The text names the operator, the value and the rule.";
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const std::bad_alloc&) {
+          PyErr_SetString(static_cast<PyObject*>(type),
+                          "memory: cannot allocate what the call needs");
+        }
+      },
+      error.ptr());
   module.attr("version") = TILERY_VERSION;
 
   bind_plans(module);

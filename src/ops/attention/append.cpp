@@ -37,8 +37,11 @@ class Append {
       : args_(args),
         sides_{check_side("k", "k_cache", "k_scale", args.k, args.k_cache, args.k_scale),
                check_side("v", "v_cache", "v_scale", args.v, args.v_cache, args.v_scale)} {
-    kAppendChecks.exactly("v", args.v, args.k.dtype, like(args.k, args.v));
-    kAppendChecks.exactly("v_cache", args.v_cache, args.k_cache.dtype, like(args.k_cache, args.v));
+    const int64_t value_size = args.v.shape.back();
+    kAppendChecks.exactly("v", args.v, args.k.dtype, with_last(args.k.shape, value_size));
+    kAppendChecks.exactly("v_cache", args.v_cache, args.k_cache.dtype,
+                          with_last(args.k_cache.shape, value_size));
+    check_sides_apart();
     check_batch();
     check_lengths();
     if (on_gpu()) return;
@@ -49,12 +52,13 @@ class Append {
     }
   }
 
-  void run(void* stream) const {
+  void run(const Context& context) const {
     if (on_gpu()) {
-      return cuda::append(gpu::OpenQueue(kAppendChecks, args_.k.device, stream), args_, batch());
+      return cuda::append(gpu::OpenQueue(kAppendChecks, args_.k.device, context.stream), args_,
+                          batch());
     }
     constexpr int64_t kThreadElements = 1 << 17;
-    const Workers workers(nullptr, element_count(args_.k.shape) / kThreadElements);
+    const Workers workers(context.executor, element_count(args_.k.shape) / kThreadElements);
     with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
       workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
         for (const Side& side : sides_) write<Kernels>(side, stretches_[i]);
@@ -63,13 +67,6 @@ class Append {
   }
 
  private:
-  // The shape of one tensor with the head size of another.
-  static Dims like(const TensorView& tensor, const TensorView& sized) {
-    Dims shape = tensor.shape;
-    shape[shape.size() - 1] = sized.shape.back();
-    return shape;
-  }
-
   Side check_side(const char* name, const char* cache_name, const char* scale_name,
                   const TensorView& rows, const TensorView& cache,
                   const std::optional<TensorView>& scales) const {
@@ -82,8 +79,8 @@ class Append {
     checks.require(std::equal(rows.shape.end() - 2, rows.shape.end(), cache.shape.end() - 2), name,
                    " has shape ", rows.shape, " and ", cache_name, " has ", cache.shape,
                    ", but their heads and sizes must be the same");
-    // K and V may be views of one tensor, so they are not compared with each other.
-    checks.writable(cache_name, cache, {args_.k, args_.v, args_.page_table, scales});
+    checks.writable(cache_name, cache,
+                    {args_.k, args_.v, args_.page_table, args_.k_scale, args_.v_scale});
     checks.require(!on_gpu() || cache.dtype != DType::int8,
                    "filling an int8 cache has no GPU kernel");
     const Side side{rows, cache, scales_of(checks, scale_name, scales, cache)};
@@ -95,6 +92,21 @@ class Append {
       checks.writable(scale_name, *scales, {args_.k, args_.v, args_.page_table});
     }
     return side;
+  }
+
+  // K and V may be interleaved in one tensor, so only their first elements are compared. They may
+  // even be the same, as in latent attention, if the same is written there.
+  void check_sides_apart() const {
+    const auto share_a_start = [](const TensorView& a, const TensorView& b) {
+      return a.data == b.data && element_count(a.shape) > 0 && element_count(b.shape) > 0;
+    };
+    const bool same_rows = args_.k.data == args_.v.data && args_.k.strides == args_.v.strides;
+    if (same_rows || element_count(args_.k.shape) == 0) return;
+    kAppendChecks.require(!share_a_start(args_.k_cache, args_.v_cache),
+                          "k_cache and v_cache are the same memory, but k and v are not");
+    if (!args_.k_scale || !args_.v_scale || args_.fixed_scales) return;
+    kAppendChecks.require(!share_a_start(*args_.k_scale, *args_.v_scale),
+                          "k_scale and v_scale are the same memory, but k and v are not");
   }
 
   bool on_gpu() const { return args_.k.device != kOnHost; }
@@ -159,7 +171,7 @@ class Append {
     for (int64_t request = 0; request < batch(); ++request) {
       if (new_len(request) > 0) most += new_len(request) / page_size() + 2;
     }
-    auto [first] = carve_workspace<Stretch>({most});
+    auto [first] = workspace_.carve<Stretch>({most});
     Stretch* end = first;
     int64_t row = 0;
     for (int64_t request = 0; request < batch(); ++request) {
@@ -231,12 +243,13 @@ class Append {
 
   const AppendKvArgs& args_;
   std::array<Side, 2> sides_;
+  ThreadWorkspace workspace_;
   std::span<Stretch> stretches_;
 };
 
 }  // namespace
 }  // namespace tilery::ops::attention
 
-void tilery::append_kv(const AppendKvArgs& args, void* stream) {
-  ops::attention::Append(args).run(stream);
+void tilery::append_kv(const AppendKvArgs& args, const Context& context) {
+  ops::attention::Append(args).run(context);
 }

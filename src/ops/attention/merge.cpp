@@ -68,7 +68,7 @@ void check_states(std::span<const AttentionState> states) {
 }  // namespace tilery::ops::attention
 
 void tilery::merge_attention(std::span<const AttentionState> states, const MutableTensorView& out,
-                             const MutableTensorView& lse, void* stream) {
+                             const MutableTensorView& lse, const Context& context) {
   using namespace ops::attention;
   check_states(states);
   kMergeChecks.exactly("out", out, states[0].out.dtype, states[0].out.shape);
@@ -79,12 +79,12 @@ void tilery::merge_attention(std::span<const AttentionState> states, const Mutab
     kMergeChecks.writable("lse", lse, {state.out, state.lse, out});
   }
   if (out.device != kOnHost) {
-    return cuda::merge(gpu::OpenQueue(kMergeChecks, out.device, stream), states, out, lse);
+    return cuda::merge(gpu::OpenQueue(kMergeChecks, out.device, context.stream), states, out, lse);
   }
   constexpr int64_t kRowsPerTask = 256;  // Worth waking a thread for.
   const int64_t rows = element_count(lse.shape);
   with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
-    Workers(nullptr, kMaxThreads)
+    Workers(context.executor, kMaxThreads)
         .parallel_for(ceil_div(rows, kRowsPerTask), [&](int64_t task, int) {
           for (int64_t row = task * kRowsPerTask; row < lesser(rows, (task + 1) * kRowsPerTask);
                ++row) {

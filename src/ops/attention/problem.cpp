@@ -150,11 +150,7 @@ double Inputs::scale() const {
   return args_.scale.value_or(1 / std::sqrt(static_cast<double>(args_.q.shape.back())));
 }
 
-Dims Inputs::out_shape() const {
-  Dims shape = args_.q.shape;
-  shape[shape.size() - 1] = args_.v.shape.back();
-  return shape;
-}
+Dims Inputs::out_shape() const { return with_last(args_.q.shape, args_.v.shape.back()); }
 
 Dims Inputs::lse_shape() const { return leading_axes(args_.q.shape); }
 
@@ -287,6 +283,11 @@ void Inputs::check_outputs() const {
     kChecks.writable(name, output,
                      {args_.q, args_.k, args_.v, args_.page_table, args_.mask, args_.alibi_slopes,
                       args_.sinks, args_.k_scale, args_.v_scale});
+    const DeviceLengths& on_device = args_.device_lengths;
+    kChecks.writable(name, output, {on_device.q_lens, on_device.kv_lens, on_device.kv_starts});
+    for (const auto& lengths : {args_.q_lens, args_.kv_lens, args_.kv_starts}) {
+      if (lengths) kChecks.spares(name, output, *lengths);
+    }
   };
   kChecks.exactly("out", args_.out, args_.q.dtype, out_shape());
   kChecks.dense("out", args_.out, args_.out.rank() - 1);

@@ -81,12 +81,12 @@ Dims ops::dispatch_layout::out_shape(const CombineArgs& args) {
   return with_rows(args.rows.shape, args.slots.shape[0]);
 }
 
-void permute(const PermuteArgs& args, Executor* executor, void* stream) {
+void permute(const PermuteArgs& args, const Context& context) {
   kPermuteChecks.exactly("out", args.out, args.x.dtype, out_shape(args));
   kPermuteChecks.dense("out", args.out, 1);
   kPermuteChecks.writable("out", args.out, {args.x, args.slots, args.sources});
   if (args.out.device != kOnHost) {
-    return cuda::permute(gpu::OpenQueue(kPermuteChecks, args.out.device, stream), args);
+    return cuda::permute(gpu::OpenQueue(kPermuteChecks, args.out.device, context.stream), args);
   }
   check_inverse(args.slots, args.sources);
 
@@ -95,7 +95,7 @@ void permute(const PermuteArgs& args, Executor* executor, void* stream) {
   const int64_t width = args.slots.shape[1];
   if (bytes == 0) return;
   const bool streaming = should_stream(args.out.shape[0] * bytes, host_target());
-  const Workers workers(executor, kMaxThreads);
+  const Workers workers(context.executor, kMaxThreads);
   with_kernels<MoveKernels>([&](auto kernels) {
     for_each_run(workers, args.x.shape[0], bytes * width, [&](Range tokens, int) {
       kernels.scatter({.from = row_start(args.x, 0),
@@ -115,7 +115,7 @@ void permute(const PermuteArgs& args, Executor* executor, void* stream) {
   }
 }
 
-void combine(const CombineArgs& args, Executor* executor, void* stream) {
+void combine(const CombineArgs& args, const Context& context) {
   const Checks& checks = kCombineChecks;
   checks.exactly("out", args.out, args.rows.dtype, out_shape(args));
   checks.dense("out", args.out, 1);
@@ -125,7 +125,7 @@ void combine(const CombineArgs& args, Executor* executor, void* stream) {
   }
   checks.writable("out", args.out, {args.rows, args.slots, args.weights});
   if (args.out.device != kOnHost) {
-    return cuda::combine(gpu::OpenQueue(checks, args.out.device, stream), args);
+    return cuda::combine(gpu::OpenQueue(checks, args.out.device, context.stream), args);
   }
   check_slot_values(checks, args.slots, args.rows.shape[0]);
 
@@ -133,9 +133,10 @@ void combine(const CombineArgs& args, Executor* executor, void* stream) {
   const int64_t size = row_elements_of(args.rows);
   const int64_t width = args.slots.shape[1];
   if (size == 0) return;
-  const Workers workers(executor, args.out.shape[0]);
+  const Workers workers(context.executor, args.out.shape[0]);
   const int64_t room = round_up(width, kLineBytes);
-  Term* all_terms = std::get<0>(carve_workspace<Term>({workers.count() * room}));
+  ThreadWorkspace workspace;
+  Term* all_terms = std::get<0>(workspace.carve<Term>({workers.count() * room}));
   with_kernels<MoveKernels>([&](auto kernels) {
     for_each_run(
         workers, args.out.shape[0], size * element * (width + 1), [&](Range tokens, int worker) {

@@ -44,7 +44,7 @@ int64_t check_slots_call(const DispatchSlotsArgs& args) {
 
 }  // namespace
 
-int64_t most_rows(const DispatchSlotsArgs& args) {
+int64_t dispatch_slots_max_rows(const DispatchSlotsArgs& args) {
   const int64_t width = check_slots_call(args);
   const int64_t entries = args.topk_idx.shape[0] * lesser(width, args.topk_idx.shape[1]);
   const int64_t groups = lesser(args.num_ranks.value_or(args.num_experts), entries);
@@ -53,9 +53,10 @@ int64_t most_rows(const DispatchSlotsArgs& args) {
   return rows;
 }
 
-void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out, void* stream) {
+void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
+                    const Context& context) {
   const Checks& checks = kSlotsChecks;
-  const int64_t rows = most_rows(args);
+  const int64_t rows = dispatch_slots_max_rows(args);
   const int64_t groups = args.num_ranks.value_or(args.num_experts);
   const auto check_view = [&](std::string_view name, const TensorView& view, const Dims& shape,
                               std::initializer_list<std::optional<TensorView>> others) {
@@ -69,7 +70,8 @@ void dispatch_slots(const DispatchSlotsArgs& args, const DispatchSlotViews& out,
   check_view("offsets", out.offsets, {groups + 1}, {out.slots, out.sources});
   check_view("counts", out.counts, {groups}, {out.slots, out.sources, out.offsets});
   if (args.topk_idx.device != kOnHost) {
-    return cuda::find_slots(gpu::OpenQueue(checks, args.topk_idx.device, stream), args, out);
+    return cuda::find_slots(gpu::OpenQueue(checks, args.topk_idx.device, context.stream), args,
+                            out);
   }
   DispatchSlots found = dispatch_slots(args);
   found.sources.resize(rows, -1);

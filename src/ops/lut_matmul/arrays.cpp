@@ -66,7 +66,7 @@ LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits, Lut
   });
 }
 
-void LutWeights::to_arrays(const BasicLutArrays<void>& out) const {
+void LutWeights::to_arrays(const MutableLutArrays& out) const {
   constexpr Checks kOwnChecks("to_arrays");
   const Codes& codes = packed_->codes;
   const int64_t groups = codes.groups_along_k();

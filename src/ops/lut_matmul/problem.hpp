@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/checks.hpp"
+#include "base/elements.hpp"
 #include "tilery/lut_matmul.hpp"
 
 namespace tilery::ops::lut_matmul {
@@ -18,9 +19,7 @@ void check_planned(const Checks& checks, const LutMatmulProblem& found,
                    const LutMatmulProblem& planned);
 
 inline Dims linear_out_shape(const LutLinearArgs& args) {
-  Dims shape = args.x.shape;
-  shape[shape.size() - 1] = args.weights.n();
-  return shape;
+  return with_last(args.x.shape, args.weights.n());
 }
 
 void check_beside(const Checks& checks, const LutWeights& weights, const TensorView& x);

@@ -71,8 +71,8 @@ void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, bool flat, VoxelSe
                   ", but a voxel may be given only once");
 }
 
-SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry, Executor* executor,
-                     void* stream) {
+SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
+                     const Context& context) {
   out_shape_of(geometry);
   auto map = std::make_shared<MapData>();
   auto in = std::make_shared<VoxelSet>();
@@ -81,7 +81,8 @@ SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry, 
   if (map->flat) require_flat(geometry);
   map->kernel = geometry.kernel_size;
   if (indices.device != kOnHost) {
-    cuda::build_map(gpu::OpenQueue(kMapChecks, indices.device, stream), indices, geometry, *map);
+    cuda::build_map(gpu::OpenQueue(kMapChecks, indices.device, context.stream), indices, geometry,
+                    *map);
     return SparseMap(std::move(map));
   }
   const Size3& grid = in->shape = geometry.spatial_shape;
@@ -93,7 +94,7 @@ SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry, 
   map->taps.resize(volume_of(geometry.kernel_size));
   if (geometry.submanifold) {
     map->out = in;
-    build_submanifold(*in, geometry, bounds, executor, *map);
+    build_submanifold(*in, geometry, bounds, context.executor, *map);
   } else {
     build_strided(*in, geometry, bounds, *map);
   }
@@ -105,11 +106,11 @@ SparseMap::SparseMap(std::shared_ptr<const MapData> data) : data_(std::move(data
   require(data_ != nullptr, "SparseMap: make one with sparse_map");
 }
 
-SparseMap SparseMap::inverse(void* stream) const {
+SparseMap SparseMap::inverse(const Context& context) const {
   auto map = std::make_shared<MapData>(*data_);
   std::swap(map->in, map->out);
   if (map->gpu) {
-    cuda::invert_map(gpu::OpenQueue(kMapChecks, device(), stream), *map);
+    cuda::invert_map(gpu::OpenQueue(kMapChecks, device(), context.stream), *map);
   } else {
     for (TapPairs& tap : map->taps) tap = tap.reversed();
     count_pairs(*map);

@@ -8,6 +8,7 @@
 
 #include "base/memory.hpp"
 #include "ops/sparse_conv3d/cpu/kernels.hpp"
+#include "ops/sparse_conv3d/keys.hpp"
 #include "ops/sparse_conv3d/sort.hpp"
 
 namespace tilery {

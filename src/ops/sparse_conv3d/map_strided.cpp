@@ -26,7 +26,8 @@ class StridedBuilder {
     const int64_t pair_room = saturating_add(most_pairs, kKeyPadding);
     // The filters' lists are done with before the pairs are sorted, so they share that scratch.
     const int64_t filter_bytes = 9 * room * 8;
-    auto [keys, positions, scratch] = carve_workspace<int64_t, int64_t, std::byte>(
+    ThreadWorkspace workspace;
+    auto [keys, positions, scratch] = workspace.carve<int64_t, int64_t, std::byte>(
         {pair_room, pair_room, greater(sort.scratch_bytes(), filter_bytes)});
     auto* next = reinterpret_cast<int64_t*>(scratch);
     for (int axis = 0; axis < 3; ++axis, next += 3 * room)

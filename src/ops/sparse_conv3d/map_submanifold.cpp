@@ -18,10 +18,11 @@ class SubmanifoldBuilder {
     const Workers workers(executor, lesser(in.count >> 11, std::ssize(runs)));
     const int64_t room = in.count + kKeyPadding;
     const int64_t worker_bytes = kLongestRun * room * 8;
+    ThreadWorkspace workspace;
     int64_t* keys = nullptr;
     std::byte* scratch = nullptr;
     // NOLINTNEXTLINE(modernize-use-structured-binding): clang 14 could not capture those.
-    std::tie(keys, scratch) = carve_workspace<int64_t, std::byte>(
+    std::tie(keys, scratch) = workspace.carve<int64_t, std::byte>(
         {room, greater(KeySort(in.count, format_.bits()).scratch_bytes(),
                        workers.count() * worker_bytes)});
     sort_inputs(format_, map_.flat, in, keys, scratch);

@@ -9,7 +9,7 @@ using namespace ops::sparse_conv3d;
 
 // It walks the pairs as a convolution does, and so borrows the plan of one with no weights.
 void sparse_max_pool(const TensorView& features, const SparseMap& map, const MutableTensorView& out,
-                     void* stream) {
+                     const Context& context) {
   check_features(kPoolChecks, features, map);
   const int64_t channels = features.shape[1];
   kPoolChecks.in_range("the number of channels", channels, 0, kMaxChannels);
@@ -17,11 +17,13 @@ void sparse_max_pool(const TensorView& features, const SparseMap& map, const Mut
   kPoolChecks.dense("out", out, 1);
   kPoolChecks.writable("out", out, {features});
   if (map.device() != kOnHost) {
-    return cuda::pool(gpu::OpenQueue(kPoolChecks, map.device(), stream), features, map.data(), out);
+    return cuda::pool(gpu::OpenQueue(kPoolChecks, map.device(), context.stream), features,
+                      map.data(), out);
   }
   const Plan plan = plan_sparse_conv3d({map, 0, channels, features.dtype});
   const ConvJob job = job_for(state_of<ConvPlan>(plan, kPoolChecks), map, features, out);
-  const Execution execution(plan, default_context(plan));
+  ThreadWorkspace workspace;
+  const Execution execution(plan, {workspace.take(plan.workspace_bytes()), context.executor});
   with_float_kernels<ConvKernels>(job.dtype, [&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
       kernels.pool(job, along(plan.tiling().tiles[tile].box, 0), scratch);

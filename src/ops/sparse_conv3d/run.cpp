@@ -102,8 +102,7 @@ void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& con
 }
 
 void sparse_conv3d_pairs(const SparseConv3dPairsArgs& args) {
-  const Plan plan = plan_sparse_conv3d_pairs(problem_of(args));
-  run(plan, args, default_context(plan));
+  plan_and_run_on(kOnHost, args, plan_sparse_conv3d_pairs);
 }
 
 }  // namespace tilery

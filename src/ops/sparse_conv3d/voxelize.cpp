@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/elements.hpp"
+#include "ops/sparse_conv3d/keys.hpp"
 #include "ops/sparse_conv3d/sort.hpp"
 
 namespace tilery {
@@ -65,7 +66,8 @@ class Voxelizer {
     const KeyFormat format(kVoxelizeChecks, {{}, {0, depth - 1, height - 1, width - 1}});
     const int64_t outside = int64_t{1} << format.bits();
     const KeySort sort(points_, format.bits() + 1);
-    auto [keys, scratch] = carve_workspace<int64_t, std::byte>({points_, sort.scratch_bytes()});
+    ThreadWorkspace workspace;
+    auto [keys, scratch] = workspace.carve<int64_t, std::byte>({points_, sort.scratch_bytes()});
     for (int64_t point = 0; point < points_; ++point) {
       const std::optional<Voxel> cell = cell_of(point);
       keys[point] = cell ? format.key_of(*cell) : outside;

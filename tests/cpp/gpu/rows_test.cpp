@@ -46,7 +46,7 @@ TEST(GpuRouting, SlotsPermuteAndCombineEqualTheCpus) {
     if (random.chance(40)) args.num_ranks = 2;
     DispatchSlots wanted = dispatch_slots(args);
     send_to_gpu(args.topk_idx);
-    const int64_t rows = most_rows(args);
+    const int64_t rows = dispatch_slots_max_rows(args);
     ASSERT_GE(rows, std::ssize(wanted.sources));
     wanted.sources.resize(rows, -1);
     const Tensor slots(DType::int32, {tokens, wanted.width});

@@ -126,7 +126,7 @@ void append(nb::handle arguments) {
                     .fixed_scales = fixed,
                     .device_cache_lens = on_device};
   if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
-  without_gil([&, stream = call.stream()] { append_kv(args, stream); });
+  without_gil([&, stream = call.stream()] { append_kv(args, {.stream = stream}); });
 }
 
 nb::object merge(nb::handle arguments) {
@@ -143,7 +143,8 @@ nb::object merge(nb::handle arguments) {
   const nb::object like = pairs[0][0];
   const MutableTensorView out = call.output(like, states[0].out.dtype, states[0].out.shape, 2);
   const MutableTensorView lse = call.output(like, DType::float32, states[0].lse.shape, 2);
-  without_gil([&, stream = call.stream()] { merge_attention(states, out, lse, stream); });
+  without_gil(
+      [&, stream = call.stream()] { merge_attention(states, out, lse, {.stream = stream}); });
   return call.results();
 }
 

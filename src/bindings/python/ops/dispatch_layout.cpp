@@ -55,14 +55,14 @@ nb::object find_slots(nb::handle arguments) {
   if (call.has("expert_ranks")) args.expert_ranks = call.index_tensor("expert_ranks", DType::int64);
   const nb::handle like = call.get("topk_idx");
   if (call.device() != kOnHost) {
-    const int64_t rows = most_rows(args);
+    const int64_t rows = dispatch_slots_max_rows(args);
     const int64_t groups = args.num_ranks.value_or(args.num_experts);
     const Dims& ids = args.topk_idx.shape;
     const auto made = [&](const Dims& shape) { return call.output(like, DType::int32, shape); };
     dispatch_slots(args,
                    {made({ids[0], args.num_ranks.value_or(ids[1])}), made({rows}),
                     made({groups + 1}), made({groups})},
-                   call.stream());
+                   {.stream = call.stream()});
     return call.results();
   }
   const DispatchSlots found = without_gil([&] { return dispatch_slots(args); });
@@ -76,7 +76,7 @@ nb::object permute_rows(nb::handle arguments) {
   Call call(kPermuteChecks, arguments);
   PermuteArgs args{call.tensor("x"), call.tensor("slots"), call.tensor("sources"), {}};
   args.out = call.output(call.get("x"), args.x.dtype, out_shape(args));
-  without_gil([&, stream = call.stream()] { permute(args, nullptr, stream); });
+  without_gil([&, stream = call.stream()] { permute(args, {.stream = stream}); });
   return call.results();
 }
 
@@ -88,7 +88,7 @@ nb::object combine_rows(nb::handle arguments) {
   kCombineChecks.require(rows == args.rows.shape[0], "there are ", args.rows.shape[0],
                          " rows, but slots has ", rows);
   args.out = call.output(call.get("rows"), args.rows.dtype, shape);
-  without_gil([&, stream = call.stream()] { combine(args, nullptr, stream); });
+  without_gil([&, stream = call.stream()] { combine(args, {.stream = stream}); });
   return call.results();
 }
 

@@ -71,7 +71,7 @@ nb::dict to_arrays(const Weights& self) {
   };
   const LutGroup group = weights.group();
   const int64_t groups = ceil_div(weights.k(), group.k);
-  BasicLutArrays<void> views{
+  MutableLutArrays views{
       add("codes", DType::uint8, {weights.n(), ceil_div(weights.k() * weights.bits(), 8)}),
       add("tables", DType::int8, {ceil_div(weights.n(), group.n), groups, 1 << weights.bits()})};
   if (const std::optional<DType> dtype = weights.scale_dtype()) {

@@ -45,7 +45,7 @@ Map build_map(nb::handle arguments) {
   const TensorView indices = call.index_tensor("indices", DType::int32);
   const SparseGeometry geometry = read_geometry(call, indices);
   return {without_gil([&, stream = call.stream()] {
-            return sparse_map(indices, geometry, nullptr, stream);
+            return sparse_map(indices, geometry, {.stream = stream});
           }),
           call.get("indices")};
 }
@@ -75,7 +75,7 @@ Map inverse_of(const Map& map) {
   const nb::dict no_arguments;
   Call call(kMapChecks, no_arguments);
   call.use_device("the map", map.value.device());
-  return {map.value.inverse(call.stream()), map.like};
+  return {map.value.inverse({.stream = call.stream()}), map.like};
 }
 
 // The output voxels and the number of pairs.
@@ -113,7 +113,8 @@ nb::object max_pool(nb::handle arguments) {
   check_features(kPoolChecks, features, map);
   const MutableTensorView out =
       call.output(call.get("features"), features.dtype, {map.data().out->count, features.shape[1]});
-  without_gil([&, stream = call.stream()] { sparse_max_pool(features, map, out, stream); });
+  without_gil(
+      [&, stream = call.stream()] { sparse_max_pool(features, map, out, {.stream = stream}); });
   return call.results();
 }
 

@@ -71,6 +71,8 @@ struct BlockShape {
   constexpr int slabs_of_stage(int spans) const {
     return spans > 1 ? (most_slabs + 1) / 2 : most_slabs;
   }
+  // Overlapping the launch saves a short kernel about a microsecond. At 64 rows it cost far more.
+  constexpr bool starts_early() const { return rows <= 16; }
   constexpr int slabs_in_memory(int spans) const { return stages * slabs_of_stage(spans); }
   constexpr int panels() const { return warps * panels_of_warp; }
   constexpr int x_bytes() const { return rows * kSharedRowBytes; }

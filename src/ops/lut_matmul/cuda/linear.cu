@@ -98,7 +98,8 @@ void multiply(const Execution& execution, const Layout& layout, const LutLinearA
                         execution.shared<float>(layout.steps)};
   with_float_type(args.x.dtype, [&]<class T>(T) {
     launch(execution, quantise_slabs<T>,
-           {product.m * ceil_div(format.slabs, kQuantiseWarps), kQuantiseWarps * kWarp, 0, true},
+           {product.m * ceil_div(format.slabs, kQuantiseWarps), kQuantiseWarps * kWarp, 0,
+            kBlockShapes[layout.shape].starts_early()},
            job);
   });
   product.x = execution.shared<int8_t>(layout.x);

@@ -374,7 +374,8 @@ void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
     const BlockShape shape = Block::kShape;
     const int64_t bytes =
         greater(shape.slabs_in_memory(kSpans) * shape.slab_bytes(format), shape.result_bytes());
-    launch(queue, multiply_block<Block, Job>, {layout.blocks, Block::kThreads, bytes, true}, job);
+    launch(queue, multiply_block<Block, Job>,
+           {layout.blocks, Block::kThreads, bytes, shape.starts_early()}, job);
   };
   if (format.bits == 4 && format.spans == 1) return launch_for.template operator()<true, 1>();
   if (format.bits == 4) return launch_for.template operator()<true, kSlabSteps>();

@@ -1,4 +1,6 @@
-#include "ops/sparse_conv3d/sort.hpp"
+#include "ops/sparse_conv3d/keys.hpp"
+
+#include <bit>
 
 namespace tilery::ops::sparse_conv3d {
 

@@ -30,7 +30,7 @@ from tilery._ops.sparse_conv3d import (
     sparse_max_pool,
     voxelize,
 )
-from tilery._plans import check, set_num_threads
+from tilery._plans import check, get_num_threads, set_num_threads
 
 __all__ = [
     "DispatchSlots",
@@ -50,6 +50,7 @@ __all__ = [
     "dispatch_layout",
     "dispatch_slots",
     "feeds_repeat",
+    "get_num_threads",
     "gpu_count",
     "lut_from_arrays",
     "lut_from_gguf",

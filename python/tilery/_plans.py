@@ -18,6 +18,10 @@ def check(plan_or_dict: _core.Plan | dict[str, Any]) -> list[_core.Finding]:
     return _core.check(plan_or_dict)
 
 
+def get_num_threads() -> int:
+    return _core.num_threads()
+
+
 def set_num_threads(n: int) -> None:
     """Sets how many threads the operators use, and so how many cores the target "host" has."""
     _core.set_num_threads({"n": n})

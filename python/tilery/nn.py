@@ -8,8 +8,8 @@ from torch import Tensor
 
 import tilery
 from tilery._arrays import to_torch
-from tilery._torch.layers import ARRAYS, aligned, is_linear, swap, weight_of
-from tilery._torch.lut_matmul import lut_linear_op, records_tensor, weights_tensor
+from tilery._torch.layers import ARRAYS, aligned, is_linear, output_layers, swap, weight_of
+from tilery._torch.lut_matmul import gpu_weights_tensor, lut_linear_op, weights_tensor
 
 __all__ = ["LutLinear", "quantize_linears"]
 
@@ -24,7 +24,9 @@ class LutLinear(torch.nn.Module):
                 f"LutLinear: weights is a {type(weights).__name__}, but must be LutWeights; "
                 "see LutLinear.from_float"
             )
-        self._mark_place(weights.device)
+        # An empty buffer goes wherever the module is moved or loaded, and the weights follow.
+        place = torch.empty(0, dtype=torch.uint8, device=weights.device)
+        self.register_buffer("_place", place, persistent=False)
         self._hold(weights)
         self.bias = None if bias is None else torch.nn.Parameter(aligned(bias.detach()), False)
 
@@ -46,7 +48,7 @@ class LutLinear(torch.nn.Module):
             x = x.contiguous()
         if torch.compiler.is_compiling():
             traced: Tensor = lut_linear_op(
-                x, self._packed, self.out_features, self.bias, self._records
+                x, self._packed, self.out_features, self.bias, self._gpu_packed
             )
             return traced
         return tilery.lut_linear(x, self._weights, self.bias)
@@ -57,10 +59,6 @@ class LutLinear(torch.nn.Module):
             f"bits={self._weights.bits}, bias={self.bias is not None}"
         )
 
-    def _mark_place(self, device: str) -> None:
-        """An empty buffer goes wherever the module is moved or loaded, and the weights follow."""
-        self.register_buffer("_place", torch.empty(0, dtype=torch.uint8, device=device), False)
-
     def _apply(self, *args: Any, **options: Any) -> "LutLinear":
         super()._apply(*args, **options)  # type: ignore[no-untyped-call]
         self._hold(self._weights)
@@ -69,19 +67,19 @@ class LutLinear(torch.nn.Module):
     def _hold(self, weights: tilery.LutWeights) -> None:
         place = self.get_buffer("_place")
         self._weights = weights = weights.to(place.device if place.is_cuda else "cpu")
-        self._records = records_tensor(weights)
+        self._gpu_packed = gpu_weights_tensor(weights)
         self._packed = weights_tensor(weights)
         self.out_features, self.in_features = weights.shape
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            name: value for name, value in vars(self).items() if name not in ("_packed", "_records")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_packed", "_gpu_packed")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if "_place" not in self._buffers:
-            self._mark_place("cpu")
         self._hold(self._weights)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
@@ -131,10 +129,10 @@ def quantize_linears(
     if is_linear(model):
         raise tilery.Error("quantize_linears: the model is one layer; use LutLinear.from_float")
     layers = {n: m for n, m in model.named_modules(remove_duplicate=False) if is_linear(m)}
+    # Mamba's mixers multiply by this layer's weight themselves.
+    left = {name for name in layers if name.endswith(".dt_proj")}
     if skip is None:
-        head = getattr(model, "get_output_embeddings", lambda: None)()
-        layers = {name: layer for name, layer in layers.items() if layer is not head}
-    left = set()
+        left.update(output_layers(model))
     for ending in [skip] if isinstance(skip, str) else skip or ():
         matches = {name for name in layers if f".{name}".endswith(f".{ending}")}
         if not matches:

@@ -50,6 +50,13 @@ TEST(Allocation, NoneInAnyRun) {
   EXPECT_EQ(allocations_in_run(AttentionArgs{q, kv, kv, Tensor(q.dtype, q.shape)}, plan_attention),
             0);
 
+  const Tensor half = zeros(DType::bfloat16, {1, 4, 64});
+  const Tensor out(half.dtype, half.shape);
+  AttentionArgs with_sinks{half, half, half, out};
+  const Tensor sinks = zeros(DType::bfloat16, {4});
+  with_sinks.sinks = sinks;
+  EXPECT_EQ(allocations_in_run(with_sinks, plan_attention), 0);
+
   const Tensor x = zeros(DType::int8, {9, 64});
   const LutWeights weights =
       lut_pack(zeros(DType::uint8, {80, 64}), zeros(DType::int8, {1, 1, 4}), 2, {80, 64});

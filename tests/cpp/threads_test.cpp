@@ -5,6 +5,7 @@
 #include <cstring>
 #include <latch>
 #include <thread>
+#include <utility>
 
 #include "support.hpp"
 
@@ -139,6 +140,43 @@ TEST(Threads, Convolution) {
   const Tensor weight = noise(DType::float32, {5, 1, 3, 3, 3});
   expect_same_bits(plan_sparse_conv3d, Tensor(DType::float32, {kVoxels, 5}),
                    [&](const Tensor& out) { return SparseConv3dArgs{features, weight, map, out}; });
+}
+
+// A pool whose caller helps out while it waits, and so runs other jobs inside a call.
+class Helping final : public Executor {
+ public:
+  int concurrency() const override { return 4; }
+
+  void run(int workers, Task task, void* state) override {
+    for (int worker = 0; worker < workers; ++worker) {
+      task(state, worker);
+      // It needs more workspace than the call that it interrupts.
+      const Tensor points = noise(DType::float32, {200'000, 3});
+      jobs += voxelize({points, {1, 1, 1}, {-9, -9, -9}, {9, 9, 9}}).dropped == 0 ? 1 : 0;
+    }
+  }
+
+  int jobs = 0;
+};
+
+TEST(Threads, ACallInsideACallHasItsOwnWorkspace) {
+  constexpr int32_t kVoxels = 25'000;
+  std::vector<std::array<int32_t, 4>> voxels(kVoxels);
+  for (int32_t i = 0; i < kVoxels; ++i) voxels[i] = {0, 0, i % 400, i / 400};
+  const TensorView indices(voxels.data(), DType::int32, {kVoxels, 4});
+  const SparseGeometry geometry{
+      .spatial_shape = {1, 400, 70}, .kernel_size = {1, 3, 3}, .submanifold = true};
+  Helping pool;
+  const SparseMap map = sparse_map(indices, geometry, {.executor = &pool});
+  EXPECT_GT(std::exchange(pool.jobs, 0), 0);
+
+  const Tensor features = noise(DType::float32, {kVoxels, 16});
+  const Tensor nested(features.dtype, features.shape);
+  const Tensor alone(features.dtype, features.shape);
+  sparse_max_pool(features, map, nested, {.executor = &pool});
+  EXPECT_GT(pool.jobs, 0);
+  sparse_max_pool(features, sparse_map(indices, geometry), alone);
+  EXPECT_EQ(std::memcmp(nested.data, alone.data, alone.size() * sizeof(float)), 0);
 }
 
 TEST(Threads, Layout) {

@@ -29,7 +29,7 @@ def isa(request):
 
 @pytest.fixture(autouse=True)
 def _restore_threads():
-    usual = _core.num_threads()
+    usual = tilery.get_num_threads()
     yield
     tilery.set_num_threads(usual)
 

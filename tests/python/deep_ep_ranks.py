@@ -38,7 +38,7 @@ def layer_equals_one_process(buffer, all_ids, all_weights):
     for routing in (all_ids, all_ids.masked_fill(all_ids >= EXPERTS - local, -1)):
         x, ids, weights = (t[owners == rank] for t in (all_x, routing, all_weights))
         got, got_ids, got_weights, counts, handle, _ = dispatch(
-            buffer, x, ids, weights, expert_alignment=8
+            buffer, x, ids, weights, expert_alignment=np.int64(8)
         )
 
         here = routing // local == rank

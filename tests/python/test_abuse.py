@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -207,6 +208,18 @@ def run_alone(function):
     )
 
 
+def exceed_the_address_space():
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    resource.setrlimit(resource.RLIMIT_AS, (used + 2**30, resource.RLIM_INFINITY))
+    with pytest.raises(tilery.Error, match="cannot allocate"):
+        tilery.dispatch_slots([[0]], 1, alignment=2**30)
+    print(tilery.dispatch_slots([[0]], 1).counts.tolist())
+
+
+def test_running_out_of_memory_is_an_error_and_the_next_call_works():
+    assert run_alone(exceed_the_address_space) == "[1]\n"
+
+
 def fork_after_pytorch():
     import torch
 
@@ -223,6 +236,22 @@ def fork_after_pytorch():
 
 def test_a_child_forked_after_pytorch_has_run_works():
     assert run_alone(fork_after_pytorch) == "41 True\n"
+
+
+def test_a_child_works_though_its_parent_only_imported_tilery():
+    code = """if True:
+        import os, signal, torch, tilery
+        torch.set_num_threads(2)
+        torch.ones(2**20).exp().sum()
+        if os.fork() == 0:
+            signal.alarm(600)  # Only so that a hang would end.
+            import numpy
+            tilery.set_num_threads(2)
+            out = tilery.feeds_repeat(numpy.ones((9, 2**16)), [2] * 9, 18)
+            os._exit(40 + int(out.all()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "41\n"
 
 
 def resident_bytes():

@@ -215,3 +215,34 @@ def test_only_what_is_listed_is_public():
     need_torch = {"compat", "nn", "torch_ops"}  # There only once they have been imported.
     found = {name for name in dir(tilery) if name[0] != "_"} - need_torch
     assert found == set(tilery.__all__) - {"__version__"}
+
+
+def test_autograd_notices_that_a_saved_tensor_was_written_to():
+    rows = torch.ones(1, 1, 1, 8)
+    for write in (
+        lambda saved: tilery.attention(rows, rows, rows, out=saved),
+        lambda saved: tilery.append_kv(rows, rows, saved, rows.clone(), cache_lens=[0]),
+    ):
+        saved = torch.zeros_like(rows)
+        loss = (torch.ones(8, requires_grad=True) * saved).sum()
+        write(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+        with torch.inference_mode():
+            write(untracked := torch.zeros_like(rows))
+        write(untracked)
+        assert torch.equal(untracked, rows)
+
+
+def test_every_float_input_of_a_call_refuses_a_backward_pass():
+    x, wanted = torch.ones(1, 1, 8), torch.ones(1, requires_grad=True)
+    codes = x.to(torch.int8)
+    for result in (
+        tilery.attention(x, x, x, alibi_slopes=wanted),
+        tilery.attention(x, codes, codes, k_scale=wanted, v_scale=1),
+        tilery.attention(x, codes, codes, k_scale=1, v_scale=wanted),
+        tilery.merge_attention([(x, wanted[None])])[0],
+        tilery.voxelize(x[0] * wanted, 1, (0, 0, 0, 4, 4, 4)).features,
+    ):
+        with pytest.raises(tilery.Error, match="inference only"):
+            result.sum().backward()

@@ -99,6 +99,7 @@ def test_fixed_scales_clip_and_a_row_that_is_not_finite_stays_so(isa):
 
 ROWS, CODES = np.ones((2, 3, 1, 8), np.float32), np.zeros((4, 4, 1, 8), np.int8)
 INT8 = {"k_cache": CODES, "v_cache": CODES.copy()}
+SHARED = np.zeros(CODES.shape, np.float32)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,7 @@ INT8 = {"k_cache": CODES, "v_cache": CODES.copy()}
         ({"v_cache": np.broadcast_to(np.float32(0), CODES.shape)}, "v_cache is read-only"),
         (INT8, "the cache is int8, so it needs k_scale"),
         (INT8 | {"k_scale": np.ones(1, np.float32)}, "or pass fixed_scales"),
+        ({"v": ROWS.copy(), "k_cache": SHARED, "v_cache": SHARED}, "are the same memory"),
         (INT8 | {"k_scale": 1, "v_scale": 0, "fixed_scales": True}, "v_scale holds 0"),
     ],
 )

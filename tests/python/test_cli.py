@@ -86,6 +86,27 @@ def test_run_does_each_operator(cli, tmp_path):
     assert pairs["indices_out"] == [0, 1]
 
 
+def test_run_takes_stored_weights_and_flat_grids(cli, refused, tmp_path, rng):
+    weights = tilery.lut_quantize(rng.standard_normal((3, 64), np.float32), bits=2, group_size=32)
+    x = rng.standard_normal((2, 64), np.float32)
+    stored = weights.to_arrays()
+    stored |= {"x": x, "scales": stored["scales"].astype(np.float32)}
+    assert run_op(cli, tmp_path, "lut_linear", stored) == {
+        "out": tilery.lut_linear(x, weights).tolist()
+    }
+    command = ("run", "lut_linear", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert "their own layout" in refused(*command, "--group", "3,32")
+    plan = "plan lut_linear --m 2 --n 3 --k 64 --bits 2 --group 3,32"
+    assert "the plan is sound" in cli(*plan.split()).out
+
+    conv = {
+        "indices": np.int32([[0, 0, 0], [0, 0, 1]]),
+        "features": np.float32([[1], [2]]),
+        "weight": np.ones((1, 1, 2, 1), np.float32),
+    }
+    assert run_op(cli, tmp_path, "sparse_conv3d", conv, "--spatial-shape 1,2")["out"] == [[3]]
+
+
 def test_run_keeps_bfloat16_through_safetensors(cli, refused, tmp_path):
     source, result = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
     safetensors.numpy.save_file(

@@ -1,10 +1,12 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
 import tilery
 from attention_support import assert_close, normal, plain_attention
+from tilery.compat import flash_attn
 from tilery.compat.flash_attn import (
     flash_attn_func,
     flash_attn_varlen_func,
@@ -116,6 +118,10 @@ def test_decoding_into_pages_token_by_token_equals_one_causal_call():
         ({"k_descale": 2.0}, "k_descale is not supported"),
         ({"v": None}, "appending needs all of k, v and cache_seqlens"),
         ({"cache_seqlens": 4}, r"kv_lens\[0\] is 5, but must be 0 to 4"),
+        ({"cache_seqlens": np.int64(4)}, r"kv_lens\[0\] is 5, but must be 0 to 4"),
+        ({"cache_seqlens": [1]}, "cache_seqlens is a list, but must be a tensor"),
+        ({"cache_batch_idx": [0]}, "cache_batch_idx is a list, but must be a tensor"),
+        ({"window_size": 3}, r"window_size is 3, but must be \(left, right\)"),
         ({"softcap": -1.0}, "softcap is -1"),
         ({"q": normal(1, 1, 3, 8)}, "3 query heads and 2 KV heads"),
         ({"rotary_cos": normal(1, 4), "rotary_sin": normal(1, 4)}, "rotary_cos has 1 positions"),
@@ -132,3 +138,21 @@ def test_a_bad_cache_call_leaves_the_cache_alone(change, message):
 def test_dropout_is_refused_by_name():
     with pytest.raises(tilery.Error, match=r"dropout_p is 0\.1"):
         flash_attn_func(*[normal(1, 1, 1, 8)] * 3, 0.1)
+
+
+def test_the_packed_calls_equal_the_plain_one():
+    qkv, offsets = normal(2, 5, 3, 4, 8), torch.tensor([0, 5, 10])
+    q, kv, options = qkv[:, :, 0], qkv[:, :, 1:], (0.0, 0.3, True)
+    flat_qkv, flat_q, flat_kv = (x.flatten(0, 1) for x in (qkv, q, kv))
+    expected = flash_attn_func(*qkv.unbind(2), *options)
+    for out in (
+        flash_attn.flash_attn_qkvpacked_func(qkv, *options),
+        flash_attn.flash_attn_kvpacked_func(q, kv, *options),
+        flash_attn.flash_attn_varlen_qkvpacked_func(flat_qkv, offsets, 5, *options),
+        flash_attn.flash_attn_varlen_kvpacked_func(
+            flat_q, flat_kv, offsets, offsets, 5, 5, *options
+        ),
+    ):
+        assert torch.equal(out.view_as(expected), expected)
+    with pytest.raises(tilery.Error, match=r"must be \[..., 3, H, D\]"):
+        flash_attn.flash_attn_qkvpacked_func(kv)

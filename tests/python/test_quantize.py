@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 import runpy
 import shutil
 import sys
@@ -59,9 +60,11 @@ def test_a_refused_layer_is_named_and_leaves_the_model_whole():
 def test_the_command_writes_a_model_that_generates(cli, refused, pretrained, tmp_path):
     summary = cli("quantize", pretrained, "-o", tmp_path / "a/b", "--bits", 4, "--json").json()
     assert (summary["layers"], round(summary["bits_per_weight"], 1)) == (24, 4.1)
-    model = load_quantized(tmp_path / "a/b")
+    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/quantize.md").read_text(), re.DOTALL)
+    exec(code.replace("smol-4bit", str(tmp_path / "a/b")), manual := {})
+    model, tokenizer = manual["model"], manual["tokenizer"]
+    assert model.config._attn_implementation == "tilery"
     assert model.lm_head.weight is model.transformer.wte.weight
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "a/b")
     prompt = tokenizer("One, two, three, four,", return_tensors="pt")
     tokens = model.generate(**prompt, max_new_tokens=3, do_sample=False)
     assert tokenizer.decode(tokens[0]).endswith("four, five, six")
@@ -86,6 +89,35 @@ def test_a_folder_with_no_tokenizer_and_a_quantised_tied_head(cli, tmp_path):
     assert (
         load_quantized(tmp_path / "q", dtype=torch.bfloat16)(TOKENS).logits.dtype == torch.bfloat16
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("bloom", {}), ("mamba", {}), ("t5", {"num_decoder_layers": 1, "d_ff": 32})],
+)
+def test_models_that_tilerys_attention_does_not_suit_still_run(cli, tmp_path, kind, options):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 9, "hidden_size": 32, "num_hidden_layers": 1}
+    model = transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(kind, **sizes, **options)
+    )
+    model.eval().save_pretrained(tmp_path / "float")
+    assert cli("quantize", tmp_path / "float", "-o", tmp_path / "q").code == 0
+    inputs = {"input_ids": TOKENS} | ({"decoder_input_ids": TOKENS} if kind == "t5" else {})
+    exact, found = model(**inputs)[0], load_quantized(tmp_path / "q")(**inputs)[0]
+    assert 0 < (found - exact).norm() < 0.3 * exact.norm()
+
+
+def test_skipped_layers_and_a_bare_vocabulary_are_kept(cli, tmp_path):
+    config = transformers.GPT2Config(vocab_size=3, n_embd=32, n_layer=1, n_head=2)
+    transformers.GPT2LMHeadModel(config).save_pretrained(source := tmp_path / "float")
+    (source / "vocab.json").write_text(json.dumps({"a": 0, "b": 1, "ab": 2}))
+    (source / "merges.txt").write_text("#version: 0.2\na b\n")
+    summary = cli("quantize", source, "-o", tmp_path / "q", "--skip", "c_proj", "--json").json()
+    assert summary["layers"] == 2
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "q").encode("bab") == [1, 2]
+    with pytest.raises(tilery.Error, match="dtype is 'bfloat16', but"):
+        load_quantized(tmp_path / "q", dtype="bfloat16")
 
 
 def test_a_file_of_format_1_opens_with_the_same_weights_and_logits():

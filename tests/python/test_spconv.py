@@ -1,5 +1,7 @@
 """The spconv front, against the real one."""
 
+import copy
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -200,12 +202,16 @@ def test_after_install_the_imports_of_detection_frameworks_work():
         import numpy, tilery.compat
         tilery.compat.install("spconv")
         tilery.compat.install("flash_attn")
+        tilery.compat.install("deep_ep")
         import spconv
         assert float(spconv.__version__[2:]) >= 2.2
         spconv.constants.SPCONV_USE_DIRECT_TABLE = False
         import spconv.pytorch as spconv
         import cumm.tensorview as tv
         from flash_attn import flash_attn_func
+        from flash_attn.flash_attn_interface import flash_attn_varlen_qkvpacked_func
+        from deep_ep.utils import EventOverlap
+        from spconv.pytorch.modules import is_spconv_module
         from spconv.core import ConvAlgo
         from spconv.pytorch.conv import SparseConvolution
         from spconv.pytorch.utils import PointToVoxel
@@ -217,6 +223,20 @@ def test_after_install_the_imports_of_detection_frameworks_work():
     """
     output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
     assert output == "tilery.compat.spconv.conv [[3, 2, 1]]\n"
+
+
+def test_modules_on_features_and_copies_of_an_output():
+    indices = torch.tensor([[0, 1, 1, 1], [0, 1, 1, 2]], dtype=torch.int32)
+    x = ours.SparseConvTensor(torch.tensor([[-1.0], [3.0]]), indices, [4, 4, 4], 1)
+    for name, arguments in [("SparseReLU", ()), ("SparseBatchNorm", (1,)), ("SparseIdentity", ())]:
+        module, theirs = (getattr(library, name)(*arguments) for library in (ours, real))
+        assert torch.equal(module(x).features, theirs(x.features))
+        assert ours.modules.is_spconv_module(module)
+
+    out = ours.SubMConv3d(1, 2, 3, indice_key="kept").requires_grad_(False)(x)
+    assert "kept" in out.replace_feature(out.features).indice_dict
+    for other in (copy.deepcopy(out), pickle.loads(pickle.dumps(out))):
+        assert torch.equal(other.dense(), out.dense())
 
 
 def test_the_example_draws_four_stages(tmp_path, rng):

@@ -84,3 +84,12 @@ def test_routing_and_repeat_pass_opcheck():
     assert torch.equal(
         ops.combine(ops.permute(x, slots, sources), slots), x * (ids >= 0).sum(1, True)
     )
+
+
+@pytest.mark.parametrize("out", [torch.empty(3, 2, 1, 8), torch.empty(2, 1, 8).double()])
+def test_a_compiled_call_refuses_the_out_that_the_plain_one_does(out):
+    x = normal(2, 1, 8)
+    torch.compiler.reset()
+    for call in (tilery.attention, torch.compile(tilery.attention, backend="aot_eager")):
+        with pytest.raises(tilery.Error, match=r"^attention: out"):
+            call(x, x, x, out=out)

@@ -86,3 +86,18 @@ def test_dropout_in_training_is_refused():
     model = small_model("llama", "tilery", attention_dropout=0.1).train()
     with pytest.raises(tilery.Error, match=r"dropout is 0\.1"):
         model(torch.arange(6)[None])
+
+
+@pytest.mark.parametrize("kind", ["bloom", "xglm", "mpt"])
+def test_a_model_with_attention_code_of_its_own_is_refused(kind):
+    with pytest.raises(tilery.Error, match=f"{kind} has attention code of its own"):
+        small_model(kind, "tilery")(torch.arange(6)[None])
+
+
+def test_autocast_gives_what_it_does_with_sdpa():
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, sdpa = (
+            small_model("llama", attention)(torch.arange(6)[None])[0]
+            for attention in ("tilery", "sdpa")
+        )
+    assert (ours - sdpa).norm() < 0.03 * sdpa.norm()

@@ -51,24 +51,55 @@ def _attention(
     return {"out": out, "lse": lse}
 
 
+def _weights(arrays: dict[str, Any], group: Any, bits: Any) -> tilery.LutWeights:
+    arrays = {name: array for name, array in arrays.items() if array is not None}
+    if "layout" in arrays:
+        if group is not None or bits is not None:
+            raise tilery.Error(
+                "run: stored arrays have their own layout; give no --group or --bits"
+            )
+        return tilery.lut_from_arrays(arrays)
+    if group is None:
+        raise tilery.Error("run: the file has no group, and no layout; give --group")
+    if bits is None:
+        tables = arrays["tables"]
+        bits = {2: 1, 4: 2}.get(tables.shape[-1] if tables.ndim else 0, 4)
+    return tilery.lut_pack(**arrays, bits=bits, group=group)
+
+
 def _lut_matmul(
     x: Any,
     codes: Any,
     tables: Any,
+    layout: Any = None,
     bias: Any = None,
     *,
-    group: Any,
+    group: Any = None,
     bits: Any = None,
     scale: Any = None,
     offset: Any = None,
     out_dtype: Any = "int32",
 ) -> Tensors:
-    """Writes out. The default for bits follows from the tables' length."""
-    if bits is None:
-        bits = {2: 1, 4: 2}.get(tables.shape[-1] if tables.ndim else 0, 4)
-    weights = tilery.lut_pack(codes, tables, bits=bits, group=group)
+    """Writes out. Codes need a group, unless they are stored arrays, with a layout."""
+    weights = _weights({"codes": codes, "tables": tables, "layout": layout}, group, bits)
     out = tilery.lut_matmul(x, weights, bias=bias, scale=scale, offset=offset, out_dtype=out_dtype)
     return {"out": out}
+
+
+def _lut_linear(
+    x: Any,
+    codes: Any,
+    tables: Any,
+    scales: Any = None,
+    layout: Any = None,
+    bias: Any = None,
+    *,
+    group: Any = None,
+    bits: Any = None,
+) -> Tensors:
+    """Writes out. Codes need a group, unless they are stored arrays, with a layout."""
+    arrays = {"codes": codes, "tables": tables, "scales": scales, "layout": layout}
+    return {"out": tilery.lut_linear(x, _weights(arrays, group, bits), bias)}
 
 
 def _sparse_conv3d(
@@ -86,7 +117,7 @@ def _sparse_conv3d(
 ) -> Tensors:
     """Writes out, out_indices and out_shape. The default kernel size is the weight's."""
     if kernel_size is None:
-        kernel_size = weight.shape[1:4] if weight.ndim == 5 else 1
+        kernel_size = weight.shape[1:-1] or 1
     geometry = {"stride": stride, "padding": padding, "dilation": dilation}
     neighbours = tilery.sparse_map(
         indices, spatial_shape, kernel_size, submanifold=submanifold, **geometry
@@ -166,6 +197,7 @@ def _plan_feeds_repeat(
 OPERATORS = {
     "attention": Operator(_attention, tilery.plan_attention),
     "lut_matmul": Operator(_lut_matmul, tilery.plan_lut_matmul),
+    "lut_linear": Operator(_lut_linear, tilery.plan_lut_linear),
     "sparse_conv3d": Operator(_sparse_conv3d, _plan_sparse_conv3d),
     "sparse_conv3d_pairs": Operator(_sparse_conv3d_pairs, tilery.plan_sparse_conv3d_pairs),
     "dispatch_layout": Operator(_dispatch_layout, tilery.plan_dispatch_layout),

@@ -9,6 +9,16 @@ import tilery
 from tilery._cli import options
 from tilery._show.console import print_json, show, with_progress
 
+_TOKENIZER_FILES = (
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "vocab.json",
+    "vocab.txt",
+)
+
 
 def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser(
@@ -24,6 +34,13 @@ def add_to(commands: options.Commands) -> None:
         "--group-size", type=options.positive, default=128, help="weights to a scale (default: 128)"
     )
     add("--head", action="store_true", help="quantise the output layer too")
+    add(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="leave layers whose name ends so, such as mlp.down_proj; may be repeated",
+    )
     options.add_threads(parser, default=None)
     parser.set_defaults(command=_quantize)
 
@@ -47,9 +64,7 @@ def _load(source: str) -> tuple[Any, Any]:
         )
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise tilery.Error(f"{min(report['missing_keys'])} is missing")
-        has_tokenizer = any(
-            has_file(source, name) for name in ("tokenizer_config.json", "tokenizer.json")
-        )
+        has_tokenizer = any(has_file(source, name) for name in _TOKENIZER_FILES)
         load_tokenizer: Any = transformers.AutoTokenizer.from_pretrained
         return model, load_tokenizer(source, trust_remote_code=False) if has_tokenizer else None
 
@@ -60,6 +75,7 @@ def _quantize(args: argparse.Namespace) -> int:
             "quantize: needs PyTorch and transformers; pip install torch transformers"
         )
     from tilery._torch.checkpoint import WEIGHTS, require_vacant, save_quantized
+    from tilery._torch.layers import output_layers
     from tilery.nn import quantize_linears
 
     if args.threads:
@@ -70,7 +86,7 @@ def _quantize(args: argparse.Namespace) -> int:
         model,
         bits=args.bits,
         group_size=args.group_size,
-        skip=() if args.head else None,
+        skip=args.skip + ([] if args.head else output_layers(model)),
         progress=lambda layers: with_progress(layers, str),
     )
     if not names:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 from tilery import _core
@@ -80,7 +81,8 @@ def attention(
         from tilery._torch.attention import traced_attention
 
         return traced_attention(**arguments)
-    return forward_only("attention", _core.run("attention", arguments), q, k, v, sinks)
+    results = _core.run("attention", arguments)
+    return forward_only("attention", results, q, k, v, sinks, alibi_slopes, k_scale, v_scale)
 
 
 def plan_attention(
@@ -143,5 +145,5 @@ def merge_attention(
     A row whose lse is infinite, of either sign, has seen no key and counts for nothing.
     """
     merged = _core.merge_attention(locals())
-    result: tuple[Any, Any] = forward_only("merge_attention", merged, *(o for o, _ in states))
+    result: tuple[Any, Any] = forward_only("merge_attention", merged, *chain(*states))
     return result

@@ -94,6 +94,7 @@ def voxelize(
         max_voxels: the points of any later voxel are dropped.
     """
     (features, indices, counts, point_voxels), spatial_shape, dropped = _core.voxelize(locals())
+    features = forward_only("voxelize", features, points)
     return Voxels(features, indices, counts, point_voxels, spatial_shape, dropped)
 
 

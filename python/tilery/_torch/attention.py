@@ -51,4 +51,4 @@ def traced_attention(
     if causal not in (False, True, "top_left"):
         raise _core.Error(f"attention: causal is {causal!r}, but must be False, True or 'top_left'")
     results = _op(**arguments, causal=bool(causal), top_left=causal == "top_left")
-    return deliver(results if return_lse else results[:1], out)
+    return deliver("attention", results if return_lse else results[:1], out)

@@ -109,6 +109,12 @@ def _read_state(path: Path, dtype: torch.dtype) -> dict[str, torch.Tensor]:
     return state
 
 
+def _best_attention(config: Any) -> str | None:
+    """A model that flash-attn can serve has no biases in its scores, so tilery can too."""
+    kind = model_class(config)
+    return "tilery" if kind._supports_flash_attn and kind._can_set_attn_implementation() else None
+
+
 def _skeleton(config: Any, **options: Any) -> Any:
     """The model with its buffers computed, but no memory for its parameters."""
 
@@ -145,12 +151,15 @@ def load_quantized(
     folder: str | PathLike[str],
     *,
     dtype: torch.dtype = torch.float32,
-    attn_implementation: str | None = "tilery",
+    attn_implementation: str | None = None,
 ) -> Any:
     """The model that `tilery quantize` or `save_quantized` wrote, ready for inference.
 
     `dtype` is that of the activations, and of the parameters that were not quantised.
+    The default attention is tilery's if that suits the model, and otherwise transformers' choice.
     """
+    if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise tilery.Error(f"load_quantized: dtype is {dtype!r}, but must be a float torch.dtype")
     folder = Path(folder)
     if not (folder / WEIGHTS).is_file():
         raise tilery.Error(f"{folder / WEIGHTS}: no such file; `tilery quantize` writes one")
@@ -159,7 +168,8 @@ def load_quantized(
     settings = parse_json(read_text(folder / "config.json"), folder / "config.json")
     with blaming(folder / "config.json"):
         config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-        model = _skeleton(config, dtype=dtype, attn_implementation=attn_implementation)
+        attention = attn_implementation or _best_attention(config)
+        model = _skeleton(config, dtype=dtype, attn_implementation=attention)
     with blaming(folder / WEIGHTS):
         _fill(model, state)
     if (path := folder / "generation_config.json").exists():

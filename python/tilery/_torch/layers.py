@@ -20,6 +20,13 @@ def is_linear(layer: torch.nn.Module) -> bool:
     return type(layer) is torch.nn.Linear or _is_conv1d(layer)
 
 
+def output_layers(model: torch.nn.Module) -> list[str]:
+    """The names of a transformers model's head, if it has a linear one."""
+    head = getattr(model, "get_output_embeddings", lambda: None)()
+    layers = model.named_modules(remove_duplicate=False)
+    return [name for name, layer in layers if layer is head and is_linear(layer)]
+
+
 def aligned(parameter: torch.Tensor) -> torch.Tensor:
     """One that is mapped from an older safetensors file may start at any byte."""
     if torch.compiler.is_compiling() or parameter.data_ptr() % parameter.element_size() == 0:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tilery._autograd import no_backward_error
+from tilery._core import Error
 
 
 # An op of its own, because torch.compile traces a backward pass even if none is ever run.
@@ -40,9 +41,16 @@ def as_tensor(values: Any, dtype: torch.dtype) -> torch.Tensor | None:
     return torch.tensor(values, dtype=dtype)
 
 
-def deliver(results: tuple[torch.Tensor, ...], out: Any) -> Any:
+def deliver(op: str, results: tuple[torch.Tensor, ...], out: Any) -> Any:
     """Results as tilery's calls return them: alone or as a tuple, and in `out` if given."""
     given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
     given += (None,) * (len(results) - len(given))
+    for result, to in zip(results, given, strict=True):
+        # copy_ would broadcast and convert.
+        if to is not None and (to.shape != result.shape or to.dtype != result.dtype):
+            raise Error(
+                f"{op}: out is {to.dtype} {list(to.shape)}, "
+                f"but must be {result.dtype} {list(result.shape)}"
+            )
     results = tuple(r if to is None else to.copy_(r) for r, to in zip(results, given, strict=True))
     return results[0] if len(results) == 1 else results

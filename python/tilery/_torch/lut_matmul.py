@@ -14,13 +14,13 @@ def weights_tensor(weights: _core.LutWeights) -> Tensor:
     return torch.from_numpy(_core.packed_bytes(weights))
 
 
-def records_tensor(weights: _core.LutWeights) -> Tensor | None:
+def gpu_weights_tensor(weights: _core.LutWeights) -> Tensor | None:
     """The same for their form on a GPU, which the ops need too for a CUDA x. None on the CPU."""
-    return None if weights.device == "cpu" else _core.record_bytes(weights)
+    return None if weights.device == "cpu" else _core.gpu_packed_bytes(weights)
 
 
 def _linear(
-    x: Tensor, packed: Tensor, n: int, bias: Tensor | None = None, records: Tensor | None = None
+    x: Tensor, packed: Tensor, n: int, bias: Tensor | None = None, gpu_packed: Tensor | None = None
 ) -> Tensor:
     result: Tensor = _core.run("lut_linear", locals())
     return result
@@ -38,7 +38,7 @@ def _matmul(
     bias: Tensor | None = None,
     scale: Tensor | None = None,
     offset: Tensor | None = None,
-    records: Tensor | None = None,
+    gpu_packed: Tensor | None = None,
 ) -> Tensor:
     result: Tensor = _core.run("lut_matmul", locals())
     return result

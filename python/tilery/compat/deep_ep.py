@@ -1,7 +1,9 @@
 """DeepEP's `Buffer`, on `torch.distributed`. Every rank of the group must make every call."""
 
+import sys
 from dataclasses import dataclass, replace
-from typing import Any
+from numbers import Integral
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -12,6 +14,8 @@ from tilery._arrays import forward_only
 from tilery._torch.exchange import Exchange
 
 __all__ = ["Buffer", "Config", "EventOverlap"]
+
+utils = sys.modules[f"{__name__}.utils"] = sys.modules[__name__]  # DeepEP has EventOverlap there.
 
 
 class EventOverlap:
@@ -107,6 +111,13 @@ class Buffer:
 
     get_combine_config = get_dispatch_config
 
+    @staticmethod
+    def _low_latency(*args: Any, **options: Any) -> NoReturn:
+        raise tilery.Error("Buffer: the low-latency calls are not supported")
+
+    low_latency_dispatch = low_latency_combine = _low_latency
+    clean_low_latency_buffer = get_low_latency_rdma_size_hint = _low_latency
+
     def destroy(self) -> None:
         """There is nothing to release that dropping the buffer would not."""
 
@@ -153,7 +164,7 @@ class Buffer:
         def prepare() -> tuple[tilery.DispatchSlots, str, list[int]]:
             if num_worst_tokens:
                 raise tilery.Error("num_worst_tokens is not supported")
-            if not isinstance(expert_alignment, int) or expert_alignment < 1:
+            if not isinstance(expert_alignment, Integral) or expert_alignment < 1:
                 raise tilery.Error(f"expert_alignment is {expert_alignment}, but must be 1 or more")
             if handle is None:
                 slots, alike = self._plan(
@@ -186,7 +197,7 @@ class Buffer:
         counts = self._exchange.swap(
             num_tokens_per_expert.long().reshape(self.group_size, -1).contiguous()
         ).sum(0)
-        aligned = [-(-count // expert_alignment) * expert_alignment for count in counts.tolist()]
+        aligned = (counts + -counts % expert_alignment).tolist()
         ids = weights = None
         if topk_idx is not None:
             ids = self._scatter(topk_idx, route) - self.rank * len(counts)

@@ -1,7 +1,9 @@
-"""flash-attn 2's three calls, on the CPU or a GPU. See docs/fronts.md for what differs."""
+"""flash-attn 2's calls, on the CPU or a GPU. See docs/fronts.md for what differs."""
 
 import math
+import sys
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -11,7 +13,20 @@ import tilery
 from tilery import _core
 from tilery._arrays import forward_only
 
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+__version__ = "2.8.3"  # The release whose arguments these follow.
+
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+]
+
+# Much code imports the calls from there.
+flash_attn_interface = sys.modules[f"{__name__}.flash_attn_interface"] = sys.modules[__name__]
 
 # vLLM passes these. They tune flash-attn's own kernels, and cannot change the answer.
 _HINTS = ("num_splits", "fa_version", "scheduler_metadata", "pack_gqa", "sm_margin")
@@ -25,6 +40,16 @@ def _refuse_unsupported(call: str, dropout_p: float, others: dict[str, Any]) -> 
             raise tilery.Error(f"{call}: {name} is not supported")
 
 
+def _window(window_size: Any) -> list[int] | None:
+    """flash-attn reads any negative side as -1."""
+    try:
+        return None if window_size is None else [max(side, -1) for side in window_size]
+    except TypeError:
+        raise tilery.Error(
+            f"flash_attn: window_size is {window_size!r}, but must be (left, right)"
+        ) from None
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
@@ -34,9 +59,9 @@ def _attend(
     with_lse: bool,
     **options: Any,
 ) -> Any:
-    # flash-attn copies a tensor whose last axis is not dense, and reads any negative side as -1.
+    # flash-attn copies a tensor whose last axis is not dense.
     q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
-    window = window_size and [max(side, -1) for side in window_size]
+    window = _window(window_size)
     result = tilery.attention(
         q, k, v, window=window, softcap=softcap or None, return_lse=with_lse, **options
     )
@@ -47,7 +72,7 @@ def _attend(
 
 
 def _lengths(call: str, name: str, cumulative: Tensor | None) -> Tensor:
-    if cumulative is None or cumulative.ndim != 1 or len(cumulative) == 0:
+    if not isinstance(cumulative, Tensor) or cumulative.ndim != 1 or len(cumulative) == 0:
         raise tilery.Error(f"{call}: {name} must be a tensor of batch + 1 offsets")
     # Reading a GPU's offsets would wait for it.
     if cumulative.is_cpu and not torch.compiler.is_compiling() and cumulative[0] != 0:
@@ -154,15 +179,18 @@ def flash_attn_with_kvcache(
     """Appends k and v, if given, to the cache in place; then attends to the cache."""
     call = "flash_attn_with_kvcache"
     _refuse_unsupported(call, 0, others)
+    lens: Any = cache_seqlens
+    if isinstance(lens, Integral):
+        lens = torch.full((len(q),), int(lens), device=q.device)
+    for name, value in (("cache_seqlens", lens), ("cache_batch_idx", cache_batch_idx)):
+        if not (value is None or isinstance(value, Tensor)):
+            raise tilery.Error(f"{call}: {name} is a {type(value).__name__}, but must be a tensor")
     if cache_batch_idx is not None:
         if block_table is not None:
             raise tilery.Error(f"{call}: give cache_batch_idx or block_table, not both")
         block_table = cache_batch_idx[:, None]  # Each row of the cache is one long page.
     elif block_table is None:
         k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]
-    lens = cache_seqlens
-    if isinstance(lens, int):
-        lens = torch.full((len(q),), lens, device=q.device)
     options = {
         "page_table": block_table,
         "kv_starts": cache_leftpad,
@@ -195,7 +223,7 @@ def flash_attn_with_kvcache(
                 "rotary_interleaved": rotary_interleaved,
                 "cache_seqlens": lens,
             }
-            ordered = causal or max(window_size or [-1]) >= 0
+            ordered = causal or max(_window(window_size) or [-1]) >= 0
             q = forward_only(
                 call, _core.rotate(angles | {"x": q.contiguous(), "advance": ordered}), q
             )
@@ -205,3 +233,34 @@ def flash_attn_with_kvcache(
     return _attend(
         q, k_cache, v_cache, window_size, softcap, return_softmax_lse, kv_lens=lens, **options
     )
+
+
+def _unpacked(name: str, packed: Tensor, count: int) -> tuple[Tensor, ...]:
+    if packed.ndim < 4 or packed.shape[-3] != count:
+        raise tilery.Error(
+            f"flash_attn: {name} has shape {list(packed.shape)}, but must be [..., {count}, H, D]"
+        )
+    return packed.unbind(-3)
+
+
+def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **options: Any) -> Any:
+    q, k, v = _unpacked("qkv", qkv, 3)
+    return flash_attn_func(q, k, v, *args, **options)
+
+
+def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) -> Any:
+    k, v = _unpacked("kv", kv, 2)
+    return flash_attn_func(q, k, v, *args, **options)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **options: Any
+) -> Any:
+    q, k, v = _unpacked("qkv", qkv, 3)
+    lengths = (cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
+    return flash_attn_varlen_func(q, k, v, *lengths, *args, **options)
+
+
+def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) -> Any:
+    k, v = _unpacked("kv", kv, 2)
+    return flash_attn_varlen_func(q, k, v, *args, **options)

@@ -6,8 +6,10 @@ It also saves and loads models whose linear layers are quantised.
 from typing import Any
 
 import torch
+import transformers
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
+from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 import tilery
 from tilery._torch.checkpoint import load_quantized, save_quantized
@@ -54,6 +56,9 @@ def _attend(
                 f"transformers: this model passes {name}, which tilery does not support; "
                 'use attn_implementation="sdpa" for it'
             )
+    if torch.is_autocast_enabled(query.device.type):  # Which casts SDPA's arguments too.
+        dtype = torch.get_autocast_dtype(query.device.type)
+        query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if sinks is None:
         sinks = s_aux
     if is_causal is None:
@@ -75,6 +80,22 @@ def _attend(
     return out, None
 
 
+@torch.compiler.assume_constant_result
+def _has_own_attention(model_type: str) -> bool:
+    name = MODEL_MAPPING_NAMES.get(model_type)
+    return isinstance(name, str) and not getattr(transformers, name)._can_set_attn_implementation()
+
+
+def _mask(*args: Any, config: Any = None, **options: Any) -> Any:
+    # Such a model would misread this mask, and without a word see the future.
+    if config is not None and _has_own_attention(config.model_type):
+        raise tilery.Error(
+            f"transformers: {config.model_type} has attention code of its own, which tilery cannot "
+            'replace; use attn_implementation="eager" for it'
+        )
+    return sdpa_mask(*args, config=config, **options)
+
+
 AttentionInterface.register("tilery", _attend)
 # Without this, no mask would be made, and padding would be attended to.
-AttentionMaskInterface.register("tilery", sdpa_mask)
+AttentionMaskInterface.register("tilery", _mask)

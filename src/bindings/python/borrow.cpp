@@ -168,6 +168,13 @@ bool is_on_gpu(nb::handle value) {
   return !is_numpy(value) && is_torch(value) && value.attr(is_cuda).is(nb::bool_(true));
 }
 
+void mark_changed(nb::handle array) {
+  if (is_numpy(array)) return;
+  static const nb::handle increment_version =
+      nb::object(nb::module_::import_("torch.autograd.graph").attr("increment_version")).release();
+  increment_version(array);
+}
+
 nb::object array_helper(const char* name) {
   static const nb::handle module = nb::module_::import_("tilery._arrays").release();
   return module.attr(name);

@@ -15,6 +15,9 @@ bool is_array(nb::handle value);
 
 bool is_on_gpu(nb::handle value);
 
+// So that autograd refuses a backward pass that needs the tensor's old values.
+void mark_changed(nb::handle array);
+
 // A tensor if `like` is one or the device is a GPU, and otherwise a NumPy array.
 nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape,
                      int device = kOnHost);

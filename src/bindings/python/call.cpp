@@ -12,6 +12,12 @@ MutableTensorView Call::view(std::string_view name, nb::handle array, bool writa
   return borrowed.view;
 }
 
+MutableTensorView Call::overwritten(std::string_view name, nb::handle array) {
+  const MutableTensorView tensor = view(name, array, true);
+  mark_changed(array);
+  return tensor;
+}
+
 void Call::use_device(std::string_view name, int device) {
   checks().reachable(name, device);
   if (!first_name_.empty()) return checks().same_device(name, device, first_name_, device_);
@@ -80,9 +86,9 @@ MutableTensorView Call::output(nb::handle like, DType dtype, const Dims& shape, 
   const bool fresh = array.is_none();
   if (fresh) array = new_array(checks(), like, dtype, shape, device_);
   results_.append(array);
+  if (!fresh) return overwritten("out", array);
   const MutableTensorView tensor = view("out", array, true);
-  if (fresh && device_ == kOnHost)
-    advise_huge_pages(tensor.data, element_count(shape) * size_of(dtype));
+  if (device_ == kOnHost) advise_huge_pages(tensor.data, element_count(shape) * size_of(dtype));
   return tensor;
 }
 

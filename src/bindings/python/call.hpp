@@ -25,6 +25,9 @@ class Call : public Fields {
 
   MutableTensorView view(std::string_view name, nb::handle array, bool writable);
 
+  // An array of the caller's that the call changes.
+  MutableTensorView overwritten(std::string_view name, nb::handle array);
+
   // The first array decides the call's device. The others must be there too; lists are sent there.
   void use_device(std::string_view name, int device);
   int device() const { return device_; }

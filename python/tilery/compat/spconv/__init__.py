@@ -1,4 +1,4 @@
-"""spconv 2.x, for CPU tensors. This one package stands for both `spconv` and `spconv.pytorch`."""
+"""spconv 2.x, on the CPU or a GPU. This one package stands for both `spconv` and `spconv.pytorch`."""
 
 import sys
 
@@ -16,7 +16,15 @@ from tilery.compat.spconv.conv import (
     SubMConv4d,
 )
 from tilery.compat.spconv.core import ConvAlgo, SparseConvTensor
-from tilery.compat.spconv.modules import Identity, SparseModule, SparseSequential, ToDense
+from tilery.compat.spconv.modules import (
+    Identity,
+    SparseBatchNorm,
+    SparseIdentity,
+    SparseModule,
+    SparseReLU,
+    SparseSequential,
+    ToDense,
+)
 from tilery.compat.spconv.pool import SparseMaxPool2d, SparseMaxPool3d
 
 __version__ = "2.3.8"  # The release whose behaviour this follows.
@@ -24,17 +32,20 @@ __version__ = "2.3.8"  # The release whose behaviour this follows.
 __all__ = [
     "ConvAlgo",
     "Identity",
+    "SparseBatchNorm",
     "SparseConv2d",
     "SparseConv3d",
     "SparseConv4d",
     "SparseConvTensor",
     "SparseConvTranspose2d",
     "SparseConvTranspose3d",
+    "SparseIdentity",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
     "SparseMaxPool2d",
     "SparseMaxPool3d",
     "SparseModule",
+    "SparseReLU",
     "SparseSequential",
     "SubMConv2d",
     "SubMConv3d",

@@ -53,6 +53,15 @@ class SparseConvTensor:
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A map has no stored form, so a pickled or deep-copied tensor is without them."""
+        return vars(self) | {"indice_dict": {}}
+
+    def __copy__(self) -> "SparseConvTensor":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
         """From [batch, *grid, C], keeping the cells where some channel is not zero."""

@@ -6,7 +6,16 @@ from torch import Tensor, nn
 
 from tilery.compat.spconv.core import SparseConvTensor
 
-__all__ = ["Identity", "SparseModule", "SparseSequential", "ToDense"]
+__all__ = [
+    "Identity",
+    "SparseBatchNorm",
+    "SparseIdentity",
+    "SparseModule",
+    "SparseReLU",
+    "SparseSequential",
+    "ToDense",
+    "is_spconv_module",
+]
 
 Identity = nn.Identity
 
@@ -26,6 +35,31 @@ class SparseModule(nn.Module):
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
+
+
+class _OnFeatures(nn.Module):
+    """Goes before a plain module, to let it take a sparse tensor too."""
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    pass
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    return isinstance(module, SparseModule | _OnFeatures)
 
 
 class SparseSequential(SparseModule):

@@ -113,12 +113,12 @@ void append(nb::handle arguments) {
   const bool fixed = call.flag("fixed_scales");
   const auto scales = [&](const char* name) -> std::optional<MutableTensorView> {
     if (!call.has(name)) return std::nullopt;
-    return fixed ? call.floats(name) : call.view(name, call.get(name), true);
+    return fixed ? call.floats(name) : call.overwritten(name, call.get(name));
   };
   AppendKvArgs args{.k = k,
                     .v = call.tensor("v"),
-                    .k_cache = call.view("k_cache", call.get("k_cache"), true),
-                    .v_cache = call.view("v_cache", call.get("v_cache"), true),
+                    .k_cache = call.overwritten("k_cache", call.get("k_cache")),
+                    .v_cache = call.overwritten("v_cache", call.get("v_cache")),
                     .cache_lens = cache_lens,
                     .new_lens = new_lens,
                     .k_scale = scales("k_scale"),

@@ -99,7 +99,7 @@ Weights moved(const Weights& weights, nb::handle device) {
 }
 
 // Neither is read-only, because PyTorch has no such tensors.
-nb::ndarray<nb::pytorch, uint8_t> record_bytes(const Weights& weights) {
+nb::ndarray<nb::pytorch, uint8_t> gpu_packed_bytes(const Weights& weights) {
   const detail::PackedCodes& packed = weights.value.packed();
   require(packed.device != kOnHost, "the weights are not on a GPU");
   const auto size = static_cast<size_t>(ops::lut_matmul::cuda::all_record_bytes(packed.codes));
@@ -131,13 +131,13 @@ LutWeights read_weights(Call& call) {
       call.checks(), borrow_array(call.checks(), "packed", call.get("packed"), false).view);
   call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
                         ", but the weights have N = ", weights.n());
-  if (!call.has("records")) return weights;
-  const TensorView records = call.tensor("records");
-  call.checks().exactly("records", records, DType::uint8,
+  if (!call.has("gpu_packed")) return weights;
+  const TensorView records = call.tensor("gpu_packed");
+  call.checks().exactly("gpu_packed", records, DType::uint8,
                         {ops::lut_matmul::cuda::all_record_bytes(weights.packed().codes)});
-  call.checks().dense("records", records);
+  call.checks().dense("gpu_packed", records);
   call.checks().require(reinterpret_cast<uintptr_t>(records.data) % 16 == 0,
-                        "records is not aligned");
+                        "gpu_packed is not aligned");
   return ops::lut_matmul::with_records(
       weights, records.device,
       {std::shared_ptr<void>(), static_cast<const std::byte*>(records.data)});
@@ -172,7 +172,7 @@ void bind_lut_weights(nb::module_& module) {
   module.def("lut_from_gguf", from_gguf);
   module.def("lut_from_arrays", from_arrays);
   module.def("packed_bytes", packed_bytes);
-  module.def("record_bytes", record_bytes);
+  module.def("gpu_packed_bytes", gpu_packed_bytes);
 }
 
 }  // namespace tilery::python

@@ -24,7 +24,7 @@ def output_layers(model: torch.nn.Module) -> list[str]:
     """The names of a transformers model's head, if it has a linear one."""
     head = getattr(model, "get_output_embeddings", lambda: None)()
     layers = model.named_modules(remove_duplicate=False)
-    return [name for name, layer in layers if layer is head and is_linear(layer)]
+    return [name for name, layer in layers if is_linear(layer) and layer is head]
 
 
 def aligned(parameter: torch.Tensor) -> torch.Tensor:

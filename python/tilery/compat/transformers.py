@@ -80,7 +80,7 @@ def _attend(
     return out, None
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_own_attention(model_type: str) -> bool:
     name = MODEL_MAPPING_NAMES.get(model_type)
     return isinstance(name, str) and not getattr(transformers, name)._can_set_attn_implementation()

@@ -1,4 +1,4 @@
-"""spconv 2.x, on the CPU or a GPU. This one package stands for both `spconv` and `spconv.pytorch`."""
+"""spconv 2.x. This one package stands for both `spconv` and `spconv.pytorch`."""
 
 import sys
 

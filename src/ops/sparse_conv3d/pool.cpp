@@ -1,3 +1,4 @@
+#include "base/parallel.hpp"
 #include "ops/sparse_conv3d/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
@@ -20,7 +21,9 @@ void sparse_max_pool(const TensorView& features, const SparseMap& map, const Mut
     return cuda::pool(gpu::OpenQueue(kPoolChecks, map.device(), context.stream), features,
                       map.data(), out);
   }
-  const Plan plan = plan_sparse_conv3d({map, 0, channels, features.dtype});
+  Target target = host_target();
+  target.cores = target.vector_cores = Workers(context.executor, kMaxThreads).count();
+  const Plan plan = plan_sparse_conv3d({map, 0, channels, features.dtype}, target);
   const ConvJob job = job_for(state_of<ConvPlan>(plan, kPoolChecks), map, features, out);
   ThreadWorkspace workspace;
   const Execution execution(plan, {workspace.take(plan.workspace_bytes()), context.executor});

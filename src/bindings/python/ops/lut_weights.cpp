@@ -127,7 +127,7 @@ LutGroup read_group(const Fields& fields) {
 LutWeights read_weights(Call& call) {
   if (!call.has("packed"))
     return call.object<Weights>("weights", "LutWeights, from lut_pack").value;
-  const LutWeights weights = ops::lut_matmul::borrow_packed(
+  LutWeights weights = ops::lut_matmul::borrow_packed(
       call.checks(), borrow_array(call.checks(), "packed", call.get("packed"), false).view);
   call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
                         ", but the weights have N = ", weights.n());

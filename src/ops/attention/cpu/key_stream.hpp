@@ -61,8 +61,10 @@ class KeyStream {
     next_ = done;
     find_block(now_->start + kDecodeKeys, *next_);
     const Block& later = next_->keys.empty() ? *now_ : *next_;
+    // NOLINTBEGIN(bugprone-multi-level-implicit-pointer-conversion): the pointers are the data.
     std::memcpy(later_, now_->rows + lead_, (kRowsOfBlock - lead_) * sizeof(void*));
     std::memcpy(later_ + kRowsOfBlock - lead_, later.rows, lead_ * sizeof(void*));
+    // NOLINTEND(bugprone-multi-level-implicit-pointer-conversion)
     return true;
   }
 

@@ -33,6 +33,7 @@ struct PerColumn {
 
   TILERY_DEVICE double at(int64_t column) const {
     const double value = values ? stored(column * values.row_step) : number;
+    // NOLINTNEXTLINE(misc-redundant-expression): it is NaN unless `value` is finite.
     if (value - value != 0) raise(bad, __float_as_uint(static_cast<float>(value)), column);
     return value;
   }

@@ -13,6 +13,7 @@ int gpu_count() { return 1; }
 
 namespace gpu {
 
+// NOLINTNEXTLINE(modernize-use-string-view): the real runtime builds its answer.
 std::string why_no_gpu() { return {}; }
 
 // The least shared memory of any card. With two multiprocessors, small problems take large blocks.
@@ -44,7 +45,7 @@ void sort_pairs(const Queue& /*queue*/, const uint64_t* keys, const int32_t* val
                 int bits, uint64_t* sorted, int32_t* sorted_values) {
   std::vector<int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int32_t i) { return keys[i] << (64 - bits); });
+  std::ranges::sort(order, {}, [&](int32_t i) { return std::pair(keys[i] << (64 - bits), i); });
   for (int32_t i = 0; i < count; ++i) {
     sorted[i] = keys[order[i]];
     if (values != nullptr) sorted_values[i] = values[order[i]];

@@ -4,6 +4,7 @@
 
 #include <barrier>
 #include <deque>
+#include <list>
 #include <thread>
 #include <vector>
 
@@ -43,7 +44,7 @@ struct Thread {
   Multiprocessor* home = nullptr;
   int exchanges = 0;
   int commits = 0;
-  std::deque<Copy> copies;
+  std::list<Copy> copies;
 };
 
 thread_local Thread self;

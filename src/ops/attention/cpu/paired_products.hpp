@@ -27,7 +27,7 @@ TILERY_INLINE void pair_weights(float* weights, const Pair& pair) {
 template <class Products, int kRows, int kVectors, class Sum>
 TILERY_INLINE void add_paired_values(const HeadRows& values, int64_t first, int64_t count,
                                      const float* pairs, Sum (&sums)[kRows][kVectors]) {
-  using T = Products::Element;
+  using T = typename Products::Element;
   constexpr int kPairs = Products::kValueBatch / 2;
   for (int64_t i = 0; i < kPairs; ++i) {
     prefetch(values.later<T>(i) + first, kVectors * kLanes * sizeof(T));
@@ -50,7 +50,7 @@ TILERY_INLINE void add_paired_values(const HeadRows& values, int64_t first, int6
 template <class Products, int kRows, class Sum>
 TILERY_INLINE void dot_paired_keys(const HeadRows& keys, const float* queries, int64_t size,
                                    F32 scale, float* scores) {
-  using T = Products::Element;
+  using T = typename Products::Element;
   dot_keys<T, kRows, Sum>(
       keys, queries, size, scale, scores,
       [](Sum* dots, const T* from, int64_t count, const float* query) TILERY_INLINE_LAMBDA {

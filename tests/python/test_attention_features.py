@@ -63,12 +63,13 @@ def test_blocks_that_the_mask_hides_are_never_read(isa, queries):
     assert_close(found, plain_attention(q, k[shown], v[shown])[0])
 
 
-@pytest.mark.parametrize("cores", [1, 2, 64, 192])
-def test_a_long_request_needs_under_64_mb(cores):
-    tilery.set_num_threads(cores)
+@pytest.mark.parametrize(("l1", "l2"), [(32, 512), (32, 1024), (48, 1280), (48, 2048), (64, 2048)])
+def test_a_long_request_needs_under_64_mb(l1, l2):
+    request = {"q_lens": [512], "kv_lens": [131072], "causal": True}
     heads = {"q_heads": 32, "kv_heads": 8, "head_dim": 128}
-    plan = tilery.plan_attention(q_lens=[512], kv_lens=[131072], causal=True, **heads)
-    assert plan.workspace_bytes < 64e6
+    for cores in range(1, 193):
+        target = {"name": "host", "cores": cores, "l1_bytes": l1 << 10, "l2_bytes": l2 << 10}
+        assert tilery.plan_attention(**request, **heads, target=target).workspace_bytes < 64e6
 
 
 def test_append_crosses_pages_and_touches_nothing_else():

@@ -1,9 +1,25 @@
 // Block sizes, from the target's memories.
+#include <numeric>
+
 #include "ops/attention/plan.hpp"
 #include "plan/memory_use.hpp"
 #include "target/catalogue.hpp"
 
 namespace tilery::ops::attention {
+namespace {
+
+// Every thread has its own scratch, so on the largest CPUs a few queries could need far more memory
+// than they take themselves. The workspace aims for 60 MB, or a few times their size.
+int64_t scratch_budget(const AttentionPlan& plan, int64_t row_bytes) {
+  constexpr int64_t kSmallWorkspace = 60'000'000;
+  const AttentionProblem& problem = plan.problem;
+  const int64_t queries = std::reduce(problem.q_lens.begin(), problem.q_lens.end(), int64_t{0});
+  const int64_t workspace =
+      greater(kSmallWorkspace, saturating_product(queries, problem.q_heads, 2 * row_bytes));
+  return (workspace - plan.shared_bytes) / (plan.tiling.tiles.back().core + 1);
+}
+
+}  // namespace
 
 void lay_out_cpu_scratch(AttentionPlan& plan) {
   const AttentionProblem& problem = plan.problem;
@@ -30,8 +46,13 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   layout.key_block =
       kMaxPrefillKeys * kStripRows * 4 <= target.bytes_of("l1") / 2 ? kMaxPrefillKeys : 64;
   // Half of L2 holds a block's queries and sums. More rows would mean fewer passes over the keys.
-  const int64_t rows_in_l2 = target.bytes_of("l2") / 2 / (query_bytes + state_bytes);
-  layout.row_block = lesser(clamp(round_down(rows_in_l2, kStripRows), kStripRows, 64 * kStripRows),
+  int64_t most_rows = target.bytes_of("l2") / 2 / (query_bytes + state_bytes);
+  if (prefill_rows > kStripRows) {
+    const int64_t row_bytes = query_bytes + (chunked ? 2 : 1) * state_bytes + kRowStatisticsBytes;
+    const int64_t key_bytes = layout.key_block * (query_bytes + state_bytes + 4 * kStripRows);
+    most_rows = lesser(most_rows, (scratch_budget(plan, row_bytes) - key_bytes) / row_bytes);
+  }
+  layout.row_block = lesser(clamp(round_down(most_rows, kStripRows), kStripRows, 64 * kStripRows),
                             round_up(prefill_rows, kStripRows));
   plan.tiling.block = {1, group, greater(layout.row_block / group, 1), layout.key_block};
 

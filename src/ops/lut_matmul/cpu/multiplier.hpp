@@ -167,7 +167,6 @@ class Multiplier {
       return reinterpret_cast<const SpanTerms*>(terms + r * stride) + span;
     };
     uint32_t* const first_total = totals_of(row);
-    // NOLINTNEXTLINE(readability-redundant-typename): clang 14 needs it.
     using Sums = typename Dot::Sums;
     Sums sums[kRows][kVectors] = {};
     constexpr bool kInBlocks = std::is_same_v<Source, BlockSource>;

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -153,10 +154,56 @@ def test_damaged_files_are_refused_by_name(refused, tmp_path, suffix):
         assert path.name in refused(*command)
 
 
-def test_a_tensor_that_is_not_used_is_named(cli, tmp_path):
-    np.savez(tmp_path / "in.npz", **FEEDS, output_size=3, repeat=[1])
-    result = cli("run", "feeds_repeat", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
-    assert (result.code, "takes no 'repeat'" in result.err) == (0, True)
+@pytest.mark.parametrize(
+    ("op", "needed", "unused"),
+    [
+        ("attention", "q k v", "attn_mask"),
+        ("lut_matmul", "x codes tables layout", "scales"),
+        ("lut_linear", "x codes tables layout", "offset"),
+        ("sparse_conv3d", "features weight indices spatial_shape", "groups"),
+        ("sparse_conv3d_pairs", "indices kernel_size out_spatial_shape", "dilation"),
+        ("dispatch_layout", "topk_idx num_experts num_ranks", "topk_weights"),
+        ("feeds_repeat", "feeds repeats output_size", "repeat"),
+    ],
+)
+def test_a_tensor_that_would_not_be_used_is_refused(refused, tmp_path, op, needed, unused):
+    np.savez(tmp_path / "in.npz", **dict.fromkeys([*needed.split(), unused], 1))
+    error = refused("run", op, tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert f"holds {unused!r}, which would not be used" in error
+    assert not (tmp_path / "out.npz").exists()
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_run_keeps_8_bit_floats_through_safetensors(cli, refused, tmp_path, dtype):
+    import safetensors.torch
+    import torch
+
+    source, result = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    feeds = torch.tensor([[1.5], [-2]]).to(getattr(torch, dtype))
+    safetensors.torch.save_file({"feeds": feeds, "repeats": torch.tensor([2, 1])}, source)
+    command = ("run", "feeds_repeat", source, "--output-size", 3, "-o")
+    assert cli(*command, result).code == 0
+    out = safetensors.torch.load_file(result)["out"]
+    assert (out.dtype, out.float().tolist()) == (feeds.dtype, [[1.5], [1.5], [-2]])
+    assert f"cannot hold {dtype}" in refused(*command, tmp_path / "out.npz")
+
+
+@pytest.mark.parametrize("dtype", ["complex128", "longdouble", "datetime64[s]", "U3"])
+def test_what_safetensors_cannot_hold_is_refused(refused, tmp_path, dtype):
+    np.savez(tmp_path / "in.npz", **FEEDS | {"feeds": np.zeros((2, 1), dtype)}, output_size=3)
+    output = tmp_path / "out.safetensors"
+    assert "cannot hold" in refused("run", "feeds_repeat", tmp_path / "in.npz", "-o", output)
+
+
+def test_writing_safetensors_makes_no_copy_of_the_result(cli, tmp_path):
+    np.savez(tmp_path / "in.npz", feeds=np.ones((1, 1024), np.float32), repeats=[8192])
+    command = ("run", "feeds_repeat", tmp_path / "in.npz", "--output-size", 8192)
+    tracemalloc.start()
+    result = cli(*command, "-o", tmp_path / "out.safetensors")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.code == 0
+    assert peak < 1.5 * (tmp_path / "out.safetensors").stat().st_size
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from tilery._bench.measure import PeerResult, Result
 from tilery._core import Error
 from tilery._files.access import replacing
 from tilery._show.console import new_table
+from tilery._show.escape import printable
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -50,8 +51,6 @@ def make_table(results: Sequence[Result]) -> Table:
 def check_plot_path(path: Path) -> None:
     if path.suffix.lower() not in _PLOT_SUFFIXES:
         raise Error(f"{path}: a plot's name must end in one of {', '.join(_PLOT_SUFFIXES)}")
-    if not path.parent.is_dir():
-        raise Error(f"{path}: the folder does not exist")
 
 
 def write_plot(results: Sequence[Result], path: Path, title: str) -> None:
@@ -69,11 +68,11 @@ def write_plot(results: Sequence[Result], path: Path, title: str) -> None:
     if peers:
         axes.barh(list(peers), list(peers.values()), 0.3, label="fastest peer")
         figure.legend(loc="outside lower right", ncols=2)
-    names = [f"{result.op} {result.workload}" for result in results]
+    names = [printable(f"{result.op} {result.workload}") for result in results]
     axes.set_yticks(range(len(results)), names, parse_math=False)
     axes.set_ylim(len(results) - 0.4, -0.6)
     axes.axvline(100, color="grey", linestyle=":")
     axes.set_xlabel("share of this machine's ceiling (%)")
-    axes.set_title(title)
+    axes.set_title(printable(title), parse_math=False)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=110)

@@ -66,7 +66,7 @@ def add_to(commands: options.Commands) -> None:
     add("--turns", type=options.positive, help=f"the best of this many counts (default: {ROUNDS})")
     add("--gpu", action="store_true", help="time the CUDA kernels instead; needs PyTorch")
     add("--peers", action="store_true", help="also time the peers that are installed")
-    add("--plot", type=Path, metavar="FILE", help="draw a chart: .png, .svg or .pdf")
+    options.add_output(parser, "--plot", help="draw a chart: .png, .svg or .pdf")
     options.add_threads(parser, default=1)
     parser.set_defaults(command=_bench)
 

@@ -74,8 +74,6 @@ def _review(args: argparse.Namespace) -> Review:
 
 
 def _check(args: argparse.Namespace) -> int:
-    for output in filter(None, (args.html, args.perfetto)):
-        options.refuse_to_replace(args.file, output)
     review = _review(args)
     if args.replay:
         review.run_replay()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from tilery import _core
 from tilery._core import Error
 from tilery._files.access import parse_json, read_text
+from tilery._show.console import write
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[Any]
@@ -55,6 +56,9 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message} (see `{self.prog} --help`)")
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        write(message)  # Help and the version. argparse would hide a failure to print them.
 
 
 def positive(text: str) -> int:
@@ -115,6 +119,12 @@ def missing_from(
     return [p for p in parameters if p.default is p.empty and p.name not in arguments]
 
 
+def add_output(parser: argparse.ArgumentParser, *flags: str, **options: Any) -> None:
+    """A flag that names a file to write. It is checked before the command starts."""
+    name = parser.add_argument(*flags, type=Path, metavar="FILE", **options).dest
+    parser.set_defaults(outputs=[*(parser.get_default("outputs") or []), name])
+
+
 def add_threads(parser: argparse.ArgumentParser, default: int | None = None) -> None:
     text = f"how many threads to use (default: {default or 'all'})"
     parser.add_argument("--threads", type=positive, default=default, metavar="N", help=text)
@@ -129,11 +139,6 @@ def read_problem(text_or_path: str) -> Any:
     if text_or_path.lstrip().startswith("{"):
         return parse_json(text_or_path, "--problem")
     return parse_json(read_text(Path(text_or_path)), text_or_path)
-
-
-def refuse_to_replace(source: Path, output: Path) -> None:
-    if output.resolve() == source.resolve():
-        raise Error(f"{output}: the output would replace the input; name another file")
 
 
 def require_gpu(command: str) -> dict[str, Any]:

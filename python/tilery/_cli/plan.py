@@ -85,6 +85,6 @@ def _plan(args: argparse.Namespace) -> int:
             ours["vendor"] = vendor[0] | {"record": vars(reviews[1].record)}
         print_json(ours | ({"vendor": {"refusal": refusal}} if refusal else {}))
     else:
-        notes = [f"\nThe vendor rule cannot tile this: {refusal}"] if refusal else []
+        notes = ["", f"The vendor rule cannot tile this: {refusal}"] if refusal else []
         show(*describe(reviews, with_tiles=len(reviews) == 1), *notes)
     return 0 if all(review.ok for review in reviews) else 1

@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ def add_to(commands: options.Commands) -> None:
             description=f"{summary} A flag's value may also be in the file, under the same name.",
         )
         own.add_argument("input", type=Path, metavar="INPUT", help="an .npz or .safetensors file")
-        own.add_argument("-o", "--output", type=Path, required=True, help="the same")
+        options.add_output(own, "-o", "--output", required=True, help="the same")
         options.add_flags(own, operator.run)
         options.add_threads(own)
     parser.set_defaults(command=_run)
@@ -50,12 +49,16 @@ def _arguments(args: argparse.Namespace, tensors: Tensors) -> dict[str, Any]:
         raise tilery.Error(
             f"{args.op}: {args.input} has no {parameter.name} (it holds {held}){hint}"
         )
+    if unused := sorted(tensors.keys() - known.keys()):
+        raise tilery.Error(
+            f"{args.op}: {args.input} holds {unused[0]!r}, which would not be used; "
+            f"remove it, or give it one of the names {', '.join(known)}"
+        )
     return arguments
 
 
 def _run(args: argparse.Namespace) -> int:
     tensor_format(args.output)
-    options.refuse_to_replace(args.input, args.output)
     if args.threads:
         tilery.set_num_threads(args.threads)
     tensors = read_tensors(args.input)
@@ -63,8 +66,6 @@ def _run(args: argparse.Namespace) -> int:
     results = OPERATORS[args.op].run(**arguments)
     write_tensors(args.output, results)
 
-    for name in sorted(tensors.keys() - arguments.keys()):
-        print(f"tilery: warning: {args.op} takes no {name!r}, so it was not used", file=sys.stderr)
     written = {name: {"dtype": str(t.dtype), "shape": list(t.shape)} for name, t in results.items()}
     if args.json:
         print_json({"op": args.op, "output": str(args.output), "tensors": written})

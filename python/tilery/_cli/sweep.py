@@ -15,7 +15,7 @@ from typing import Any
 from tilery import _core, ascend
 from tilery._cli import options
 from tilery._core import Error
-from tilery._files.access import naming, write_text
+from tilery._files.access import add_text, require_folder
 from tilery._files.targets import resolve_target
 from tilery._show.console import print_json, show, with_progress
 from tilery._sweep.search import Failure, Sweep, Target, TilingFunction
@@ -96,19 +96,15 @@ def _load_function(where: str) -> TilingFunction:
 
 
 def _save(failure: Failure, args: argparse.Namespace) -> Path:
-    folder: Path = args.output
-    with naming(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{args.op}-{failure.kind}.json"
     # NumPy's numbers become lists and numbers; anything stranger, its repr.
     text = json.dumps(
         failure.document, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x)
     )
-    write_text(path, text + "\n")
-    return path
+    return add_text(args.output / f"{args.op}-{failure.kind}.json", text + "\n")
 
 
 def _sweep(args: argparse.Namespace) -> int:
+    require_folder(args.output)
     targets, shapes = _targets(args.target), _shapes(args)
     if args.function:
         function = _load_function(args.function)
@@ -139,11 +135,8 @@ def _sweep(args: argparse.Namespace) -> int:
         show("{trials:,} problems: {failed:,} failed, {refused:,} refused".format(**summary))
         for found in failures:
             show(
-                "\n{kind} ({count:,} times); the smallest, on {target}, is in {file}".format(
-                    **found
-                )
-            )
-            show(
+                "",
+                "{kind} ({count:,} times); the smallest, on {target}, is in {file}".format(**found),
                 f"  {json.dumps(found['problem'])}",
                 *(f"  {line}" for line in found["findings"][:3]),
             )

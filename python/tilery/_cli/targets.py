@@ -39,12 +39,14 @@ def _list(args: argparse.Namespace) -> int:
     table = new_table(headings, ([str(chip[key]) for key in keys] for chip in chips))
     show(
         table,
-        "\nGPUs to plan for: " + ", ".join(gpu["name"] for gpu in gpus),
+        "",
+        "GPUs to plan for: " + ", ".join(gpu["name"] for gpu in gpus),
         *(
             f"cuda:{i}: {card['name']}, {card['cores']} multiprocessors"
             for i, card in enumerate(cards)
         ),
-        f"\nhost: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "
+        "",
+        f"host: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "
         f"L2 {host['l2_bytes'] >> 10} KiB, L3 {host['shared_cache_bytes'] >> 20} MiB",
         f"kernels: {', '.join(kernels)} (using {host['isa']}; set TILERY_ISA to choose)",
     )

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from tilery import ascend
 from tilery._cli import options
@@ -19,7 +18,7 @@ def add_to(commands: options.Commands) -> None:
     add("op", choices=VENDOR_OPERATORS, metavar="OP", help=", ".join(VENDOR_OPERATORS))
     add("--problem", required=True, help=options.PROBLEM_HELP)
     add("--target", required=True, help=options.TARGET_HELP)
-    add("-o", "--output", type=Path, metavar="FILE", help="also write .json, or else raw bytes")
+    options.add_output(parser, "-o", "--output", help="also write .json, or else raw bytes")
     options.add_no_repair(parser)
     parser.set_defaults(command=_tiling)
 

@@ -3,8 +3,8 @@
 import argparse
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
+from tilery._cli import options
 from tilery._files.access import write_text
 from tilery._review import Review
 from tilery._show.page import make_page
@@ -12,12 +12,11 @@ from tilery._show.trace import make_trace
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "--replay", action="store_true", help="run the tiles on the CPU; compare with the reference"
     )
-    add("--html", type=Path, metavar="FILE", help="write a page that draws the plan")
-    add("--perfetto", type=Path, metavar="FILE", help="write modelled Chrome trace events")
+    options.add_output(parser, "--html", help="write a page that draws the plan")
+    options.add_output(parser, "--perfetto", help="write modelled Chrome trace events")
 
 
 def write_files(args: argparse.Namespace, reviews: Sequence[Review]) -> None:

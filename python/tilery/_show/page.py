@@ -1,10 +1,10 @@
 """Reviews as one HTML page that needs no other file, and runs no script."""
 
 from collections.abc import Sequence
-from html import escape
 
 from tilery._review import Review
 from tilery._show import picture, words
+from tilery._show.escape import as_html
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; margin: 2em auto; padding: 0 1em;
@@ -38,16 +38,18 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
     def line(tag: str, cells: Sequence[str]) -> str:
         pairs = zip(sides, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{side}>{escape(cell)}</{tag}>' for side, cell in pairs)}</tr>"
+        return (
+            f"<tr>{''.join(f'<{tag}{side}>{as_html(cell)}</{tag}>' for side, cell in pairs)}</tr>"
+        )
 
     head = line("th", [heading.removeprefix(">") for heading in headings])
     return f"<table>{head}{''.join(line('td', row) for row in rows)}</table>"
 
 
 def _section(review: Review, highest_load: float) -> str:
-    verdict = "".join(f"<li>{escape(line)}</li>" for line in words.verdict_lines(review))
+    verdict = "".join(f"<li>{as_html(line)}</li>" for line in words.verdict_lines(review))
     return (
-        f"<section><h2>{escape(review.label)}</h2>"
+        f"<section><h2>{as_html(review.label)}</h2>"
         f'<h3>Findings</h3><ul class="{"sound" if review.ok else "faulty"}">{verdict}</ul>'
         f"<h3>Load on each core</h3>{picture.draw_loads(review.loads, highest_load)}"
         f"<h3>Work, coloured by core</h3>{''.join(picture.draw_work(review.plan))}"
@@ -57,7 +59,7 @@ def _section(review: Review, highest_load: float) -> str:
 
 
 def make_page(reviews: Sequence[Review]) -> str:
-    title = escape(words.title_of(reviews[0]))
+    title = as_html(words.title_of(reviews[0]))
     highest = max(review.figures["busiest_load"] for review in reviews)
     figures = _table(["", *(f">{review.label}" for review in reviews)], words.figure_rows(reviews))
     return (

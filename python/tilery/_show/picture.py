@@ -1,6 +1,5 @@
 """A plan's tiles as SVG, coloured by core."""
 
-import html
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilery._show import words
+from tilery._show.escape import as_html
 
 Tile = dict[str, Any]
 
@@ -27,7 +27,7 @@ def _rectangle(place: Sequence[float], core: int, tip: str) -> str:
     if width >= 8 * len(str(core)) + 2 and height >= 11:
         label = f'<text x="{x + width / 2:.1f}" y="{y + height / 2 + 4:.1f}">{core}</text>'
     return (
-        f'<g><title>{html.escape(tip)}</title><rect class="tile" x="{x:.2f}" y="{y:.2f}" '
+        f'<g><title>{as_html(tip)}</title><rect class="tile" x="{x:.2f}" y="{y:.2f}" '
         f'width="{width:.2f}" height="{height:.2f}" fill="{colour_of(core)}"/>{label}</g>'
     )
 
@@ -79,7 +79,7 @@ def _panel(plan: dict[str, Any], tiles: Sequence[Tile], caption: str, height: in
     caption += f"across: {axes[across]} 0:{extent[across]}"
     caption += f"; down: {axes[down]} 0:{extent[down]}" if down != across else ""
     return (
-        f"<figure><figcaption>{html.escape(caption)}</figcaption>"
+        f"<figure><figcaption>{as_html(caption)}</figcaption>"
         f'<svg class="work" viewBox="0 0 {_WIDTH} {height}">{"".join(shapes)}</svg></figure>'
     )
 

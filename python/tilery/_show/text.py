@@ -21,12 +21,15 @@ def _tiles(review: Review) -> Iterator[Table | str]:
 
 
 def describe(reviews: Sequence[Review], *, with_tiles: bool) -> Iterator[Table | str]:
-    yield f"{words.title_of(reviews[0])}\n"
+    yield words.title_of(reviews[0])
+    yield ""
     if with_tiles:
         yield from _tiles(reviews[0])
     yield new_table(["", *(f">{r.label}" for r in reviews)], words.figure_rows(reviews))
     for review in reviews:
-        yield f"\n{review.label}:" if len(reviews) > 1 else ""
+        yield ""
+        if len(reviews) > 1:
+            yield f"{review.label}:"
         if review.ledger:
             yield new_table(words.LEDGER_HEADINGS, words.ledger_rows(review))
             yield ""

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilery._review import Review
 from tilery._show import words
+from tilery._show.escape import printable
 
 
 def make_trace(reviews: Sequence[Review]) -> dict[str, Any]:
@@ -13,16 +14,17 @@ def make_trace(reviews: Sequence[Review]) -> dict[str, Any]:
     events: list[dict[str, Any]] = []
 
     def name(kind: str, text: str, **ids: int) -> None:
-        events.append({"ph": "M", "name": f"{kind}_name", "args": {"name": text}, **ids})
+        events.append({"ph": "M", "name": f"{kind}_name", "args": {"name": printable(text)}, **ids})
 
     for process, review in enumerate(reviews, 1):
         name("process", f"{review.label}: {words.title_of(review)} (modelled)", pid=process)
+        axes = [printable(axis) for axis in review.plan["axes"]]
         clocks: dict[int, float] = defaultdict(float)
         for index, tile in enumerate(review.plan["tiles"]):
             core, length = tile["core"], max(tile["cost"], 0)
             if core not in clocks:
                 name("thread", f"core {core}", pid=process, tid=core + 1)
-            place = dict(zip(review.plan["axes"], words.spans_of(tile), strict=True))
+            place = dict(zip(axes, words.spans_of(tile), strict=True))
             times = {"ts": clocks[core], "dur": length, "pid": process, "tid": core + 1}
             events.append(
                 {"ph": "X", "cat": "modelled", "name": f"tile {index}", "args": place} | times

@@ -162,7 +162,7 @@ class Append {
         check_pages(checks, *args_.page_table, args_.k_cache, request, tokens);
       rows += tokens.size();
     }
-    checks.require(!packed() || rows == args_.k.shape[0], "k has ", args_.k.shape[0],
+    checks.require(!packed() || rows <= args_.k.shape[0], "k has ", args_.k.shape[0],
                    " rows, but new_lens adds up to ", rows);
   }
 

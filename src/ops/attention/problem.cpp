@@ -22,16 +22,15 @@ void check_masking(Causal causal, Window window) {
                   window.right, "), but each side must be at least 0, or -1 for no limit");
 }
 
-Band band_of(const AttentionProblem& problem, int64_t request) {
-  const int64_t diagonal =
-      diagonal_of(problem.causal, problem.q_lens[request], problem.kv_lens[request]);
+Band band_of(Causal causal, Window window, int64_t q_len, int64_t kv_len) {
+  const int64_t diagonal = diagonal_of(causal, q_len, kv_len);
   const auto reach = [](int64_t side) {
     return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
   };
   return {.row_axis = kQuery,
           .column_axis = kKey,
-          .low = diagonal - reach(problem.window.left),
-          .high = diagonal + (problem.causal == Causal::none ? reach(problem.window.right) : 0)};
+          .low = diagonal - reach(window.left),
+          .high = diagonal + (causal == Causal::none ? reach(window.right) : 0)};
 }
 
 }  // namespace
@@ -107,7 +106,8 @@ Space space_of(const AttentionProblem& problem) {
     set_along(region.box, kHead, {0, problem.q_heads});
     set_along(region.box, kQuery, {0, problem.q_lens[request]});
     set_along(region.box, kKey, {first_key, problem.kv_lens[request]});
-    region.band = band_of(problem, request);
+    region.band =
+        band_of(problem.causal, problem.window, problem.q_lens[request], problem.kv_lens[request]);
   }
   return space;
 }
@@ -239,21 +239,33 @@ void Inputs::check_mask() {
   const TensorView& mask = *args_.mask;
   kChecks.dtype("mask", mask.dtype, {DType::boolean});
   kChecks.view("mask", mask);
-  // A padded tensor fixes the mask's size. For the others, it must reach the longest request.
-  const std::array<bool, kRank> exact{true, true, args_.q.rank() == 4,
-                                      args_.k.rank() == 4 && !args_.page_table};
-  Dims full{batch_, q_heads(), exact[kQuery] ? args_.q.shape[1] : 0,
-            exact[kKey] ? args_.k.shape[1] : 0};
+  const bool q_packed = args_.q.rank() == 3;
+  const bool kv_packed = args_.k.rank() == 3;
+  Dims full{batch_, q_heads(), q_packed ? 0 : args_.q.shape[1],
+            kv_packed || args_.page_table ? 0 : args_.k.shape[1]};
   for (int64_t request = 0; request < batch_; ++request) {
     full[kQuery] = greater(full[kQuery], q_len(request));
     full[kKey] = greater(full[kKey], kv_len(request));
   }
+  // Positions count within a request. A mask may reach past the longest, unless it could then be
+  // meant for the rows of a packed tensor: that is, unless all requests share it.
+  const bool per_request =
+      mask.rank() == kRank && mask.shape[0] == batch_ && (batch_ == 1 || mask.strides[0] != 0);
+  const std::array<bool, kRank> may_be_longer{false, false, q_packed && per_request,
+                                              args_.page_table || (kv_packed && per_request)};
+  const std::array<bool, kRank> packed_on_device{false, false,
+                                                 q_packed && args_.device_lengths.q_lens,
+                                                 kv_packed && args_.device_lengths.kv_lens};
   for (int own = 0; own < mask.rank(); ++own) {
     const int axis = own + kRank - mask.rank();
     const int64_t size = mask.shape[own];
-    kChecks.require(
-        axis >= 0 && (size == 1 || size == full[axis] || (!exact[axis] && size > full[axis])),
-        "mask has shape ", mask.shape, ", which does not broadcast to ", full);
+    kChecks.require(axis >= 0 && (size == 1 || size == full[axis] ||
+                                  (may_be_longer[axis] && size > full[axis])),
+                    "mask has shape ", mask.shape, ", which does not broadcast to ", full,
+                    ", that is [requests, heads, a request's queries, its keys]");
+    kChecks.require(size == 1 || per_request || !packed_on_device[axis], "mask has shape ",
+                    mask.shape, ", but with packed rows whose lengths are on the GPU it needs all ",
+                    "four axes, and one entry of the first for each of the ", batch_, " requests");
     mask_strides_[axis] = size == 1 ? 0 : mask.strides[own];
   }
 }
@@ -301,7 +313,12 @@ void Inputs::check_outputs() const {
 void Inputs::check_page_table() const {
   if (!args_.page_table) return;
   for (int64_t request = 0; request < batch_; ++request) {
-    check_pages(kChecks, *args_.page_table, args_.k, request, {kv_start(request), kv_len(request)});
+    if (q_len(request) == 0) continue;
+    // Pages that no query sees are never read, and a server frees those behind a window.
+    const Band band = band_of(args_.causal, args_.window, q_len(request), kv_len(request));
+    const Range keys{kv_start(request), kv_len(request)};
+    check_pages(kChecks, *args_.page_table, args_.k, request,
+                keys.intersect({band.low, q_len(request) + band.high}));
   }
 }
 

@@ -66,7 +66,7 @@ tilery_add_folder(src/bindings/c)
 if(TILERY_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)
-    target_link_libraries(tilery_objects PUBLIC OpenMP::OpenMP_CXX)
+    target_link_libraries(tilery_objects PUBLIC OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
   endif()
 endif()
 

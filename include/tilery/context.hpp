@@ -32,7 +32,7 @@ struct Context {
 };
 
 // The thread count of the default executor, and the core count of host_target().
-// It starts as OpenMP's own, which follows OMP_NUM_THREADS and the affinity mask.
+// Until it is set, it follows OpenMP's count on the calling thread, within a container's CPU quota.
 TILERY_API void set_num_threads(int64_t count);
 TILERY_API int num_threads();
 

@@ -1,6 +1,7 @@
 #include "base/memory.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -12,6 +13,13 @@ namespace {
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 thread_local Storage<std::byte> idle_workspace;
+
+std::span<std::byte> whole_pages(void* data, int64_t bytes, int64_t page_bytes) {
+  const auto address = static_cast<int64_t>(reinterpret_cast<intptr_t>(data));
+  const int64_t skipped = lesser(round_up(address, page_bytes) - address, bytes);
+  return {static_cast<std::byte*>(data) + skipped,
+          static_cast<size_t>(round_down(bytes - skipped, page_bytes))};
+}
 
 }  // namespace
 
@@ -25,22 +33,29 @@ void* allocate_aligned(int64_t bytes) {
 }
 
 void advise_huge_pages(void* data, int64_t bytes) {
-  const auto address = static_cast<int64_t>(reinterpret_cast<intptr_t>(data));
-  const int64_t skipped = round_up(address, kHugePageBytes) - address;
-  if (bytes - skipped < kHugePageBytes) return;
+  const std::span<std::byte> pages = whole_pages(data, bytes, kHugePageBytes);
   // Only advice: where the system declines, the pages are small and all else is the same.
-  madvise(static_cast<char*>(data) + skipped, round_down(bytes - skipped, kHugePageBytes),
-          MADV_HUGEPAGE);
+  if (!pages.empty()) madvise(pages.data(), pages.size(), MADV_HUGEPAGE);
 }
 
 ThreadWorkspace::ThreadWorkspace() : memory_(std::exchange(idle_workspace, {})) {}
 
 ThreadWorkspace::~ThreadWorkspace() {
-  if (memory_.size() > idle_workspace.size()) idle_workspace = std::move(memory_);
+  if (memory_.size() <= idle_workspace.size()) return;
+  if (most_taken_ > kKeptBytes) {
+    const std::span<std::byte> excess =
+        whole_pages(memory_.data() + kKeptBytes, memory_.size() - kKeptBytes, getpagesize());
+    madvise(excess.data(), excess.size(), MADV_DONTNEED);
+  }
+  idle_workspace = std::move(memory_);
 }
 
 std::span<std::byte> ThreadWorkspace::take(int64_t bytes) {
-  if (memory_.size() < bytes) memory_ = Storage<std::byte>(bytes);
+  if (memory_.size() < bytes) {
+    memory_ = {};  // First, so that the two are never held together.
+    memory_ = Storage<std::byte>(bytes);
+  }
+  most_taken_ = greater(most_taken_, bytes);
   return {memory_.data(), static_cast<size_t>(bytes)};
 }
 

@@ -48,10 +48,12 @@ class Storage {
   int64_t size_ = 0;
 };
 
-// A loan of the memory that each thread keeps between calls, and only ever grows. A lent pool may
-// start a second call on a thread that is waiting in the first; that one then allocates its own.
+// A loan of the memory that each thread keeps between calls. A lent pool may start a second call on
+// a thread that is waiting in the first; that one then allocates its own.
 class ThreadWorkspace {
  public:
+  static constexpr int64_t kKeptBytes = 64 << 20;  // Pages past these go back after each call.
+
   ThreadWorkspace();
   ~ThreadWorkspace();
   ThreadWorkspace(const ThreadWorkspace&) = delete;
@@ -77,6 +79,7 @@ class ThreadWorkspace {
 
  private:
   Storage<std::byte> memory_;
+  int64_t most_taken_ = 0;
 };
 
 }  // namespace tilery

@@ -1,36 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
-#include <utility>
 
+#include "base/function_ref.hpp"
+#include "base/thread_count.hpp"
 #include "tilery/context.hpp"
 
 namespace tilery {
 
-inline constexpr int64_t kMaxThreads = 1024;
-
-// A borrowed callable. Unlike std::function, it never allocates.
-template <class Signature>
-class FunctionRef;
-
-template <class Result, class... Args>
-class FunctionRef<Result(Args...)> {
- public:
-  template <class Callable>
-  FunctionRef(const Callable& callable)
-      : callable_(&callable), call_([](const void* target, Args... args) -> Result {
-          return (*static_cast<const Callable*>(target))(std::forward<Args>(args)...);
-        }) {}
-
-  Result operator()(Args... args) const { return call_(callable_, std::forward<Args>(args)...); }
-
- private:
-  const void* callable_;
-  Result (*call_)(const void*, Args...);
-};
-
-// The threads of an executor (null: the default one), capped at `most`.
+// The threads of an executor (null: the default ones), capped at `most`. Each works in the default
+// floating-point mode, and stops when its caller is interrupted.
 class Workers {
  public:
   Workers(Executor* executor, int64_t most);

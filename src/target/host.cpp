@@ -27,12 +27,13 @@ int64_t cache_bytes(int level, int64_t usual_bytes) {
 }  // namespace
 
 Target host_target() {
-  static const Target caches{
-      .name = "host",
-      .memories = {{"l1", cache_bytes(1, 32 << 10)}, {"l2", cache_bytes(2, 512 << 10)}},
-      .shared_cache_bytes = cache_bytes(3, 8 << 20),
-  };
-  Target target = caches;
+  // Plain numbers, which another thread can still read while the process exits.
+  static const int64_t l1_bytes = cache_bytes(1, 32 << 10);
+  static const int64_t l2_bytes = cache_bytes(2, 512 << 10);
+  static const int64_t l3_bytes = cache_bytes(3, 8 << 20);
+  Target target{.name = "host",
+                .memories = {{"l1", l1_bytes}, {"l2", l2_bytes}},
+                .shared_cache_bytes = l3_bytes};
   target.cores = target.vector_cores = num_threads();
   target.isa = name_of(active_isa());
   return target;

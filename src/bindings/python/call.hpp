@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/python/borrow.hpp"
+#include "bindings/python/gil.hpp"
 #include "gpu/plan_and_run.hpp"
 
 namespace tilery::python {
@@ -69,13 +70,6 @@ struct WithKind {
 template <class T>
 WithKind<T>::WithKind(T made, nb::handle array)
     : value(std::move(made)), like(new_array(Checks(""), array, DType::uint8, {0})) {}
-
-// Lets other Python threads go on meanwhile.
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release unlocked;
-  return work();
-}
 
 // Runs with the caller's `plan=`, or else with a new plan.
 template <class Args, class Planner>

@@ -19,6 +19,7 @@ class Ceilings {
   // Returns the operations done, or the bytes moved.
   double run(std::string_view kind) {
     constexpr int64_t kRounds = 2'000'000;  // Some milliseconds.
+    follow_torch_threads();
     const Workers workers(nullptr, kMaxThreads);
     const int64_t share = round_down(memory_.size() / workers.count(), 4096);
     double done_by_each = 0;

@@ -62,6 +62,7 @@ Target read_target_numbers(const Fields& fields) {
 }  // namespace
 
 Target read_target(const Fields& fields) {
+  follow_torch_threads();
   const nb::handle target = fields.get("target");
   if (nb::isinstance<nb::dict>(target)) return read_target_numbers(fields.nested("target"));
   if (!nb::isinstance<nb::str>(target)) fields.refuse("target", target, "a name or a dict");
@@ -119,7 +120,10 @@ void bind_targets(nb::module_& module) {
   });
   module.def("active_isa", [] { return name_of(active_isa()); });
   module.def("force_isa", [](std::string_view name) { force_isa(supported_isa_named(name)); });
-  module.def("num_threads", &num_threads);
+  module.def("num_threads", [] {
+    follow_torch_threads();
+    return num_threads();
+  });
   module.def("set_num_threads", [](nb::handle arguments) {
     set_num_threads(Fields(Checks("set_num_threads"), arguments).integer("n"));
   });

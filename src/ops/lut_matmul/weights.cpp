@@ -11,8 +11,10 @@
 namespace tilery::ops::lut_matmul {
 namespace {
 
+// State dicts hold these bytes. So another layout takes another tag, and copy_packed converts from
+// each earlier one; the kernels only ever read the newest.
 struct Header {
-  static constexpr uint32_t kLayout = 0x314c5554;  // Change it when the layout changes.
+  static constexpr uint32_t kLayout = 0x314c5554;
   static constexpr int32_t kNoScales = -1;
 
   uint32_t layout = kLayout;
@@ -104,7 +106,9 @@ LutWeights borrow_packed(const Checks& checks, const TensorView& bytes) {
                      header.lowest <= header.highest && header.highest <= 127 &&
                      (header.scale_dtype == Header::kNoScales || is(DType::float32) ||
                       is(DType::float16) || is(DType::bfloat16));
-  checks.require(known, "weights is not a tensor from this release's weights_tensor()");
+  checks.require(known,
+                 "weights is not a tensor from weights_tensor(), or from a loaded LutLinear, of "
+                 "this or an earlier release");
   validate({.n = header.n, .k = header.k, .bits = header.bits, .group = header.group}, checks);
   auto packed = std::make_shared<detail::PackedCodes>();
   const int64_t needed = lay_out(header, nullptr, packed->codes);
@@ -112,6 +116,33 @@ LutWeights borrow_packed(const Checks& checks, const TensorView& bytes) {
   packed->bytes = {static_cast<const std::byte*>(bytes.data), static_cast<size_t>(size)};
   lay_out(header, packed->bytes.data(), packed->codes);
   return LutWeights(std::move(packed));
+}
+
+LutWeights copy_packed(const Checks& checks, const TensorView& bytes) {
+  const int64_t size = borrow_packed(checks, bytes).nbytes();
+  const auto owned = std::make_shared<Storage<std::byte>>(size);
+  std::memcpy(owned->data(), bytes.data, size);
+  const auto packed = std::make_shared<detail::PackedCodes>(
+      borrow_packed(checks, {owned->data(), DType::uint8, {size}}).packed());
+  packed->owned = owned;
+
+  const Codes& codes = packed->codes;
+  const int64_t groups = codes.groups_along_k();
+  const int64_t entries = ceil_div(codes.n, codes.group_n) * groups << codes.bits;
+  for (const uint8_t entry : std::span(codes.tables, entries)) {
+    checks.require(entry + codes.lowest <= codes.highest, "a table holds ", entry + codes.lowest,
+                   ", but the header says that none exceeds ", codes.highest);
+  }
+  if (codes.scales == nullptr || groups == 0) return LutWeights(packed);
+  for (int64_t column = 0; column < codes.n; ++column) {
+    const TensorView scales = packed->scales_of(column);
+    for (int64_t group = 0; group < groups; ++group) {
+      const double scale = element_at(scales, group);
+      checks.require(std::isfinite(scale), "the scale of row ", column, ", columns ",
+                     group * codes.group_k, " on, is ", scale, ", but must be finite");
+    }
+  }
+  return LutWeights(packed);
 }
 
 TensorView repeated_table(const int8_t* table, const LutMatmulProblem& shape) {

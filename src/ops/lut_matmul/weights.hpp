@@ -10,7 +10,7 @@
 namespace tilery {
 
 // One run of bytes that describes itself: a header, lines, scales and tables. That lets it pass
-// through PyTorch as a tensor. It is not a stored format, and may change in any release.
+// through PyTorch as a tensor. The header's first word names the layout.
 struct detail::PackedCodes {
   std::shared_ptr<Storage<std::byte>> owned;  // Null, if the bytes are borrowed.
   std::span<const std::byte> bytes;
@@ -25,8 +25,12 @@ struct detail::PackedCodes {
 
 namespace ops::lut_matmul {
 
-// Weights on someone else's bytes, which must outlive them.
+// Weights on someone else's bytes, which must outlive them. It checks the header and the size,
+// which is all that decides the addresses that a kernel reads.
 LutWeights borrow_packed(const Checks& checks, const TensorView& bytes);
+
+// Weights on a copy of bytes that were stored. It checks the tables and scales too.
+LutWeights copy_packed(const Checks& checks, const TensorView& bytes);
 
 LutWeights with_records(const LutWeights& weights, int device,
                         std::shared_ptr<const std::byte> records);

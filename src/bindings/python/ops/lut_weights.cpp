@@ -59,6 +59,22 @@ Weights from_arrays(nb::handle arguments) {
           call.get("codes")};
 }
 
+Weights from_packed(nb::handle packed) {
+  constexpr Checks kOwnChecks("LutLinear");
+  const Borrowed bytes = borrow_array(kOwnChecks, "packed", packed, false);
+  return {without_gil([&] { return ops::lut_matmul::copy_packed(kOwnChecks, bytes.view); }),
+          packed};
+}
+
+// Reads only the header. Returns N, K, bits, gN, gK and whether there are scales.
+nb::tuple describe_packed(nb::handle packed) {
+  constexpr Checks kOwnChecks("LutLinear");
+  const LutWeights weights = ops::lut_matmul::borrow_packed(
+      kOwnChecks, borrow_array(kOwnChecks, "packed", packed, false).view);
+  return nb::make_tuple(weights.n(), weights.k(), weights.bits(), weights.group().n,
+                        weights.group().k, weights.scale_dtype().has_value());
+}
+
 nb::dict to_arrays(const Weights& self) {
   const LutWeights& weights = self.value;
   const nb::dict no_arguments;
@@ -117,22 +133,11 @@ nb::ndarray<nb::numpy, uint8_t> packed_bytes(const Weights& weights) {
   return {const_cast<std::byte*>(bytes.data()), {bytes.size()}, nb::find(weights)};
 }
 
-}  // namespace
-
-LutGroup read_group(const Fields& fields) {
-  const std::vector<int64_t> sizes = fields.integers("group", 2, "(gN, gK)");
-  return {sizes[0], sizes[1]};
-}
-
-LutWeights read_weights(Call& call) {
-  if (!call.has("packed"))
-    return call.object<Weights>("weights", "LutWeights, from lut_pack").value;
+LutWeights borrow_weights(Call& call, nb::handle packed, nb::handle gpu_packed) {
   LutWeights weights = ops::lut_matmul::borrow_packed(
-      call.checks(), borrow_array(call.checks(), "packed", call.get("packed"), false).view);
-  call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
-                        ", but the weights have N = ", weights.n());
-  if (!call.has("gpu_packed")) return weights;
-  const TensorView records = call.tensor("gpu_packed");
+      call.checks(), borrow_array(call.checks(), "packed", packed, false).view);
+  if (gpu_packed.is_none()) return weights;
+  const TensorView records = call.view("gpu_packed", gpu_packed, false);
   call.checks().exactly("gpu_packed", records, DType::uint8,
                         {ops::lut_matmul::cuda::all_record_bytes(weights.packed().codes)});
   call.checks().dense("gpu_packed", records);
@@ -141,6 +146,27 @@ LutWeights read_weights(Call& call) {
   return ops::lut_matmul::with_records(
       weights, records.device,
       {std::shared_ptr<void>(), static_cast<const std::byte*>(records.data)});
+}
+
+}  // namespace
+
+LutGroup read_group(const Fields& fields) {
+  const std::vector<int64_t> sizes = fields.integers("group", 2, "(gN, gK)");
+  return {sizes[0], sizes[1]};
+}
+
+LutWeights read_weights(Call& call) {
+  if (call.has("packed")) {
+    LutWeights weights = borrow_weights(
+        call, call.get("packed"), call.has("gpu_packed") ? call.get("gpu_packed") : nb::none());
+    call.checks().require(call.integer("n") == weights.n(), "n is ", call.integer("n"),
+                          ", but the weights have N = ", weights.n());
+    return weights;
+  }
+  const nb::handle given = call.get("weights");
+  if (!nb::isinstance<Weights>(given) && nb::hasattr(given, "packed"))
+    return borrow_weights(call, given.attr("packed"), given.attr("gpu_packed"));
+  return call.object<Weights>("weights", "LutWeights, from lut_pack").value;
 }
 
 void bind_lut_weights(nb::module_& module) {
@@ -171,6 +197,8 @@ void bind_lut_weights(nb::module_& module) {
   module.def("lut_quantize", quantize);
   module.def("lut_from_gguf", from_gguf);
   module.def("lut_from_arrays", from_arrays);
+  module.def("lut_from_packed", from_packed);
+  module.def("describe_packed", describe_packed);
   module.def("packed_bytes", packed_bytes);
   module.def("gpu_packed_bytes", gpu_packed_bytes);
 }

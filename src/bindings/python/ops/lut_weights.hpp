@@ -8,7 +8,7 @@ namespace tilery::python {
 
 LutGroup read_group(const Fields& fields);
 
-// From "weights" or, in a torch.library op, from the tensor "packed".
+// From "weights", which may be a LutLinear's, or in a torch.library op from the tensor "packed".
 LutWeights read_weights(Call& call);
 
 void bind_lut_weights(nb::module_& module);

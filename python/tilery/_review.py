@@ -10,6 +10,9 @@ from tilery.ascend._records import Record, walk
 
 ASCEND_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")
 
+# What `--json` prints beside a plan's own keys.
+REPORT_KEYS = ("ok", "findings", "advice", "ledger", "figures", "replay", "vendor", "record")
+
 
 @dataclass(frozen=True)
 class LedgerLine:
@@ -30,7 +33,7 @@ class Review:
 
     @classmethod
     def of_plan(cls, label: str, plan: Any) -> "Review":
-        return cls(label, _core.complete_plan(plan), _core.check(plan))
+        return cls(label, _core.complete_plan(plan), _core.check(plan), _core.plan_advice(plan))
 
     @classmethod
     def of_record(
@@ -75,13 +78,13 @@ class Review:
     def ledger(self) -> list[LedgerLine]:
         target, buffers = self.plan["target"], self.plan["buffers"]
         usual = ASCEND_MEMORIES if target["kind"] == "ascend" else ()
+        used = _core.memory_use(self.plan)
         lines = []
-        for memory in dict.fromkeys([*usual, *(buffer["memory"] for buffer in buffers)]):
+        for memory in dict.fromkeys([*usual, *used]):
             own = [buffer for buffer in buffers if buffer["memory"] == memory]
-            used = sum(buffer["bytes"] * buffer["copies"] for buffer in own)
             items = " + ".join(f"{b['name']} {b['copies']} x {b['bytes']}" for b in own)
             size = target.get(f"{memory}_bytes")
-            lines.append(LedgerLine(memory, used, size, items or "none declared"))
+            lines.append(LedgerLine(memory, used.get(memory, 0), size, items or "none declared"))
         return lines
 
     def to_dict(self) -> dict[str, Any]:

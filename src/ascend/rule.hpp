@@ -34,6 +34,7 @@ struct detail::Rule {
   void (*tile)(const Problem& problem, const Target& target, bool repair, Record& record);
   std::vector<TensorDesc> (*outputs)(const Problem& problem);
   void (*walk)(const Problem& problem, Walk& walk);
+  std::vector<std::string> families;  // Those for which the vendor has built the kernel.
 };
 
 #define TILERY_DECLARE_RULE(op) detail::Rule op##_rule();

@@ -58,6 +58,11 @@ Expansion expand(std::string_view op, const Problem& problem, const Target& targ
   require(record.op() == op, op, ": the record is one of ", record.op());
   check_target(op, target);
   Walk walk(target, record);
+  const std::string_view family = family_of(target);
+  if (!family.empty() && std::ranges::find(rule.families, family) == rule.families.end()) {
+    walk.advise("the vendor has this kernel for ", one_of(rule.families), " only, but ",
+                target.name, " is of the family ", family);
+  }
   rule.walk(problem, walk);
   return std::move(walk).finish();
 }

@@ -53,6 +53,7 @@ class Checker {
     if (!check_space()) return findings_;
     check_resources();
     check_each_tile();
+    check_kinds_of_core();
     check_coverage();
     if (!tiling_.merged) check_races();
     return findings_;
@@ -147,6 +148,27 @@ class Checker {
       }
       tile_indices_.push_back(index);
       boxes_.push_back(&tile.box);
+    }
+  }
+
+  // An Ascend chip has two kinds of core, in different numbers. UB is a vector core's, and the
+  // other memories are a cube core's. A cube core that uses UB too has vector cores to help it.
+  void check_kinds_of_core() {
+    const Target& target = tiling_.target;
+    if (target.kind != TargetKind::ascend) return;
+    const Buffer* telling = nullptr;
+    for (const Buffer& buffer : tiling_.buffers) {
+      const bool on_chip = target.bytes_of(buffer.memory) > 0;
+      if (on_chip && (telling == nullptr || telling->memory == "ub")) telling = &buffer;
+    }
+    if (telling == nullptr) return;
+    const bool cube = telling->memory != "ub";
+    const int64_t cores = cube ? target.cores : target.vector_cores;
+    for (const int32_t index : tile_indices_) {
+      const int64_t core = tiling_.tiles[index].core;
+      expect(core < cores, FindingKind::out_of_range, "tile ", index, " is on core ", core,
+             ", but only the ", cores, cube ? " cube" : " vector", " cores of target '",
+             target.name, "' have the ", telling->memory, " that buffer ", telling->name, " is in");
     }
   }
 

@@ -11,8 +11,9 @@ namespace tilery {
 // Main memory, which every target has and no plan fills.
 inline constexpr std::string_view kGlobalMemory = "global";
 
-// What each core needs of one memory, all copies counted.
-int64_t bytes_needed(const std::vector<Buffer>& buffers, std::string_view memory);
+// What each core needs of one memory, all copies counted. Ascend rounds each up to 32 bytes.
+int64_t bytes_needed(const std::vector<Buffer>& buffers, std::string_view memory,
+                     const Target& target);
 
 bool fits(const std::vector<Buffer>& buffers, const Target& target);
 

@@ -15,34 +15,54 @@ Replay::Replay(const Tiling& tiling, double work) : tiling_(tiling) {
           " multiply-adds, but the limit is 2^38; replay a smaller problem");
 }
 
-MutableTensorView Replay::zeros(DType dtype, const Dims& shape) {
-  const int64_t bytes = saturating_product(element_count(shape), size_of(dtype));
+void Replay::count_bytes(int64_t bytes) {
   bytes_ = saturating_add(bytes_, bytes);
   require(bytes_ <= int64_t{1} << 32, "replay: this ", tiling_.op,
           " needs more than the limit of 4 GiB of tensors; replay a smaller problem");
-  std::byte* data = storage_.emplace_back(bytes).data();
-  std::memset(data, 0, bytes);
-  return {data, dtype, shape};
+}
+
+MutableTensorView Replay::unwritten(DType dtype, const Dims& shape) {
+  const int64_t bytes = saturating_product(element_count(shape), size_of(dtype));
+  count_bytes(bytes);
+  return {storage_.emplace_back(bytes).data(), dtype, shape};
+}
+
+MutableTensorView Replay::zeros(DType dtype, const Dims& shape) {
+  const MutableTensorView tensor = unwritten(dtype, shape);
+  fillers_.emplace_back(
+      [=] { std::memset(tensor.data, 0, element_count(shape) * size_of(dtype)); });
+  return tensor;
 }
 
 MutableTensorView Replay::integers(DType dtype, const Dims& shape, int64_t low, int64_t high) {
-  const MutableTensorView tensor = zeros(dtype, shape);
-  std::uniform_int_distribution<int64_t> values(low, high);
-  for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
-    write_element(tensor, i, static_cast<double>(values(random_)));
-  }
+  const MutableTensorView tensor = unwritten(dtype, shape);
+  fillers_.emplace_back([=, this] {
+    std::uniform_int_distribution<int64_t> values(low, high);
+    for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
+      write_element(tensor, i, static_cast<double>(values(random_)));
+    }
+  });
   return tensor;
 }
 
 MutableTensorView Replay::floats(const Dims& shape) {
-  const MutableTensorView tensor = zeros(DType::float32, shape);
-  std::generate_n(static_cast<float*>(tensor.data), element_count(shape),
-                  [&] { return static_cast<float>(random_()) * 0x1p-29F - 2; });
+  const MutableTensorView tensor = unwritten(DType::float32, shape);
+  fillers_.emplace_back([=, this] {
+    std::generate_n(static_cast<float*>(tensor.data), element_count(shape),
+                    [&] { return static_cast<float>(random_()) * 0x1p-29F - 2; });
+  });
   return tensor;
 }
 
-MutableTensorView Replay::poisoned(const TensorView& expected) {
-  const MutableTensorView tensor = zeros(expected.dtype, expected.shape);
+MutableTensorView Replay::like(const TensorView& other) {
+  return unwritten(other.dtype, other.shape);
+}
+
+void Replay::fill() {
+  for (const std::function<void()>& filler : fillers_) filler();
+}
+
+void Replay::poison(const MutableTensorView& tensor, const TensorView& expected) {
   const int64_t count = element_count(expected.shape);
   if (expected.dtype == DType::float32) {
     std::fill_n(static_cast<float*>(tensor.data), count, NAN);
@@ -51,7 +71,6 @@ MutableTensorView Replay::poisoned(const TensorView& expected) {
     std::transform(bytes, bytes + count * size_of(expected.dtype),
                    static_cast<std::byte*>(tensor.data), [](std::byte byte) { return ~byte; });
   }
-  return tensor;
 }
 
 void Replay::for_each_tile(FunctionRef<void(int64_t, const Box&)> visit) {

@@ -2,6 +2,7 @@
 // another kind than the checker's: it shares none of its geometry.
 #pragma once
 
+#include <functional>
 #include <random>
 
 #include "base/memory.hpp"
@@ -25,12 +26,17 @@ class Replay {
 
   const Tiling& tiling() const { return tiling_; }
 
-  // Dense tensors that live as long as the replay does.
+  // Dense tensors that live as long as the replay does. None is written before fill(), so a replay
+  // that is too large is refused before it has used any memory.
   MutableTensorView zeros(DType dtype, const Dims& shape);
   MutableTensorView integers(DType dtype, const Dims& shape, int64_t low, int64_t high);
-  MutableTensorView floats(const Dims& shape);  // float32, from -2 to 2.
-  // No element equals `expected`'s.
-  MutableTensorView poisoned(const TensorView& expected);
+  MutableTensorView floats(const Dims& shape);      // float32, from -2 to 2.
+  MutableTensorView like(const TensorView& other);  // Left for poison() to write.
+  void count_bytes(int64_t bytes);  // Of memory that the caller will allocate itself.
+  void fill();
+
+  // Makes no element equal `expected`'s.
+  static void poison(const MutableTensorView& tensor, const TensorView& expected);
 
   // Visits the part of each tile that is in each region, in the tiling's order.
   void for_each_tile(FunctionRef<void(int64_t core, const Box& box)> visit);
@@ -46,8 +52,11 @@ class Replay {
   const ReplayResult& result() const { return result_; }
 
  private:
+  MutableTensorView unwritten(DType dtype, const Dims& shape);
+
   const Tiling& tiling_;
   std::vector<Storage<std::byte>> storage_;
+  std::vector<std::function<void()>> fillers_;
   int64_t bytes_ = 0;
   std::minstd_rand random_;
   ReplayResult result_;

@@ -72,7 +72,7 @@ Plan finish_plan(std::shared_ptr<detail::PlanState> state) {
     const bool aligns = tiling.target.kind == TargetKind::cuda && state->shared_bytes > 0;
     tiling.workspace_bytes = saturating_add(state->shared_bytes, aligns ? kLineBytes : 0);
     for (const Buffer& buffer : tiling.buffers) {
-      const int64_t needed = bytes_needed(tiling.buffers, buffer.memory);
+      const int64_t needed = bytes_needed(tiling.buffers, buffer.memory, tiling.target);
       const int64_t held = tiling.target.bytes_of(buffer.memory);
       checks.require(needed <= held, "the smallest block needs ", needed, " bytes of ",
                      buffer.memory, ", but target '", tiling.target.name, "' has ", held);

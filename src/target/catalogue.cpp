@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "base/math.hpp"
+#include "base/spelling.hpp"
 #include "tilery/gpu.hpp"
 
 namespace tilery {
@@ -23,6 +25,12 @@ constexpr Family k310P{"Ascend310P", "Ascend310P", 256, 1024, 256};
 constexpr Family k310B{"Ascend310B", "Ascend310B", 248, 1024, 128};
 constexpr Family k910{"Ascend910", "Ascend910", 256, 1024, 256};
 constexpr Family kMC62{"MC62CM12A", "MC62CM12A", 248, 1024, 256};
+constexpr std::string_view kKirin = "Kirin";  // Known only from users' own platform files.
+
+struct Chip {
+  Family family;
+  Target target;
+};
 
 struct Chips {
   Family family;
@@ -30,7 +38,7 @@ struct Chips {
   int64_t cube_cores, vector_cores, l2_mib;  // A unified core counts as one of each.
 };
 
-std::vector<Target> build_catalogue() {
+std::vector<Chip> build_catalogue() {
   const std::vector<Chips> table{
       {k910B, {"1", "2", "2C"}, 24, 48, 192},
       {k910B, {"3"}, 20, 40, 192},
@@ -59,28 +67,28 @@ std::vector<Target> build_catalogue() {
       {k910, {"B", "ProB"}, 30, 30, 32},
       {kMC62, {"A"}, 16, 16, 32},
   };
-  std::vector<Target> targets;
+  std::vector<Chip> all;
   for (const Chips& chips : table) {
     const Family& family = chips.family;
     for (const char* suffix : chips.suffixes) {
-      targets.push_back(ascend_target({.name = concat(family.prefix, suffix),
-                                       .family = family.name,
-                                       .cube_cores = chips.cube_cores,
-                                       .vector_cores = chips.vector_cores,
-                                       .memories = {{"ub", family.ub_kib << 10},
-                                                    {"l1", family.l1_kib << 10},
-                                                    {"l0a", 64 << 10},
-                                                    {"l0b", 64 << 10},
-                                                    {"l0c", family.l0c_kib << 10}},
-                                       .l2_bytes = chips.l2_mib << 20}));
+      all.push_back({family, ascend_target({.name = concat(family.prefix, suffix),
+                                            .family = family.name,
+                                            .cube_cores = chips.cube_cores,
+                                            .vector_cores = chips.vector_cores,
+                                            .memories = {{"ub", family.ub_kib << 10},
+                                                         {"l1", family.l1_kib << 10},
+                                                         {"l0a", 64 << 10},
+                                                         {"l0b", 64 << 10},
+                                                         {"l0c", family.l0c_kib << 10}},
+                                            .l2_bytes = chips.l2_mib << 20})});
     }
   }
-  return targets;
+  return all;
 }
 
-const std::vector<Target>& catalogue() {
-  static const std::vector<Target> targets = build_catalogue();
-  return targets;
+const std::vector<Chip>& catalogue() {
+  static const std::vector<Chip> chips = build_catalogue();
+  return chips;
 }
 
 // "shared" is the most that one thread block can have. The H100 is the SXM model.
@@ -97,6 +105,25 @@ std::vector<Target> gpu_catalogue() {
   };
   return {card("A100", "sm_80", 108, 163, 40), card("RTX4090", "sm_89", 128, 99, 72),
           card("H100", "sm_90", 132, 227, 50)};
+}
+
+// "Ascend 910B1" and "910b1" are one name.
+std::string key_of(std::string_view name) {
+  constexpr std::string_view kBrand = "ascend";
+  std::string key = simplified(name);
+  if (key.starts_with(kBrand)) key.erase(0, kBrand.size());
+  return key == "91095" ? "950" : key;  // That family's earlier name.
+}
+
+std::vector<std::string> chips_of_family(std::string_view name) {
+  const std::string key = key_of(name);
+  std::vector<std::string> names;
+  for (const auto& [family, target] : catalogue()) {
+    const bool is_series =
+        std::string_view(family.name) == k950PR.name && key == key_of(family.prefix);
+    if (key == key_of(family.name) || is_series) names.push_back(target.name);
+  }
+  return names;
 }
 
 std::optional<int> gpu_index_in(std::string_view name) {
@@ -118,8 +145,6 @@ int64_t Target::bytes_of(std::string_view memory) const {
 }
 
 Target ascend_target(const AscendPlatform& platform) {
-  constexpr int64_t kHeldBackBytes = 256;
-
   Target target{.name = platform.name,
                 .kind = TargetKind::ascend,
                 .cores = platform.cube_cores,
@@ -127,30 +152,55 @@ Target ascend_target(const AscendPlatform& platform) {
                 .memories = platform.memories,
                 .shared_cache_bytes = platform.l2_bytes,
                 .system_workspace_bytes = kSystemWorkspaceBytes};
-  if (platform.family == k910B.name || platform.family == k910_93.name) {
-    for (Memory& memory : target.memories) {
-      const bool shrinks = memory.name == "ub" || memory.name == "l1";
-      if (shrinks && memory.bytes >= kHeldBackBytes) memory.bytes -= kHeldBackBytes;
-    }
+  const bool is_910b = platform.family == k910B.name || platform.family == k910_93.name;
+  for (Memory& memory : target.memories) {
+    int64_t held_back = is_910b && (memory.name == "ub" || memory.name == "l1") ? 256 : 0;
+    if (platform.family.starts_with(kKirin) && memory.name == "ub") held_back = 8192;
+    memory.bytes -= clamp(held_back, 0, greater(memory.bytes, 0));
   }
   return target;
 }
 
-Target find_target(std::string_view name) {
+std::optional<Target> known_target(std::string_view name) {
   if (name == "host") return host_target();
-  for (const Target& target : catalogue()) {
-    if (target.name == name) return target;
+  // Only as it is spelt here is Ascend910B the chip of the first generation, and not the family.
+  for (const Chip& chip : catalogue()) {
+    if (chip.target.name == name) return chip.target;
   }
-  for (const Target& target : gpu_catalogue()) {
-    if (target.name == name) return target;
+  const std::string key = key_of(name);
+  if (key == "host") return host_target();
+  for (const Target& card : gpu_catalogue()) {
+    if (key_of(card.name) == key) return card;
   }
+  for (const Chip& chip : catalogue()) {
+    if (key_of(chip.target.name) == key && chips_of_family(name).empty()) return chip.target;
+  }
+  return std::nullopt;
+}
+
+void refuse_family(std::string_view name) {
+  const std::vector<std::string> chips = chips_of_family(name);
+  require(chips.empty(), "target: '", name,
+          "' is a family of chips; name one of them: ", one_of(chips));
+}
+
+std::string_view family_of(const Target& chip) {
+  for (const auto& [family, target] : catalogue()) {
+    if (target.name == chip.name) return family.name;
+  }
+  return chip.name.starts_with(kKirin) ? kKirin : "";
+}
+
+Target find_target(std::string_view name) {
+  if (std::optional<Target> target = known_target(name)) return *std::move(target);
   if (const std::optional<int> index = gpu_index_in(name)) return gpu_target(*index);
+  refuse_family(name);
   fail("target: '", name, "' is not in the catalogue; `tilery targets` lists the names");
 }
 
 std::vector<std::string> target_names() {
   std::vector<std::string> names{"host"};
-  for (const Target& target : catalogue()) names.push_back(target.name);
+  for (const Chip& chip : catalogue()) names.push_back(chip.target.name);
   return names;
 }
 

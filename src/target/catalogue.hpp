@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/checks.hpp"
 #include "tilery/target.hpp"
 
@@ -27,6 +29,15 @@ struct AscendPlatform {
 
 // The same chip as a tiling function sees it, after the vendor's platform query.
 Target ascend_target(const AscendPlatform& platform);
+
+// The target of this name, in any letter case and spacing, from the catalogue or this CPU.
+std::optional<Target> known_target(std::string_view name);
+
+// Refuses a name such as "ascend910b", by which operators mean several chips, and lists them.
+void refuse_family(std::string_view name);
+
+// As platform files spell it. Empty if that cannot be told from the chip's name.
+std::string_view family_of(const Target& chip);
 
 // Refuses core counts and sizes that no planner can work with.
 void validate_target(const Target& target, const Checks& checks);

@@ -14,8 +14,9 @@ import warnings
 
 import torch
 import transformers
-from tiny_configs import FIRST_WORD, VOCABULARY, tiny_config
 from transformers.models.auto import modeling_auto
+
+from tiny_configs import FIRST_WORD, VOCABULARY, tiny_config
 
 BATCH, TOKENS = 2, 13
 MAX_ELEMENTS = 40_000_000

@@ -10,7 +10,7 @@ from tilery._cli import options, views
 from tilery._core import Error
 from tilery._files.access import parse_json, read_bytes, read_text
 from tilery._files.targets import resolve_target
-from tilery._review import Review
+from tilery._review import REPORT_KEYS, Review
 from tilery._show.console import print_json, show
 from tilery._show.text import describe
 from tilery._vendor_forms import VENDOR_OPERATORS
@@ -59,14 +59,16 @@ def _review(args: argparse.Namespace) -> Review:
         "block_dim": args.block_dim,
         "tiling_key": args.tiling_key,
     }
-    document = {"workspace_bytes": 0, **_read_document(args)}
+    document = _read_document(args)
     document |= {key: value for key, value in given.items() if value is not None}
     if "tiles" in document or document.get("op") == "custom":
-        return Review.of_plan(args.file.name, document)
+        plan = {key: value for key, value in document.items() if key not in REPORT_KEYS}
+        return Review.of_plan(args.file.name, plan)
     if "fields" not in document:
         raise Error(f'{args.file}: has neither "tiles", as a plan does, nor a record\'s "fields"')
     if missing := [options.flag_of(key) for key in given if key not in document]:
         raise Error(f"{args.file}: give {', '.join(missing)}, which the file does not hold")
+    document.setdefault("workspace_bytes", 0)
     record = ascend.Record(**{field.name: document[field.name] for field in fields(ascend.Record)})
     return Review.of_record(
         args.file.name, document["op"], document["problem"], document["target"], record

@@ -51,7 +51,8 @@ def spans_of(tile: dict[str, Any]) -> list[str]:
 
 
 def verdict_lines(review: Review) -> list[str]:
-    lines = [repr(finding) for finding in review.findings] or ["No findings: the plan is sound."]
+    lines = [f"{finding.kind}: {finding.message}" for finding in review.findings]
+    lines = lines or ["No findings: the plan is sound."]
     lines += [f"advice: {advice}" for advice in review.advice]
     if (replay := review.replay) is None:
         return lines

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "base/elements.hpp"
+#include "base/spelling.hpp"
 
 namespace tilery::python {
 namespace {
@@ -58,14 +59,19 @@ nb::handle Fields::find(const char* name) const {
     const auto found = std::ranges::find(*listed_, std::string_view(name), &Entry::name);
     return found == listed_->end() ? nb::handle() : found->value;
   }
+  if (lookups_ != nullptr) lookups_->emplace_back(name);
   PyObject* value = PyDict_GetItemString(dict_.ptr(), name);
   return value == Py_None ? nullptr : value;
 }
 
 nb::handle Fields::get(const char* name) const {
   const nb::handle value = find(name);
-  if (!value.is_valid()) checks_.fail(label(name), " is missing");
-  return value;
+  if (value.is_valid()) return value;
+  for (const std::string& key : keys()) {
+    checks_.require(!has(key.c_str()) || !is_misspelling(key, name), label(name),
+                    " is missing; there is only \"", key, "\"");
+  }
+  checks_.fail(label(name), " is missing");
 }
 
 int64_t Fields::as_integer(std::string_view name, nb::handle value) const {

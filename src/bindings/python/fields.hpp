@@ -50,6 +50,9 @@ class Fields {
   // Refuses keys other than these, so that a misspelt one is not silently ignored.
   void allow_only(const std::vector<std::string>& names) const;
 
+  // Has every name that is looked for from now on added to `names`, unless that is null.
+  void log_lookups(std::vector<std::string>* names) { lookups_ = names; }
+
   template <class T>
   const T& object(const char* name, std::string_view kind) const {
     const nb::handle value = get(name);
@@ -77,6 +80,7 @@ class Fields {
   nb::handle dict_;
   std::string what_;
   std::optional<std::vector<Entry>> listed_;
+  std::vector<std::string>* lookups_ = nullptr;
 };
 
 inline bool is_list(nb::handle value) {

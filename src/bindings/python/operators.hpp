@@ -42,4 +42,11 @@ Tiling read_tiling(nb::handle dict);
 nb::dict describe(const Tiling& tiling, const nb::dict& problem);
 nb::list describe(const std::vector<Finding>& findings);
 
+// What read_tiling passed over: misspelt keys are findings, and other unknown ones get advice.
+struct KeyRemarks {
+  std::vector<Finding> findings;
+  std::vector<std::string> advice;
+};
+KeyRemarks remark_on_keys(nb::handle dict);
+
 }  // namespace tilery::python

@@ -7,6 +7,7 @@
 
 #include "bindings/python/operators.hpp"
 #include "plan/geometry.hpp"
+#include "plan/memory_use.hpp"
 
 namespace tilery::python {
 namespace {
@@ -78,6 +79,22 @@ std::vector<Tile> read_tiles(const Fields& plan, size_t rank) {
 
 nb::list describe(const Point& point, const Space& space) {
   return to_python(std::span(point).first(space.axes.size()));
+}
+
+// Names come from users' files, and must not reach a terminal as commands.
+nb::object printable(const std::string& text) {
+  nb::object own = to_python(text);
+  if (nb::cast<bool>(own.attr("isprintable")())) return own;
+  return own.attr("encode")("unicode_escape").attr("decode")();
+}
+
+std::vector<Finding> check_plan_or_dict(nb::handle plan) {
+  const bool is_ours = nb::isinstance<Plan>(plan);
+  const Tiling tiling = is_ours ? nb::cast<const Plan&>(plan).tiling() : read_tiling(plan);
+  std::vector<Finding> findings;
+  if (!is_ours) findings = remark_on_keys(plan).findings;
+  std::ranges::move(without_gil([&] { return check(tiling); }), std::back_inserter(findings));
+  return findings;
 }
 
 }  // namespace
@@ -171,15 +188,15 @@ void bind_plans(nb::module_& module) {
           "The plan's JSON form.")
       .def("__repr__", [](const Plan& plan) {
         const Tiling& tiling = plan.tiling();
-        return concat("<tilery.Plan for ", tiling.op, " on ", tiling.target.name, ": ",
-                      tiling.tiles.size(), " tiles, ", tiling.cores, " cores>");
+        return printable(concat("<tilery.Plan for ", tiling.op, " on ", tiling.target.name, ": ",
+                                tiling.tiles.size(), " tiles, ", tiling.cores, " cores>"));
       });
 
   nb::class_<Finding>(module, "Finding", "One thing that is wrong with a plan.")
       .def_prop_ro("kind", [](const Finding& finding) { return name_of(finding.kind); })
       .def_ro("message", &Finding::message)
       .def("__repr__", [](const Finding& finding) {
-        return concat(name_of(finding.kind), ": ", finding.message);
+        return printable(concat(name_of(finding.kind), ": ", finding.message));
       });
 
   // The same plan with every default filled in.
@@ -194,6 +211,19 @@ void bind_plans(nb::module_& module) {
       nb::arg("plan").none());
 
   module.def("core_loads", [](nb::handle plan) { return core_loads(read_tiling(plan)); });
+
+  module.def("memory_use", [](nb::handle plan) {
+    const Tiling tiling = read_tiling(plan);
+    nb::dict bytes;
+    for (const Buffer& buffer : tiling.buffers) {
+      const nb::str memory = to_python(buffer.memory);
+      if (!bytes.contains(memory))
+        bytes[memory] = bytes_needed(tiling.buffers, buffer.memory, tiling.target);
+    }
+    return bytes;
+  });
+
+  module.def("plan_advice", [](nb::handle plan) { return remark_on_keys(plan).advice; });
 
   module.def("replay", [](nb::handle plan) {
     const Tiling tiling = read_tiling(plan);
@@ -210,12 +240,7 @@ void bind_plans(nb::module_& module) {
   });
 
   module.def(
-      "check",
-      [](nb::handle plan) {
-        const Tiling tiling =
-            nb::isinstance<Plan>(plan) ? nb::cast<const Plan&>(plan).tiling() : read_tiling(plan);
-        return describe(without_gil([&] { return check(tiling); }));
-      },
+      "check", [](nb::handle plan) { return describe(check_plan_or_dict(plan)); },
       nb::arg("plan").none());
 }
 

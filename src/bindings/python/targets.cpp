@@ -28,16 +28,16 @@ Target read_target_numbers(const Fields& fields) {
   const char* name_key = fields.has("name") ? "name" : "soc";
   const char* cores_key = fields.has("cores") ? "cores" : "cube_cores";
   const std::string name = fields.has(name_key) ? fields.text(name_key) : "custom";
-  std::vector<std::string> names = target_names();
-  std::ranges::copy(gpu_target_names(), std::back_inserter(names));
   const bool own_numbers = fields.has(cores_key) || fields.has("vector_cores");
   Target target{
       .name = name, .kind = TargetKind::ascend, .system_workspace_bytes = kSystemWorkspaceBytes};
-  if (!own_numbers || std::find(names.begin(), names.end(), name) != names.end()) {
+  if (!own_numbers || known_target(name)) {
     fields.checks().require(fields.has(name_key),
                             "target needs a catalogue name, or cube_cores or vector_cores");
     target = find_target(name);
   } else {
+    // One count stands for both, which would be wrong for most families.
+    if (!fields.has(cores_key) || !fields.has("vector_cores")) refuse_family(name);
     target.cores = fields.integer("vector_cores", 0);
     target.vector_cores = fields.integer(cores_key, 0);
   }

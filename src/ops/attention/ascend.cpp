@@ -313,7 +313,7 @@ detail::Rule attention_rule() {
            {"totalSize", "qSeqlenOuterSize", "splitFactorSize", "splitFactorTailSize"})
       .add(DType::uint32, {"bnAxisStartIdx"}, own::kMostCores + 1)
       .add(DType::int64, {"sparseStartIdx"}, own::kMostCores + 1);
-  return {"attention", layout, own::tile, own::outputs, own::walk_record};
+  return {"attention", layout, own::tile, own::outputs, own::walk_record, {"Ascend950"}};
 }
 
 }  // namespace tilery::ascend

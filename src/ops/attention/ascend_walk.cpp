@@ -106,7 +106,7 @@ void walk_record(const Problem& problem, Walk& walk) {
               FindingKind::invalid, "beyond-kernel-limit: head_dim is ", in.head_dim,
               " and block_size is ", in.block_size,
               ", but the vendor's kernel needs at most 128 and a divisor of 128");
-  // The record does not size this kernel's buffers, so there are none to check.
+  walk.advise("memory was not judged: an attention record does not give its kernel's buffer sizes");
   walk.tiling().block = {1, 1, kBlock, kBlock};
   add_runs(in, walk);
   walk.check();

@@ -55,12 +55,16 @@ ReplayResult replay(const AttentionProblem& problem, const Tiling& tiling) {
                       .causal = problem.causal,
                       .window = problem.window};
   if (!problem.kv_starts.empty()) whole.kv_starts = problem.kv_starts;
+  const MutableTensorView out = replay.like(whole.out);
+  const MutableTensorView lse = replay.like(expected_lse);
+  replay.count_bytes(saturating_product(element_count(lse.shape), sizeof(int64_t)));  // `writers`.
+  replay.fill();
   // The plain reference gives as many rows as it can in a second, and one whole call the others.
   tilery::attention(whole);
   reference(whole, static_cast<int64_t>(work / 1e8) | 1);
 
-  const MutableTensorView out = replay.poisoned(whole.out);
-  const MutableTensorView lse = replay.poisoned(expected_lse);
+  Replay::poison(out, whole.out);
+  Replay::poison(lse, expected_lse);
   const auto row_of = [&](int64_t row) {
     return std::span(static_cast<float*>(out.data) + row * size, size);
   };

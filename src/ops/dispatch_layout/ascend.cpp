@@ -79,7 +79,7 @@ void mend_untileable(Operands& in, const Target& target, Mender& mender) {
   const int64_t cores = require_cores(kChecks, target, CoreKind::vector);
   const int64_t share = ceil_div(in.sizes.num_tokens, cores);
   const auto need = [&](int64_t tokens) {
-    return bytes_needed(ascend_buffers(in.sizes, tokens), "ub");
+    return bytes_needed(ascend_buffers(in.sizes, tokens), "ub", target);
   };
   const int64_t room = target.bytes_of("ub");
   if (share == 0 || need(share) <= room) return;
@@ -153,7 +153,7 @@ detail::Rule dispatch_layout_rule() {
       .skip(64 + 280)  // Two headers for communication, which nothing writes or reads.
       .add(DType::uint32, {"numTokens", "numRanks", "numExperts", "numTopk"})
       .add(DType::uint64, {"totalUbSize"});
-  return {"dispatch_layout", layout, own::tile, own::outputs, own::walk_record};
+  return {"dispatch_layout", layout, own::tile, own::outputs, own::walk_record, {"Ascend910_93"}};
 }
 
 }  // namespace tilery::ascend

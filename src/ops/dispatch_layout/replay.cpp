@@ -13,13 +13,15 @@ ReplayResult replay(const DispatchLayoutProblem& problem, const Tiling& tiling) 
                            replay.zeros(DType::int32, {experts}),
                            replay.zeros(DType::boolean, {tokens, ranks})};
   if (uneven) whole.expert_ranks = replay.integers(DType::int32, {experts}, 0, ranks - 1);
-  reference(whole);
-
-  // Tiles add to the counts, which the caller zeroes, so only the flags can be poisoned.
   DispatchLayoutArgs tiled = whole;
   tiled.per_rank = replay.zeros(DType::int32, {ranks});
   tiled.per_expert = replay.zeros(DType::int32, {experts});
-  tiled.is_token_in_rank = replay.poisoned(whole.is_token_in_rank);
+  tiled.is_token_in_rank = replay.like(whole.is_token_in_rank);
+  replay.fill();
+  reference(whole);
+
+  // Tiles add to the counts, which the caller zeroes, so only the flags can be poisoned.
+  Replay::poison(tiled.is_token_in_rank, whole.is_token_in_rank);
   replay.for_each_tile([&](int64_t, const Box& box) { reference_tokens(tiled, along(box, 0)); });
   replay.compare("is_token_in_rank", tiled.is_token_in_rank, whole.is_token_in_rank);
   replay.compare("per_rank", tiled.per_rank, whole.per_rank);

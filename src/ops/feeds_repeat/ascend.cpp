@@ -15,6 +15,7 @@ namespace {
 using namespace ascend;
 
 constexpr int64_t kFixedBytes = 128;
+constexpr int64_t kOverrunBytes = 224;  // One conversion writes this far past the last buffer.
 constexpr int64_t kMostElements = int64_t{1} << 56;
 
 struct Operands {
@@ -51,6 +52,11 @@ Operands read(const Problem& problem) {
           reader.find<Integers>("repeats")};
 }
 
+// What the kernel takes from the UB that its buffers leave, to add up the counts and to fill zeros.
+int64_t scratch_bytes(int64_t rows) {
+  return round_up(4 * greater(ceil_div(rows, 64), 1), kUbAlignBytes);
+}
+
 std::vector<Buffer> buffers(const Operands& in, int64_t counts, int64_t chunk_elements) {
   return {{"ub", "row chunk", saturating_product(chunk_elements, in.element_bytes()), 2},
           {"ub", "counts", round_up(counts * in.count_bytes(), kUbAlignBytes), 1},
@@ -62,10 +68,18 @@ int64_t aligned_counts(const Operands& in, int64_t rows) {
   return round_up(rows * in.count_bytes(), kUbAlignBytes) / in.count_bytes();
 }
 
-// The bytes that the kernel really has for each of its two chunks. The rule reserves more.
-int64_t chunk_room(const Operands& in, int64_t rows, const Target& target) {
-  const int64_t used = bytes_needed(buffers(in, aligned_counts(in, rows), 0), "ub");
+int64_t room_for_each_chunk(int64_t used, const Target& target) {
   return round_down(greater(target.bytes_of("ub") - used, 0) / 2, kUbAlignBytes);
+}
+
+// The rule sets aside four times the counts, which is more than the kernel needs.
+int64_t rule_chunk_bytes(int64_t count_bytes, const Target& target) {
+  return room_for_each_chunk(4 * count_bytes + kFixedBytes, target);
+}
+
+int64_t repaired_chunk_bytes(const Operands& in, int64_t rows, const Target& target) {
+  const int64_t used = bytes_needed(buffers(in, aligned_counts(in, rows), 0), "ub", target);
+  return room_for_each_chunk(used + greater(scratch_bytes(rows), kOverrunBytes), target);
 }
 
 void change_rows(Operands& in, int64_t rows, Mender& mender) {
@@ -102,10 +116,13 @@ void mend_invalid(Operands& in, Mender& mender) {
 
 void mend_untileable(Operands& in, const Target& target, Mender& mender) {
   require_cores(kChecks, target, CoreKind::vector);
-  const auto fits = [&](int64_t rows) { return chunk_room(in, rows, target) > 0; };
+  const auto fits = [&](int64_t rows) {
+    return rule_chunk_bytes(aligned_counts(in, rows) * in.count_bytes(), target) > 0 ||
+           repaired_chunk_bytes(in, rows, target) > 0;
+  };
   if (fits(in.rows())) return;
   kChecks.require(fits(1), "target '", target.name, "' has ", target.bytes_of("ub"),
-                  " bytes of UB, but no problem tiles in less than 256");
+                  " bytes of UB, but no problem tiles in less than 320");
   mender.breaks(false, "the kernel keeps all ", in.rows(),
                 " counts in UB, twice, which leaves no room for data in the ",
                 target.bytes_of("ub"), " bytes of target '", target.name, "'");
@@ -136,9 +153,8 @@ void tile(const Problem& problem, const Target& target, bool repair, Record& rec
     count_bytes = aligned_counts(in, rows) * in.count_bytes();
     assign(record, {{"length", rows}, {"length_aligned", aligned_counts(in, rows)}});
   }
-  int64_t room = round_down(greater(target.bytes_of("ub") - 4 * count_bytes - kFixedBytes, 0) / 2,
-                            kUbAlignBytes);
-  if (repair && room == 0) room = chunk_room(in, rows, target);
+  int64_t room = rule_chunk_bytes(count_bytes, target);
+  if (repair && room == 0) room = repaired_chunk_bytes(in, rows, target);
   if (room > 0 && in.element_bytes() > 0) {
     const int64_t row_bytes = round_up(in.row_elements() * in.element_bytes(), kUbAlignBytes);
     assign(record, {{"elem_row", in.row_elements()},
@@ -262,7 +278,13 @@ void walk_record(const Problem& problem, Walk& walk) {
                 walk[name], ", but UB transfers need a multiple of ", kUbAlignBytes / size);
   }
   walk.tiling().block = {1, greater(chunk, 0)};
-  walk.tiling().buffers = buffers(in, counts, greater(chunk, 0));
+  std::vector<Buffer>& used = walk.tiling().buffers = buffers(in, counts, greater(chunk, 0));
+  const int64_t left = walk.target().bytes_of("ub") - bytes_needed(used, "ub", walk.target());
+  used.push_back({"ub", "scratch", scratch_bytes(in.rows()), 1});
+  if (left >= 0 && left < kOverrunBytes) {
+    walk.advise("the kernel may write ", kOverrunBytes, " bytes past its last buffer, but only ",
+                left, " bytes of UB follow it");
+  }
   check_duties(in, walk);
   restate_as_output(in, walk);
   if (in.output_size > 1 << 24) {
@@ -282,7 +304,8 @@ detail::Rule feeds_repeat_rule() {
   layout.add(DType::uint32, {"length", "length_aligned"})
       .add(DType::int64, {"elem_row", "elem_per_loop", "max_core_num", "core_per_group",
                           "core_moreover", "empty_size", "row_per_core", "row_left"});
-  return {"feeds_repeat", layout, own::tile, own::outputs, own::walk_record};
+  return {"feeds_repeat", layout,           own::tile,
+          own::outputs,   own::walk_record, {"Ascend910B", "Ascend910_93", "Ascend950"}};
 }
 
 }  // namespace tilery::ascend

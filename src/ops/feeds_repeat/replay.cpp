@@ -12,17 +12,21 @@ ReplayResult replay(const FeedsRepeatProblem& problem,
   const MutableTensorView expected =
       replay.zeros(dtype, {problem.output_size, problem.row_elements});
   const MutableTensorView even = replay.zeros(DType::int64, {problem.rows});
-  for (int64_t row = 0; row < problem.rows; ++row) {
-    static_cast<int64_t*>(even.data)[row] =
-        even_share(problem.output_size, problem.rows, row).size();
-  }
   FeedsRepeatArgs args{
       replay.integers(dtype, {problem.rows, problem.row_elements}, 1, 127),
       repeats ? TensorView(repeats->data(), DType::int64, {std::ssize(*repeats)}) : even,
       problem.output_size, expected};
+  const MutableTensorView out = replay.like(expected);
+  replay.count_bytes(saturating_product(problem.rows, sizeof(int64_t)));  // The reference's sums.
+  replay.fill();
+  for (int64_t row = 0; row < problem.rows; ++row) {
+    static_cast<int64_t*>(even.data)[row] =
+        even_share(problem.output_size, problem.rows, row).size();
+  }
   reference(args);
 
-  args.out = replay.poisoned(expected);
+  Replay::poison(out, expected);
+  args.out = out;
   const Reference plain(args);
   replay.for_each_tile(
       [&](int64_t, const Box& box) { plain.write(along(box, kRow), along(box, kElement)); });

@@ -128,7 +128,7 @@ detail::Rule lut_matmul_rule() {
   layout.part("adaptiveSlidingWin")
       .add(kUnsigned, {"mTailTile", "nTailTile", "mBaseTailSplitCnt", "nBaseTailSplitCnt",
                        "mTailMain", "nTailMain"});
-  return {"lut_matmul", layout, own::tile, own::outputs, own::walk_record};
+  return {"lut_matmul", layout, own::tile, own::outputs, own::walk_record, {"MC62CM12A"}};
 }
 
 }  // namespace tilery::ascend

@@ -17,6 +17,9 @@ ReplayResult replay(const LutMatmulProblem& problem, const Tiling& tiling, bool 
   const TensorView codes = replay.integers(DType::uint8, {n, k}, 0, (1 << bits) - 1);
   const TensorView tables = replay.integers(
       DType::int8, {ceil_div(n, group.n), ceil_div(k, group.k), 1 << bits}, -reach, reach);
+  const MutableTensorView out = replay.like(expected);
+  auto* writers = static_cast<int32_t*>(replay.zeros(DType::int32, {m, n}).data);  // Core + 1.
+  replay.fill();
   const LutMatmulArgs whole{
       .x = x, .weights = lut_pack(codes, tables, bits, group), .out = expected};
   // The plain reference gives as many columns as it can in a second, and one whole call the others.
@@ -27,9 +30,8 @@ ReplayResult replay(const LutMatmulProblem& problem, const Tiling& tiling, bool 
                             ? LutGroup{greater(tiling.block[kN], 1), greater(tiling.block[kK], 1)}
                             : group;
   const int64_t table_count = tables.shape[0] * tables.shape[1];
-  const MutableTensorView out = replay.poisoned(expected);
+  Replay::poison(out, expected);
   auto* sums = static_cast<uint32_t*>(out.data);
-  auto* writers = static_cast<int32_t*>(replay.zeros(DType::int32, {m, n}).data);  // Core + 1.
   std::vector<int8_t> weights;
   replay.for_each_tile([&](int64_t core, const Box& box) {
     const Range depth = along(box, kK).intersect({0, k});

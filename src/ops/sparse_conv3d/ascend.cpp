@@ -3,6 +3,8 @@
 #include "ascend/rule.hpp"
 #include "base/elements.hpp"
 #include "ops/sparse_conv3d/plan.hpp"
+#include "plan/memory_use.hpp"
+#include "plan/split.hpp"
 
 namespace tilery::ops::sparse_conv3d::vendor {
 namespace {
@@ -71,12 +73,15 @@ void mend_untileable(Operands& in, const Target& target, Mender& mender) {
     mender.change("indices_shape", in.indices, {1, 4});
   }
   const int64_t room = target.bytes_of("ub");
-  kChecks.require(room >= bytes_per_voxel(1), "target '", target.name, "' has ", room,
-                  " bytes of UB, but no problem tiles in less than ", bytes_per_voxel(1));
-  if (mender.breaks(bytes_per_voxel(in.taps()) <= room, "one voxel with ", in.taps(),
-                    " taps needs ", bytes_per_voxel(in.taps()), " bytes of UB, but target '",
-                    target.name, "' has ", room)) {
-    mender.change("kernel_size", in.kernel, shrink_product(in.kernel, 3, (room - 16) / 20));
+  const auto need = [&](int64_t taps) {
+    return bytes_needed(ascend_pairs_buffers(1, taps), "ub", target);
+  };
+  kChecks.require(room >= need(1), "target '", target.name, "' has ", room,
+                  " bytes of UB, but no problem tiles in less than ", need(1));
+  if (mender.breaks(need(in.taps()) <= room, "one voxel with ", in.taps(), " taps needs ",
+                    need(in.taps()), " bytes of UB, but target '", target.name, "' has ", room)) {
+    const int64_t most = largest_where(in.taps(), [&](int64_t n) { return need(n) <= room; });
+    mender.change("kernel_size", in.kernel, shrink_product(in.kernel, 3, most));
   }
 }
 
@@ -197,7 +202,8 @@ detail::Rule sparse_conv3d_rule() {
            {"kernelD", "kernelH", "kernelW", "kernelSize", "outfeatureB", "outputDepth",
             "outputHeight", "outputWidth", "strideDepth", "strideHeight", "strideWidth",
             "paddingDepth", "paddingHeight", "paddingWidth"});
-  return {"sparse_conv3d", layout, own::tile, own::outputs, own::walk_record};
+  return {"sparse_conv3d", layout,           own::tile,
+          own::outputs,    own::walk_record, {"Ascend910B", "Ascend910_93"}};
 }
 
 }  // namespace tilery::ascend

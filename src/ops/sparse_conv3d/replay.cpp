@@ -16,11 +16,14 @@ ReplayResult replay(const SparseConv3dPairsProblem& problem, const Tiling& tilin
       .out_spatial_shape = {kSide, kSide, kSide},
       .indices_out = replay.zeros(DType::int32, {slots}),
       .indices_pair = replay.zeros(DType::int32, {slots, 4})};
+  SparseConv3dPairsArgs tiled = whole;
+  tiled.indices_out = replay.like(whole.indices_out);
+  tiled.indices_pair = replay.like(whole.indices_pair);
+  replay.fill();
   reference(whole);
 
-  SparseConv3dPairsArgs tiled = whole;
-  tiled.indices_out = replay.poisoned(whole.indices_out);
-  tiled.indices_pair = replay.poisoned(whole.indices_pair);
+  Replay::poison(tiled.indices_out, whole.indices_out);
+  Replay::poison(tiled.indices_pair, whole.indices_pair);
   replay.for_each_tile(
       [&](int64_t, const Box& box) { reference_pairs(tiled, along(box, 0), along(box, 1)); });
   replay.compare("indices_out", tiled.indices_out, whole.indices_out);
@@ -44,6 +47,9 @@ ReplayResult replay(const SparseMap& map, const Tiling& tiling) {
           replay.integers(DType::float32, {kChannels, depth, height, width, kChannels}, -2, 2),
       .map = map,
       .out = replay.zeros(DType::float32, {data.out->count, kChannels})};
+  SparseConv3dArgs tiled = whole;
+  tiled.out = replay.like(whole.out);
+  replay.fill();
   tilery::sparse_conv3d(whole);
 
   std::vector<std::vector<ReferenceMap::Pair>> pairs(data.out->count);
@@ -52,8 +58,7 @@ ReplayResult replay(const SparseMap& map, const Tiling& tiling) {
     for (int64_t i = 0; i < list.count; ++i)
       pairs[list.output(i)].push_back({data.in->rows[list.input(i)], tap});
   }
-  SparseConv3dArgs tiled = whole;
-  tiled.out = replay.poisoned(whole.out);
+  Replay::poison(tiled.out, whole.out);
   replay.for_each_tile([&](int64_t, const Box& box) {
     for (int64_t position = box.begin[0]; position < box.end[0]; ++position) {
       reference_row(tiled, data.out->rows[position], pairs[position]);

@@ -205,3 +205,35 @@ def test_a_sweep_takes_the_users_own_function(cli, refused, tmp_path):
     assert smallest("sparse_conv3d", "too_few_cores")["too-many-cores"]["indices_shape"] == [33, 4]
     assert "cannot be loaded" in refused("sweep", "attention", "--function", f"{source}:missing")
     assert "has no size 'n'" in refused("sweep", "attention", "--range", "n=1:2")
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind", "words"),
+    [
+        ("signal.raise_signal(signal.SIGFPE)", "crash", "died of SIGFPE"),
+        ("ctypes.string_at(0)", "crash", "died of SIGSEGV"),
+        ("os.abort()", "crash", "died of SIGABRT"),
+        ("os._exit(0)", "crash", "exit code 0"),
+        ("sys.exit(3)", "crash", "exit code 3"),
+        ("time.sleep(600)", "hang", "did not return"),
+    ],
+)
+def test_a_function_that_dies_or_hangs_is_a_failure_and_is_shrunk(
+    cli, tmp_path, ending, kind, words
+):
+    source = tmp_path / "mine.py"
+    source.write_text(f"""
+import ctypes, os, signal, sys, time
+print("loading")
+def tile(problem):
+    print("tiling")
+    if 7 <= problem["n"] < 64:
+        {ending}
+    return {{"extent": [1], "tiles": [{{"core": 0, "begin": [0], "end": [1]}}]}}
+""")
+    flags = ["--range", "n=1:200", "--trials", 30, "--target", CHIP, "-o", tmp_path, "--json"]
+    flags += ["--timeout", 2] if kind == "hang" else []
+    result = cli("sweep", "custom", "--function", f"{source}:tile", *flags)
+    (failure,) = result.json()["failures"]
+    assert (result.code, failure["kind"], failure["problem"]) == (1, kind, {"n": 7})
+    assert words in failure["findings"][0]

@@ -7,6 +7,8 @@ import re
 import runpy
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +20,8 @@ from tilery._core import Error
 from tilery._files.access import add_text, require_folder
 from tilery._files.targets import resolve_target
 from tilery._show.console import print_json, show, with_progress
-from tilery._sweep.search import Failure, Sweep, Target, TilingFunction
+from tilery._sweep.isolation import Isolated
+from tilery._sweep.search import Failure, Judge, Sweep, Target, TilingFunction, judge
 from tilery._sweep.shapes import SHAPES, Shapes
 
 
@@ -50,6 +53,13 @@ def add_to(commands: options.Commands) -> None:
         help="inclusive",
     )
     add("--trials", type=options.positive, default=2000, help="on each chip (default: 2000)")
+    add(
+        "--timeout",
+        type=options.positive,
+        default=30,
+        metavar="SECONDS",
+        help="for one call of your function (default: 30)",
+    )
     add("--seed", type=int, default=0)
     add("-o", "--output", type=Path, default=Path("sweep"), metavar="DIR", help="(default: sweep)")
     options.add_no_repair(parser)
@@ -88,46 +98,67 @@ def _load_function(where: str) -> TilingFunction:
         raise Error(f"sweep: --function is {where!r}, but must be FILE.py:NAME")
     sys.path.insert(0, str(Path(path).resolve().parent))  # As when Python runs a script.
     try:
-        function = runpy.run_path(path)[name]
+        with redirect_stdout(sys.stderr):
+            function = runpy.run_path(path)[name]
         takes_target = len(inspect.signature(function).parameters) > 1
-    except Exception as error:  # The user's file may raise anything.
+    except (Exception, SystemExit) as error:  # The user's file may raise anything.
         raise Error(f"{where}: cannot be loaded: {type(error).__name__}: {error}") from None
     return lambda problem, target: function(problem, target) if takes_target else function(problem)
 
 
-def _save(failure: Failure, args: argparse.Namespace) -> Path:
-    # NumPy's numbers become lists and numbers; anything stranger, its repr.
-    text = json.dumps(
-        failure.document, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x)
-    )
-    return add_text(args.output / f"{args.op}-{failure.kind}.json", text + "\n")
+@contextmanager
+def _judging(args: argparse.Namespace, targets: list[Target]) -> Iterator[Judge]:
+    if args.function:
+        theirs = partial(judge, args.op, _load_function(args.function))
+        with closing(Isolated(theirs, min(args.timeout, 1 << 30))) as isolated:
+            yield isolated
+    elif any(target["kind"] != "ascend" for target in targets):
+        raise Error("sweep: the vendor rule needs Ascend chips; `tilery targets` lists them")
+    else:
+        yield partial(judge, args.op, partial(ascend.tiling, args.op, repair=args.repair))
+
+
+def _search(
+    sweep: Sweep, targets: list[Target], trials: int
+) -> tuple[dict[str, int], Counter[str], list[Failure]]:
+    """The totals, how often each kind of failure was met, and the smallest of each kind."""
+    first: dict[str, Failure] = {}
+    counts: Counter[str] = Counter()
+    tried = 0
+    for trial in with_progress(
+        range(len(targets) * trials), lambda i: targets[i // trials]["name"]
+    ):
+        tried += 1
+        if failure := sweep.attempt(sweep.draw(), targets[trial // trials]):
+            first.setdefault(failure.verdict.kind, failure)
+            counts[failure.verdict.kind] += 1
+        if "hang" in first:  # Each one more would cost the whole timeout.
+            break
+    totals = {"trials": tried, "refused": sweep.refusals, "failed": counts.total()}
+    shrinking = with_progress(list(first.values()), lambda f: f"shrinking {f.verdict.kind}")
+    return totals, counts, list(map(sweep.shrink, shrinking))
+
+
+def _save(failure: Failure, count: int, args: argparse.Namespace) -> dict[str, Any]:
+    verdict = failure.verdict
+    file = add_text(args.output / f"{args.op}-{verdict.kind}.json", verdict.document + "\n")
+    return {
+        "kind": verdict.kind,
+        "count": count,
+        "problem": failure.problem,
+        "target": failure.target["name"],
+        "findings": verdict.messages,
+        "file": str(file),
+    }
 
 
 def _sweep(args: argparse.Namespace) -> int:
     require_folder(args.output)
     targets, shapes = _targets(args.target), _shapes(args)
-    if args.function:
-        function = _load_function(args.function)
-    elif any(target["kind"] != "ascend" for target in targets):
-        raise Error("sweep: the vendor rule needs Ascend chips; `tilery targets` lists them")
-    else:
-        function = partial(ascend.tiling, args.op, repair=args.repair)
-    sweep = Sweep(args.op, shapes, function, args.seed)
-
-    first: dict[str, Failure] = {}
-    counts: Counter[str] = Counter()
-    total = len(targets) * args.trials
-    for trial in with_progress(range(total), lambda i: targets[i // args.trials]["name"]):
-        if failure := sweep.judge(sweep.draw(), targets[trial // args.trials]):
-            first.setdefault(failure.kind, failure)
-            counts[failure.kind] += 1
-    summary = {"trials": total, "refused": sweep.refusals, "failed": counts.total()}
-    shrinking = with_progress(list(first.values()), lambda failure: f"shrinking {failure.kind}")
-    failures: list[dict[str, Any]] = [
-        {"kind": f.kind, "count": counts[f.kind], "problem": f.problem, "target": f.target["name"]}
-        | {"findings": f.messages, "file": str(_save(f, args))}
-        for f in map(sweep.shrink, shrinking)
-    ]
+    with _judging(args, targets) as judge_one:
+        sweep = Sweep(args.op, shapes, judge_one, args.seed)
+        summary, counts, smallest = _search(sweep, targets, args.trials)
+    failures = [_save(failure, counts[failure.verdict.kind], args) for failure in smallest]
 
     if args.json:
         print_json(summary | {"failures": failures})

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import math
 import random
 import re
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilery import _core, ascend
+from tilery._sweep.isolation import Died
 from tilery._sweep.shapes import Problem, Shapes
 
 Target = dict[str, Any]
@@ -19,14 +21,27 @@ Places = tuple[int, ...]  # An index into each of the ranges.
 _SCAN = 256  # Shrinking tries this many of a range's lowest values one by one.
 
 
+REFUSED = "refused"
+
+
 @dataclass(frozen=True)
-class Failure:
+class Verdict:
+    """What is wrong with a function's answer to one problem."""
+
     kind: str
     messages: list[str]
+    document: str  # The JSON that `tilery check` takes.
+
+
+Judge = Callable[[Problem, Target], Verdict | None]
+
+
+@dataclass(frozen=True)
+class Failure:
+    verdict: Verdict
     places: Places
     problem: Problem
     target: Target
-    document: dict[str, Any]  # What `tilery check` takes.
 
 
 def _kind_of(findings: list[_core.Finding]) -> str:
@@ -35,15 +50,48 @@ def _kind_of(findings: list[_core.Finding]) -> str:
     return next((name[1] for name in names if name), findings[0].kind)
 
 
+def _as_json(document: dict[str, Any]) -> str:
+    """NumPy's numbers become lists and numbers; anything stranger, its repr."""
+    return json.dumps(
+        document, skipkeys=True, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x)
+    )
+
+
+def judge(op: str, function: TilingFunction, problem: Problem, target: Target) -> Verdict | None:
+    document = {"op": op, "problem": problem, "target": target}
+
+    def verdict(kind: str, *messages: object) -> Verdict:
+        return Verdict(kind, list(map(str, messages)), _as_json(document))
+
+    try:
+        made = function(copy.deepcopy(problem), dict(target))
+    except _core.Error:
+        return Verdict(REFUSED, [], "")
+    except Exception as error:  # The user's function may raise anything.
+        return verdict(f"raised-{type(error).__name__}", error)
+    try:
+        if isinstance(made, ascend.Record):
+            document["record"] = vars(made)
+            findings = ascend.check(op, problem, target, made)
+        elif isinstance(made, dict | _core.Plan):
+            document |= {"op": "custom"} | (made if isinstance(made, dict) else made.to_dict())
+            findings = _core.check(document)
+        else:
+            return verdict("malformed", f"returned a {type(made).__name__}, not a Record or a plan")
+    except _core.Error as error:
+        return verdict("malformed", error)
+    return verdict(_kind_of(findings), *findings) if findings else None
+
+
 def _size(places: Places) -> tuple[int, Places]:
     return math.prod(place + 1 for place in places), places
 
 
 class Sweep:
-    def __init__(self, op: str, shapes: Shapes, function: TilingFunction, seed: int) -> None:
+    def __init__(self, op: str, shapes: Shapes, judge: Judge, seed: int) -> None:
         self._op = op
         self._shapes = shapes
-        self._function = function
+        self._judge = judge
         self._random = random.Random(seed)
         self._lengths = [len(values) for values in shapes.ranges.values()]
         self.refusals = 0
@@ -57,36 +105,19 @@ class Sweep:
             for n in self._lengths
         )
 
-    def judge(self, places: Places, target: Target) -> Failure | None:
+    def attempt(self, places: Places, target: Target) -> Failure | None:
         ranges = self._shapes.ranges.items()
         sizes = {name: values[i] for (name, values), i in zip(ranges, places, strict=True)}
         problem = self._shapes.problem_of(**sizes)
-        document = {"op": self._op, "problem": problem, "target": target}
-
-        def failure(kind: str, *messages: object) -> Failure:
-            return Failure(kind, list(map(str, messages)), places, problem, target, document)
-
         try:
-            made = self._function(copy.deepcopy(problem), dict(target))
-        except _core.Error:
+            verdict = self._judge(problem, target)
+        except Died as death:
+            document = {"op": self._op, "problem": problem, "target": target}
+            verdict = Verdict(death.kind, [str(death)], _as_json(document))
+        if verdict and verdict.kind == REFUSED:
             self.refusals += 1
             return None
-        except Exception as error:  # The user's function may raise anything.
-            return failure(f"raised-{type(error).__name__}", error)
-        try:
-            if isinstance(made, ascend.Record):
-                document["record"] = vars(made)
-                findings = ascend.check(self._op, problem, target, made)
-            elif isinstance(made, dict | _core.Plan):
-                document |= {"op": "custom"} | (made if isinstance(made, dict) else made.to_dict())
-                findings = _core.check(document)
-            else:
-                return failure(
-                    "malformed", f"returned a {type(made).__name__}, not a Record or a plan"
-                )
-        except _core.Error as error:
-            return failure("malformed", error)
-        return failure(_kind_of(findings), *findings) if findings else None
+        return Failure(verdict, places, problem, target) if verdict else None
 
     def _smaller(self, places: Places) -> Iterator[Places]:
         """One size lowered; all others lowest, which finds faults that come and go with size;
@@ -109,8 +140,8 @@ class Sweep:
             smaller = {p for p in self._smaller(failure.places) if _size(p) < _size(failure.places)}
             for places in sorted(smaller - tried, key=_size):
                 tried.add(places)
-                found = self.judge(places, failure.target)
-                if found and found.kind == failure.kind:
+                found = self.attempt(places, failure.target)
+                if found and found.verdict.kind == failure.verdict.kind:
                     failure = found
                     break
             else:

@@ -32,10 +32,10 @@ _GENERATED = {
 
 # Each flag's operator, and what its files hold.
 _FILE_FLAGS = {
-    "trace": ("attention", "request lengths: CSV with a column input_tokens"),
+    "trace": ("attention", "request lengths: CSV or JSONL with a column input_tokens"),
     "weights": ("lut_matmul", "a model's weights: .safetensors"),
-    "cloud": ("sparse_conv3d", "points: KITTI-style .bin, or .npy"),
-    "routing": ("dispatch_layout", "expert ids: CSV with columns e0, e1, ..."),
+    "cloud": ("sparse_conv3d", "points: .bin of float32, .npy, .pcd or .ply"),
+    "routing": ("dispatch_layout", "expert ids: CSV or JSONL with columns e0, e1, ..."),
 }
 
 
@@ -55,11 +55,7 @@ def add_to(commands: options.Commands) -> None:
         )
     add = parser.add_argument
     add("--voxel-size", type=float, default=0.05, help="in a cloud's units (default: 0.05)")
-    add(
-        "--cloud-columns",
-        type=options.positive,
-        help="floats to a point (default: 4; 3 in .xyz.bin)",
-    )
+    add("--cloud-columns", type=options.positive, help=options.COLUMNS_HELP)
     add("--num-experts", type=options.positive, help="for --routing (default: enough for its ids)")
     add("--num-ranks", type=options.positive, default=8, help="for --routing (default: 8)")
     add("--only", default="", metavar="TEXT", help="just the workloads with this in their name")

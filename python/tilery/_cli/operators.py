@@ -161,6 +161,7 @@ def _plan_sparse_conv3d(
     out_channels: Any,
     dtype: Any = "float32",
     cloud: Path | None = None,
+    cloud_columns: int | None = None,
     voxel_size: Any = 0.05,
     kernel_size: Any = 3,
     stride: Any = 1,
@@ -169,7 +170,10 @@ def _plan_sparse_conv3d(
     target: Target,
 ) -> PlanAndInputs:
     """A plan that gives each core an equal share of a point cloud's live pairs."""
-    voxels = occupied_voxels(read_points(cloud), voxel_size) if cloud else simulated_scan()
+    if cloud:
+        voxels = occupied_voxels(read_points(cloud, cloud_columns), voxel_size)
+    else:
+        voxels = simulated_scan()
     given = {"kernel_size": kernel_size, "padding": padding, "submanifold": submanifold}
     neighbours = tilery.sparse_map(**geometry_of(voxels, stride) | given)
     plan = tilery.plan_sparse_conv3d(

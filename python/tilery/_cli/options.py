@@ -20,11 +20,9 @@ else:
 
 TARGET_HELP = "a name from `tilery targets`, a platform .ini file or a .json file"
 PROBLEM_HELP = "a JSON object with the keys of docs/ascend.md, or a file that holds one"
+COLUMNS_HELP = "floats to a point of a .bin (default: 4; 3 in .xyz.bin; 5 in .pcd.bin)"
 
 _MAX_LIST = 1 << 20
-
-# C++ checks every other value.
-_TYPES = {"cloud": Path, "voxel_size": float}
 
 # What the flags made from signatures mean, where the name does not say it all.
 _HELP = {
@@ -39,7 +37,8 @@ _HELP = {
     "out_spatial_shape": "the output grid's B,D,H,W",
     "uneven": "a table will place the experts, so they need not divide among the ranks",
     "repeats": "each row's count, for --compare and --replay (default: equal counts)",
-    "cloud": "a point cloud, .bin or .npy (default: a simulated scan)",
+    "cloud": "a point cloud: .bin, .npy, .pcd or .ply (default: a simulated scan)",
+    "cloud_columns": COLUMNS_HELP,
 }
 
 
@@ -65,6 +64,10 @@ def positive(text: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", text) or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+# C++ checks every other value.
+_TYPES = {"cloud": Path, "cloud_columns": positive, "voxel_size": float}
 
 
 def value(text: str) -> Any:

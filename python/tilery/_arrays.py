@@ -13,9 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilery import _core
 from tilery._core import Error
 
 _MAX_RANK = 8
+
+# What gives the plain tensor in a DTensor, and in a functional collective's result.
+_UNWRAPPERS = ("to_local", "wait")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -42,10 +46,30 @@ def _is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile or torch.export is tracing this call, and so needs a registered op."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+def is_traced() -> bool:
+    """Whether a tracer, a dispatch mode or a transform of torch.func expects to see every op."""
+    torch = sys.modules["torch"]
+    state = torch._C
+    return bool(
+        state._len_torch_dispatch_stack()
+        or state._is_tracing()
+        or state._are_functorch_transforms_active()
+        or (
+            state._is_torch_function_mode_enabled()
+            and torch._ops._len_torch_dispatch_stack_pre_dispatch()
+        )
+    )
+
+
+def require_plain(op: str, name: str, array: Any) -> None:
+    """Refuses an instance of a subclass whose values are not just what its memory holds."""
+    kind = type(array).__name__
+    if isinstance(array, np.ndarray):
+        if np.ma.is_masked(array):  # type: ignore[no-untyped-call]
+            raise Error(f"{op}: {name} is a {kind} with masked entries; call filled() on it first")
+    elif type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        way = next((f"its {way}()" for way in _UNWRAPPERS if hasattr(array, way)), "a plain tensor")
+        raise Error(f"{op}: {name} is a {kind}, whose values only PyTorch can reach; pass {way}")
 
 
 def from_numbers(op: str, name: str, values: Any) -> NDArray[np.float32]:
@@ -74,8 +98,18 @@ def array_maker(tensor: bool, dtype: str, device: int) -> Callable[[list[int]], 
     return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=place)
 
 
-def to_gpu(array: NDArray[Any], device: int) -> Any:
-    return sys.modules["torch"].from_numpy(array).cuda(device, non_blocking=True)
+def to_gpu(op: str, name: str, array: NDArray[Any], device: int) -> Any:
+    torch = sys.modules["torch"]
+    values = torch.from_numpy(array)
+    if array.size == 1:  # A fill's value is an argument of its kernel, which a CUDA graph keeps.
+        return torch.full_like(values, array.item(), device=torch.device("cuda", device))
+    with torch.cuda.device(device):
+        if torch.cuda.is_current_stream_capturing():
+            raise Error(
+                f"{op}: {name} is a list, which a CUDA graph would copy from freed memory at each "
+                f"replay; pass a tensor on cuda:{device}"
+            )
+    return values.cuda(device, non_blocking=True)
 
 
 def stream_finder() -> Any:
@@ -104,11 +138,14 @@ def _has_cpp_type(dtype: object) -> bool:
     return re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", name) is not None
 
 
-def _rows_as_bytes(array: Any) -> Any:
-    rows = array.reshape(len(array), math.prod(array.shape[1:]), 1)
+def _rows_as_bytes(op: str, name: str, array: Any) -> Any:
+    _core.require_readable(op, name, array)
+    shape = (len(array), math.prod(array.shape[1:]), 1)
     if isinstance(array, np.ndarray):
-        return rows.view(np.uint8)
-    return rows.detach().resolve_conj().resolve_neg().view(sys.modules["torch"].uint8)
+        return np.asarray(array).reshape(shape).view(np.uint8)
+    return (
+        array.detach().reshape(shape).resolve_conj().resolve_neg().view(sys.modules["torch"].uint8)
+    )
 
 
 def needs_bytes(rows: Any) -> bool:
@@ -118,12 +155,13 @@ def needs_bytes(rows: Any) -> bool:
     return rows.ndim > _MAX_RANK or not _has_cpp_type(rows.dtype)
 
 
-def move_as_bytes(op: str, run: Callable[..., Any], rows: Any, out: Any) -> Any:
-    """run(rows, out=out), for a call that only copies rows."""
+def move_as_bytes(op: str, run: Callable[..., Any], arguments: dict[str, Any], name: str) -> Any:
+    """run(op, arguments), for a call that only copies the rows of the argument `name`."""
+    rows, out = arguments[name], arguments.get("out")
     if getattr(rows.dtype, "hasobject", False) or getattr(rows, "is_quantized", False):
         raise Error(f"{op}: rows of {rows.dtype} are more than their bytes, and cannot be copied")
     if out is None:
-        moved = run(_rows_as_bytes(rows))
+        moved = run(op, arguments | {name: _rows_as_bytes(op, name, rows)})
         return moved.view(rows.dtype).reshape(len(moved), *rows.shape[1:])
     alike = type(out) is type(rows) and (out.dtype, out.shape[1:]) == (rows.dtype, rows.shape[1:])
     if not (
@@ -134,15 +172,15 @@ def move_as_bytes(op: str, run: Callable[..., Any], rows: Any, out: Any) -> Any:
         raise Error(
             f"{op}: out must be contiguous, with rows of {rows.dtype} {list(rows.shape[1:])}"
         )
-    run(_rows_as_bytes(rows), out=_rows_as_bytes(out))
+    run(
+        op,
+        arguments | {name: _rows_as_bytes(op, name, rows), "out": _rows_as_bytes(op, "out", out)},
+    )
     return out
 
 
 def forward_only(op: str, results: Any, *inputs: object) -> Any:
     """Ties results to inputs that want gradients, so that a backward pass fails and says why."""
-    for value in inputs:
-        if getattr(value, "requires_grad", False):
-            from tilery._autograd import refuse_backward
+    from tilery._autograd import run_forward_only
 
-            return refuse_backward(op, results, inputs)
-    return results
+    return run_forward_only(op, lambda: results, inputs)

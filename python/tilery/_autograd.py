@@ -1,33 +1,108 @@
-"""The backward pass that tilery's operators do not have."""
+"""The derivatives that tilery's operators do not have: asking for one fails, and says why."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
 from tilery._core import Error
 
+_LIBRARY = torch.library.Library("tilery", "FRAGMENT")  # type: ignore[no-untyped-call]
 
-def no_backward_error(op: str) -> Error:
-    return Error(f"{op}: tilery is for inference only, and has no backward pass")
+
+def _no_backward(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, op: str) -> NoReturn:
+    raise Error(f"{op}: tilery is for inference only, and has no backward pass")
+
+
+# An op, because torch.compile traces a backward pass even if none is ever run.
+torch.library.define(
+    "tilery::_no_backward",
+    "(Tensor gradient, SymInt[] shape, ScalarType dtype, str op) -> Tensor",
+    lib=_LIBRARY,
+)
+torch.library.impl("tilery::_no_backward", "default", _no_backward, lib=_LIBRARY)
+torch.library.register_fake(
+    "tilery::_no_backward",
+    lambda gradient, shape, dtype, op: gradient.new_empty(shape, dtype=dtype),
+    lib=_LIBRARY,
+)
 
 
 class _ForwardOnly(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, result: torch.Tensor, op: str, *inputs: object) -> torch.Tensor:
-        ctx.op = op
+    def forward(ctx: Any, result: Tensor, op: str, *inputs: Tensor) -> Tensor:
+        ctx.op, ctx.forms = op, [(x.shape, x.dtype) for x in (result, *inputs)]
         ctx.mark_dirty(result)  # So that autograd returns this very tensor.
         return result
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise no_backward_error(ctx.op)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        first, *others = (torch.ops.tilery._no_backward(gradient, *f, ctx.op) for f in ctx.forms)
+        return first, None, *others
 
 
-def refuse_backward(op: str, results: Any, inputs: tuple[object, ...]) -> Any:
-    if isinstance(results, tuple):
-        return tuple(refuse_backward(op, result, inputs) for result in results)
-    if not torch.is_grad_enabled() or not isinstance(results, torch.Tensor):
-        return results
-    if results.requires_grad and results.is_leaf:
-        return results  # The caller's own parameter, which autograd lets nothing write to.
-    return _ForwardOnly.apply(results, op, *inputs)
+def tensors_among(values: Sequence[object]) -> list[Tensor]:
+    groups = (value if isinstance(value, (tuple, list)) else (value,) for value in values)
+    return [value for group in groups for value in group if isinstance(value, Tensor)]
+
+
+def refuse_tangents(op: str, values: Sequence[object]) -> None:
+    if forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(x).tangent is not None for x in tensors_among(values)
+    ):
+        raise Error(f"{op}: tilery is for inference only, and has no forward-mode derivative")
+
+
+def refuse_backward(op: str, results: Any, inputs: Sequence[object]) -> Any:
+    """Ties new results to the inputs that want gradients."""
+    if wanting := _wanting_gradients(inputs):
+        for result in tensors_among([results]):
+            _tie(op, result, wanting)
+    return results
+
+
+def run_forward_only(
+    op: str, run: Callable[[], Any], inputs: Sequence[object], written: Sequence[object] = ()
+) -> Any:
+    """run(), after which a backward pass through its results, or what it wrote to, fails."""
+    refuse_tangents(op, [*inputs, *written])
+    wanting, targets = _wanting_gradients(inputs), tensors_among(written)
+    if wanting and any(_is_parameter(target) for target in targets):
+        raise Error(
+            f"{op}: autograd cannot record a write to a leaf that requires a gradient, or to a "
+            "view of one; write to another tensor, or call this under torch.no_grad()"
+        )
+    results = run()
+    for target in targets:
+        # Whatever the mode, what the graph remembers of an overwritten tensor is no longer true.
+        if wanting or _whole(target).grad_fn is not None:
+            with torch.inference_mode(False), torch.enable_grad():
+                _tie(op, target, wanting)
+    fresh = [x for x in tensors_among([results]) if all(x is not target for target in targets)]
+    refuse_backward(op, fresh, wanting)
+    return results
+
+
+def _wanting_gradients(inputs: Sequence[object]) -> list[Tensor]:
+    return [x for x in tensors_among(inputs) if x.requires_grad] if torch.is_grad_enabled() else []
+
+
+def _whole(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    whole = _whole(tensor)
+    return whole.is_leaf and tensor.requires_grad
+
+
+def _tie(op: str, result: Tensor, inputs: list[Tensor]) -> None:
+    if not (result.is_floating_point() or result.is_complex()):
+        return
+    if result._base is not None:
+        # Autograd lets nothing write to a view from unbind, or to one made under no_grad, because
+        # it could not give the gradient. There is none to give here.
+        torch._C._autograd._set_creation_meta(result, torch._C._autograd.CreationMeta.DEFAULT)
+    _ForwardOnly.apply(result, op, *inputs)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.autograd import forward_ad
 
 import tilery
 from tilery.compat.deep_ep import Buffer
@@ -68,9 +69,22 @@ def one_ranks_mistake_raises_on_all(buffer):
     bad = buffer.rank == 1
     x, ids, weights = torch.ones(4, 8), torch.zeros(4, 2, dtype=torch.int64), torch.ones(4, 2)
     got, *_, handle, _ = dispatch(buffer, x, ids, weights)
+    per_rank, _, per_expert, flags, _ = buffer.get_dispatch_layout(ids, EXPERTS)
+    freed = torch.ones(5, 8)[1:]
+    freed.untyped_storage().resize_(0)
+
+    def send(x, ids, weights, per_expert=per_expert):
+        return buffer.dispatch(x, None, per_rank, None, flags, per_expert, ids, weights)
+
+    def send_a_tangent():
+        with forward_ad.dual_level():
+            send(forward_ad.make_dual(x, x) if bad else x, ids, weights)
+
     for call, message in [
+        (lambda: send(freed if bad else x, ids, weights), "rank 1: .*no memory"),
+        (send_a_tangent, "rank 1: .*forward-mode"),
         (
-            lambda: dispatch(buffer, x, ids + EXPERTS * bad, weights),
+            lambda: send(x, ids + EXPERTS * bad, weights),
             r"rank 1: .*topk_idx\[0\]\[0\] is 64",
         ),
         (lambda: dispatch(buffer, x[bad:], ids, weights), r"rank 1: x has shape \[3, 8\]"),
@@ -80,7 +94,7 @@ def one_ranks_mistake_raises_on_all(buffer):
             r"rank 1 has .*\[\*, 7\] on cpu, but rank 0",
         ),
         (lambda: dispatch(buffer, x, ids, None if bad else weights), "rank 1 has dispatch of"),
-        (lambda: buffer.get_dispatch_layout(ids, EXPERTS + bad), "rank 1: .*multiple of num_ranks"),
+        (lambda: send(x, None, None, per_expert.repeat(1 + bad)), "rank 1 has dispatch of 128"),
         (lambda: buffer.combine(x if bad else got, handle), r"rank 1: x has shape \[4, 8\]"),
         (
             lambda: buffer.dispatch(x, handle) if bad else buffer.combine(got, handle),
@@ -93,6 +107,20 @@ def one_ranks_mistake_raises_on_all(buffer):
     arrived = buffer.dispatch(x.requires_grad_(), handle)[0]
     with pytest.raises(tilery.Error, match="inference only"):
         buffer.combine(arrived.relu(), handle)[0].sum().backward()
+    got_weights = send(x.detach(), ids, weights.requires_grad_())[2]
+    for carried in (got_weights, buffer.combine(got, handle, got_weights)[1]):
+        with pytest.raises(tilery.Error, match="inference only"):
+            carried.sum().backward()
+
+
+def the_layout_and_its_error_are_local(buffer):
+    if buffer.rank == 1:
+        ids = torch.tensor([[0, EXPERTS - 1]])
+        assert buffer.get_dispatch_layout(ids, EXPERTS)[0].sum() == 2
+        with pytest.raises(tilery.Error, match=r"topk_idx\[0\]\[1\] is 64"):
+            buffer.get_dispatch_layout(ids + 1, EXPERTS)
+    dist.all_reduce(total := torch.ones(1))
+    assert total == buffer.group_size
 
 
 def the_others_fail_when_a_rank_dies(buffer):
@@ -101,7 +129,7 @@ def the_others_fail_when_a_rank_dies(buffer):
         os._exit(0)
     start = time.monotonic()
     with pytest.raises(RuntimeError):
-        buffer.get_dispatch_layout(torch.zeros(1, 1, dtype=torch.int64), EXPERTS)
+        dispatch(buffer, torch.ones(1, 8), torch.zeros(1, 1, dtype=torch.int64), None)
     assert time.monotonic() - start < TIMEOUT + 5
 
 
@@ -111,6 +139,7 @@ if __name__ == "__main__":
     for path in sys.argv[1:]:
         table = torch.from_numpy(np.loadtxt(path, delimiter=",", skiprows=1))
         layer_equals_one_process(buffer, table[:, :6].long(), table[:, 6:].float())
+    the_layout_and_its_error_are_local(buffer)
     one_ranks_mistake_raises_on_all(buffer)
     the_others_fail_when_a_rank_dies(buffer)
     os.write(1, b"passed\n")

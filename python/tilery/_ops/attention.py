@@ -1,9 +1,8 @@
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 from tilery import _core
-from tilery._arrays import forward_only, is_compiling
+from tilery._calls import call, run_unplanned
 from tilery._plans import make_plan
 from tilery._types import Array, DType, Floats, IntegerRows, Integers, Target
 
@@ -55,7 +54,7 @@ def attention(
 
     Padding rows and queries that see no key give zeros, and an lse of -inf (or their sink).
     """
-    # Spelt out, because locals() takes twice as long, and that shows in a small call.
+    # Spelt out, because locals() takes twice as long, and torch.compile cannot always trace it.
     arguments: dict[str, Any] = {
         "q": q,
         "k": k,
@@ -77,12 +76,8 @@ def attention(
         "plan": plan,
         "out": out,
     }
-    if is_compiling():
-        from tilery._torch.attention import traced_attention
-
-        return traced_attention(**arguments)
-    results = _core.run("attention", arguments)
-    return forward_only("attention", results, q, k, v, sinks, alibi_slopes, k_scale, v_scale)
+    inputs = (q, k, v, softcap, scale, alibi_slopes, sinks, k_scale, v_scale)
+    return call("attention", _core.run, arguments, inputs)
 
 
 def plan_attention(
@@ -134,7 +129,22 @@ def append_kv(
             Each new row writes its own: its largest magnitude over 127.
         fixed_scales: only read the scales, which may then be broadcast. Larger values are clipped.
     """
-    _core.append_kv(locals())
+    arguments = {
+        "k": k,
+        "v": v,
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "cache_lens": cache_lens,
+        "new_lens": new_lens,
+        "page_table": page_table,
+        "k_scale": k_scale,
+        "v_scale": v_scale,
+        "fixed_scales": fixed_scales,
+    }
+    if fixed_scales:
+        call("append_kv", run_unplanned, arguments, (k, v, k_scale, v_scale), (k_cache, v_cache))
+    else:
+        call("append_kv", run_unplanned, arguments, (k, v), (k_cache, v_cache, k_scale, v_scale))
 
 
 def merge_attention(
@@ -144,6 +154,31 @@ def merge_attention(
 
     A row whose lse is infinite, of either sign, has seen no key and counts for nothing.
     """
-    merged = _core.merge_attention(locals())
-    result: tuple[Any, Any] = forward_only("merge_attention", merged, *chain(*states))
-    return result
+    pairs = states if isinstance(states, (tuple, list)) else ()
+    inputs = [part for pair in pairs if isinstance(pair, (tuple, list)) for part in pair]
+    merged: tuple[Any, Any] = call(
+        "merge_attention", run_unplanned, {"states": states, "out": out}, inputs
+    )
+    return merged
+
+
+def _run_rotate(op: str, arguments: dict[str, Any]) -> Any:
+    return _core.rotate(arguments)
+
+
+def rotate(
+    x: Array, cos: Any, sin: Any, positions: Array, *, interleaved: bool, advance: bool
+) -> Any:
+    """flash_attn_with_kvcache's rotary embedding of x [B, S, H, D], at each request's position.
+
+    With `advance`, each of a request's rows is one position further on than the last.
+    """
+    arguments = {
+        "x": x,
+        "rotary_cos": cos,
+        "rotary_sin": sin,
+        "cache_seqlens": positions,
+        "rotary_interleaved": interleaved,
+        "advance": advance,
+    }
+    return call("flash_attn_with_kvcache", _run_rotate, arguments, (x, cos, sin))

@@ -1,6 +1,7 @@
-from typing import Any, cast
+from typing import Any
 
 from tilery import _core
+from tilery._calls import call
 from tilery._plans import make_plan
 from tilery._types import Array, DType, IntegerRows, Integers, Target
 
@@ -29,7 +30,18 @@ def dispatch_layout(
         per_expert: int32 [num_experts], the entries that name each expert.
         is_token_in_rank: [tokens, num_ranks].
     """
-    return cast("tuple[Any, Any, Any]", _core.run("dispatch_layout", locals()))
+    arguments = {
+        "topk_idx": topk_idx,
+        "num_experts": num_experts,
+        "num_ranks": num_ranks,
+        "ignore_invalid": ignore_invalid,
+        "expert_ranks": expert_ranks,
+        "flags_dtype": flags_dtype,
+        "plan": plan,
+        "out": out,
+    }
+    layout: tuple[Any, Any, Any] = call("dispatch_layout", _core.run, arguments)
+    return layout
 
 
 def plan_dispatch_layout(

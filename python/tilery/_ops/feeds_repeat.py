@@ -1,10 +1,16 @@
-from functools import partial
-from typing import cast
+from typing import Any
 
 from tilery import _core
-from tilery._arrays import forward_only, move_as_bytes, needs_bytes
+from tilery._arrays import move_as_bytes, needs_bytes
+from tilery._calls import call
 from tilery._plans import make_plan
 from tilery._types import ArrayT, DType, Integers, Target
+
+
+def run_repeat(op: str, arguments: dict[str, Any]) -> Any:
+    if needs_bytes(arguments["feeds"]):
+        return move_as_bytes(op, _core.run, arguments, "feeds")
+    return _core.run(op, arguments)
 
 
 def feeds_repeat(
@@ -19,12 +25,15 @@ def feeds_repeat(
 
     Repeats are int32 or int64. None may be negative, nor may they add up past `output_size`.
     """
-    if needs_bytes(feeds):
-        run = partial(feeds_repeat, repeats=repeats, output_size=output_size, plan=plan)
-        result = move_as_bytes("feeds_repeat", run, feeds, out)
-    else:
-        result = _core.run("feeds_repeat", locals())
-    return cast("ArrayT", forward_only("feeds_repeat", result, feeds))
+    arguments = {
+        "feeds": feeds,
+        "repeats": repeats,
+        "output_size": output_size,
+        "plan": plan,
+        "out": out,
+    }
+    result: ArrayT = call("feeds_repeat", run_repeat, arguments, (feeds,))
+    return result
 
 
 def plan_feeds_repeat(

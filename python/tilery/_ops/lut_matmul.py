@@ -1,8 +1,8 @@
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from tilery import _core
-from tilery._arrays import forward_only
+from tilery._calls import call
 from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, Target
 
@@ -70,7 +70,18 @@ def lut_matmul(
 
     Refused if 128 * K * max|table| + max|bias| reaches 2**31.
     """
-    return cast("ArrayT", forward_only("lut_matmul", _core.run("lut_matmul", locals()), scale))
+    arguments = {
+        "x": x,
+        "weights": weights,
+        "bias": bias,
+        "scale": scale,
+        "offset": offset,
+        "out_dtype": out_dtype,
+        "plan": plan,
+        "out": out,
+    }
+    result: ArrayT = call("lut_matmul", _core.run, arguments, (scale,))
+    return result
 
 
 def plan_lut_matmul(
@@ -92,7 +103,9 @@ def lut_linear(
 
     x is float32, float16 or bfloat16, and is rounded to int8 in groups along K, each row by itself.
     """
-    return cast("ArrayT", forward_only("lut_linear", _core.run("lut_linear", locals()), x, bias))
+    arguments = {"x": x, "weights": weights, "bias": bias, "plan": plan, "out": out}
+    result: ArrayT = call("lut_linear", _core.run, arguments, (x, bias))
+    return result
 
 
 def plan_lut_linear(

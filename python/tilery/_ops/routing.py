@@ -1,11 +1,11 @@
 """From a mixture of experts' choices to rows in groups, and back."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from tilery import _core
-from tilery._arrays import forward_only, move_as_bytes, needs_bytes
+from tilery._arrays import move_as_bytes, needs_bytes
+from tilery._calls import call, run_unplanned
 from tilery._types import Array, ArrayT, IntegerRows, Integers
 
 
@@ -40,7 +40,15 @@ def dispatch_slots(
 
     On a GPU, `sources` has the most rows that there could be; those past `offsets[-1]` are padding.
     """
-    return DispatchSlots(*_core.dispatch_slots(locals()))
+    arguments = {
+        "topk_idx": topk_idx,
+        "num_experts": num_experts,
+        "num_ranks": num_ranks,
+        "expert_ranks": expert_ranks,
+        "alignment": alignment,
+        "ignore_invalid": ignore_invalid,
+    }
+    return DispatchSlots(*call("dispatch_slots", run_unplanned, arguments))
 
 
 def _require_slots(op: str, slots: object) -> None:
@@ -50,14 +58,23 @@ def _require_slots(op: str, slots: object) -> None:
         )
 
 
+def run_permute(op: str, arguments: dict[str, Any]) -> Any:
+    if needs_bytes(arguments["x"]):
+        return move_as_bytes(op, run_unplanned, arguments, "x")
+    return _core.permute(arguments)
+
+
+def run_combine(op: str, arguments: dict[str, Any]) -> Any:
+    sources = arguments["sources"]
+    return _core.combine(arguments | {"num_rows": None if sources is None else sources.shape[0]})
+
+
 def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> ArrayT:
     """Copies each token's row of [tokens, ...], of any dtype, to its slots. Padding is zeroed."""
     _require_slots("permute", slots)
-    if needs_bytes(x):
-        result = move_as_bytes("permute", partial(permute, slots=slots), x, out)
-    else:
-        result = _core.permute({"x": x, "slots": slots.slots, "sources": slots.sources, "out": out})
-    return cast("ArrayT", forward_only("permute", result, x))
+    arguments = {"x": x, "slots": slots.slots, "sources": slots.sources, "out": out}
+    result: ArrayT = call("permute", run_permute, arguments, (x,))
+    return result
 
 
 def combine(
@@ -70,6 +87,12 @@ def combine(
         weights: what each row is multiplied by, in the shape of `slots.slots`.
     """
     _require_slots("combine", slots)
-    arguments = {"rows": rows, "slots": slots.slots, "weights": weights, "out": out}
-    result = _core.combine(arguments | {"num_rows": len(slots.sources)})
-    return cast("ArrayT", forward_only("combine", result, rows, weights))
+    arguments = {
+        "rows": rows,
+        "slots": slots.slots,
+        "weights": weights,
+        "sources": slots.sources,
+        "out": out,
+    }
+    result: ArrayT = call("combine", run_combine, arguments, (rows, weights))
+    return result

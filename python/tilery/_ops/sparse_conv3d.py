@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from tilery import _core
-from tilery._arrays import forward_only
+from tilery._calls import call, run_unplanned
 from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, Floats, IntegerRows, Size3, Target
 
@@ -31,7 +31,8 @@ def sparse_map(
         transposed: input i feeds output i * stride - padding + tap * dilation.
         output_padding: added to the shape of a transposed map.
     """
-    return _core.sparse_map(locals())
+    neighbours: _core.SparseMap = call("sparse_map", run_unplanned, locals())
+    return neighbours
 
 
 def sparse_conv3d(
@@ -49,17 +50,16 @@ def sparse_conv3d(
     All are float32, float16 or bfloat16 alike. Sums are in float32, in a fixed order.
     With a 2-D map, the weight is [Cout, kH, kW, Cin].
     """
-    result = _core.run("sparse_conv3d", locals())
-    return cast("ArrayT", forward_only("sparse_conv3d", result, features, weight, bias))
+    result: ArrayT = call("sparse_conv3d", _core.run, locals(), (features, weight, bias))
+    return result
 
 
 def sparse_max_pool(
     features: ArrayT, sparse_map: _core.SparseMap, *, out: ArrayT | None = None
 ) -> ArrayT:
     """Each output's largest input, channel by channel: [N, C] to [outputs, C]."""
-    return cast(
-        "ArrayT", forward_only("sparse_max_pool", _core.sparse_max_pool(locals()), features)
-    )
+    result: ArrayT = call("sparse_max_pool", run_unplanned, locals(), (features,))
+    return result
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,11 @@ class Voxels:
     point_voxels: Any  # int32 [N]: each point's row, or -1 if it was dropped.
     spatial_shape: tuple[int, int, int]  # (z, y, x)
     dropped: int
+
+
+def _run_voxelize(op: str, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    arrays, spatial_shape, dropped = _core.voxelize(arguments)
+    return *arrays, spatial_shape, dropped
 
 
 def voxelize(
@@ -93,9 +98,12 @@ def voxelize(
         max_points: only so many of a voxel's first points count.
         max_voxels: the points of any later voxel are dropped.
     """
-    (features, indices, counts, point_voxels), spatial_shape, dropped = _core.voxelize(locals())
-    features = forward_only("voxelize", features, points)
-    return Voxels(features, indices, counts, point_voxels, spatial_shape, dropped)
+    return voxels_of(locals())
+
+
+def voxels_of(arguments: dict[str, Any]) -> Voxels:
+    """With "any_features" among them, only a point's x, y and z must be finite."""
+    return Voxels(*call("voxelize", _run_voxelize, arguments, (arguments["points"],)))
 
 
 def plan_sparse_conv3d(
@@ -130,7 +138,17 @@ def sparse_conv3d_pairs(
         int32 [N * taps], each slot's flat output index, and int32 [N * taps, 4], its
         coordinates. Slots that feed no output hold -1.
     """
-    return cast("tuple[Any, Any]", _core.run("sparse_conv3d_pairs", locals()))
+    arguments = {
+        "indices": indices,
+        "kernel_size": kernel_size,
+        "out_spatial_shape": out_spatial_shape,
+        "stride": stride,
+        "padding": padding,
+        "plan": plan,
+        "out": out,
+    }
+    pairs: tuple[Any, Any] = call("sparse_conv3d_pairs", _core.run, arguments)
+    return pairs
 
 
 def plan_sparse_conv3d_pairs(

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tilery import _core
+from tilery._autograd import refuse_tangents
 
 T = TypeVar("T")
 
@@ -18,16 +19,21 @@ class Exchange:
     def __init__(self, group: Any) -> None:
         self._group = group
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
-        self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        # Such as "cpu:gloo,cuda:nccl". `get_backend` only repeats what the group was asked for.
+        self._backends = dist.get_backend_config(group)
+        self._places = [pair.partition(":")[0] for pair in self._backends.split(",")]
+        self._header_place = "cpu" if "cpu" in self._places else self._places[0]
         self._staging: Tensor | None = None
 
-    def require_carried(self, name: str, tensor: Any, beside: Tensor | None = None) -> None:
-        """For use in `prepare`, where a refusal reaches every rank."""
-        place = getattr(tensor, "device", "cpu")
-        if self.device.type == "cuda" and not getattr(tensor, "is_cuda", False):
-            raise _core.Error(f"{name} is on {place}, but NCCL needs it on a GPU")
+    def require_carried(self, name: str, tensor: Tensor, beside: Tensor | None = None) -> None:
+        """For use in `prepare`, where a refusal reaches every rank. A later one would not."""
+        place = tensor.device
+        if place.type not in self._places:
+            raise _core.Error(f"{name} is on {place}, but the group has only {self._backends}")
         if beside is not None and place != beside.device:
             raise _core.Error(f"{name} is on {place}, but the routing is on {beside.device}")
+        _core.require_readable("Buffer", name, tensor)
+        refuse_tangents("Buffer", [tensor])
 
     def agree(
         self, call: str, prepare: Callable[[], tuple[T, str, Sequence[int]]]
@@ -46,7 +52,7 @@ class Exchange:
         except Exception as error:  # Whatever it is, the others must not be left waiting.
             failure, text, numbers = error, str(error), [0] * self.size
         digest = -1 if failure else zlib.crc32(f"{call} {text}".encode())
-        sent = torch.tensor([[digest, number] for number in numbers], device=self.device)
+        sent = torch.tensor([[digest, number] for number in numbers], device=self._header_place)
         digests, received = self.swap(sent).T.tolist()
         if set(digests) == {digest} and failure is None:
             return result, received

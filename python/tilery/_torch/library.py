@@ -1,56 +1,103 @@
-"""What all the ops share."""
+"""What all the ops share: how one is registered, and how a call's arguments reach it."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._library.infer_schema import infer_schema
 
-from tilery._autograd import no_backward_error
+from tilery._autograd import run_forward_only
 from tilery._core import Error
 
+# Not `custom_op`: it drops forward-mode derivatives, and those of an op that writes to an argument.
+_LIBRARY: Any = torch.library.Library("tilery", "FRAGMENT")  # type: ignore[no-untyped-call]
 
-# An op of its own, because torch.compile traces a backward pass even if none is ever run.
-@torch.library.custom_op("tilery::_no_backward", mutates_args=())
-def _no_backward(gradient: torch.Tensor, like: torch.Tensor, op: str) -> torch.Tensor:
-    raise no_backward_error(op)
-
-
-_no_backward.register_fake(lambda gradient, like, op: torch.empty_like(like))
+# The kernels need a dense last axis, so a compiler must not choose other strides.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order)
 
 
-def inference_op(name: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """Registers `run`, whose annotations give the schema. `fake` gives empty results."""
+def transform_error(op: str) -> Error:
+    return Error(
+        f"{op}: tilery is for inference only, and does not run under torch.func's transforms, "
+        "such as vmap, grad and jvp; call it outside them"
+    )
 
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*(x if getattr(x, "requires_grad", False) else None for x in inputs))
 
-    def backward(ctx: Any, gradient: torch.Tensor, *others: torch.Tensor) -> tuple[Any, ...]:
-        inputs = ctx.saved_tensors
-        return tuple(None if x is None else _no_backward(gradient, x, name) for x in inputs)
+def inference_op(
+    name: str, run: Callable[..., Any], fake: Callable[..., Any], writes: Sequence[str] = ()
+) -> Any:
+    """Registers `run`, whose annotations give the schema. `fake` gives empty results.
 
-    op = torch.library.custom_op(f"tilery::{name}", run, mutates_args=())
-    op.register_fake(fake)
-    op.register_autograd(backward, setup_context=remember)
+    PyTorch 2.4 reads `typing.Sequence` but not that of `collections.abc`, and no default dtype.
+    """
+    _LIBRARY.define(name + infer_schema(run, mutates_args=writes), tags=_TAGS)
+    op = getattr(torch.ops.tilery, name).default
+    parameters = list(inspect.signature(run).parameters)
+
+    def with_autograd(*arguments: Any) -> Any:
+        def without() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return op(*arguments)
+
+        named = list(zip(parameters, arguments, strict=False))  # Defaults at the end are left out.
+        inputs = [value for key, value in named if key not in writes]
+        return run_forward_only(name, without, inputs, [v for key, v in named if key in writes])
+
+    def transformed(*arguments: Any) -> None:
+        raise transform_error(name)
+
+    for key, kernel in [
+        ("CompositeExplicitAutograd", run),
+        ("Autograd", with_autograd),
+        ("FuncTorchDynamicLayerFrontMode", transformed),
+    ]:
+        _LIBRARY.impl(name, torch._disable_dynamo(kernel), key)
+    torch.library.register_fake(op, fake, lib=_LIBRARY)
     return op
 
 
-def as_tensor(values: Any, dtype: torch.dtype) -> torch.Tensor | None:
-    """For the arguments that tilery's calls also take as lists."""
-    if values is None or isinstance(values, torch.Tensor):
+def as_floats(values: Any, device: torch.device) -> Any:
+    """For the arguments that tilery's calls also take as numbers, or as lists of them."""
+    if values is None or isinstance(values, Tensor):
         return values
-    return torch.tensor(values, dtype=dtype)
+    if isinstance(values, (int, float)):  # Which needs no copy from the host.
+        return torch.full((), values, dtype=torch.float32, device=device)
+    return torch.as_tensor(values, dtype=torch.float32, device=device)
 
 
-def deliver(op: str, results: tuple[torch.Tensor, ...], out: Any) -> Any:
+def as_integers(values: Any, device: torch.device | str) -> Any:
+    """The same for lengths and ids. Fractions are not rounded, so that the op refuses them."""
+    if values is None or isinstance(values, Tensor):
+        return values
+    tensor = torch.as_tensor(values, device=device)
+    return tensor.long() if tensor.numel() == 0 else tensor
+
+
+def as_dtype(op: str, name: str, dtype: Any) -> Any:
+    """PyTorch's dtype, for whatever tilery's calls take as one."""
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    found = getattr(torch, dtype.__name__ if isinstance(dtype, type) else str(dtype), None)
+    if not isinstance(found, torch.dtype):
+        raise Error(f"{op}: {name} is {dtype!r}, but must be a dtype, such as 'float32'")
+    return found
+
+
+def deliver(op: str, results: tuple[Tensor, ...], out: Any) -> Any:
     """Results as tilery's calls return them: alone or as a tuple, and in `out` if given."""
-    given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
-    given += (None,) * (len(results) - len(given))
-    for result, to in zip(results, given, strict=True):
+    several = isinstance(out, (tuple, list))
+    given = tuple(out) if several else (out,) + (None,) * (len(results) - 1)
+    if several and (len(given) != len(results) or len(results) == 1):
+        raise Error(f"{op}: out is a sequence of {len(given)}, but the call has {len(results)}")
+    for index, to in enumerate(given):
+        result = results[index]
         # copy_ would broadcast and convert.
         if to is not None and (to.shape != result.shape or to.dtype != result.dtype):
             raise Error(
                 f"{op}: out is {to.dtype} {list(to.shape)}, "
                 f"but must be {result.dtype} {list(result.shape)}"
             )
-    results = tuple(r if to is None else to.copy_(r) for r, to in zip(results, given, strict=True))
-    return results[0] if len(results) == 1 else results
+    delivered = [results[i] if to is None else to.copy_(results[i]) for i, to in enumerate(given)]
+    return delivered[0] if len(delivered) == 1 else tuple(delivered)

@@ -34,20 +34,20 @@ def _matmul(
     x: Tensor,
     packed: Tensor,
     n: int,
-    out_dtype: torch.dtype = torch.int32,
+    out_dtype: torch.dtype | None = None,
     bias: Tensor | None = None,
     scale: Tensor | None = None,
     offset: Tensor | None = None,
     gpu_packed: Tensor | None = None,
 ) -> Tensor:
-    result: Tensor = _core.run("lut_matmul", locals())
+    result: Tensor = _core.run("lut_matmul", locals() | {"out_dtype": out_dtype or torch.int32})
     return result
 
 
 def _fake_matmul(
-    x: Tensor, packed: Tensor, n: int, out_dtype: torch.dtype = torch.int32, *args: Any, **more: Any
+    x: Tensor, packed: Tensor, n: int, out_dtype: torch.dtype | None = None, *args: Any, **more: Any
 ) -> Tensor:
-    return x.new_empty(x.shape[0], n, dtype=out_dtype)
+    return x.new_empty(x.shape[0], n, dtype=out_dtype or torch.int32)
 
 
 lut_linear_op = inference_op("lut_linear", _linear, _fake_linear)

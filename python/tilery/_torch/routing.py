@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import tilery
 from tilery import _core
-from tilery._torch.library import inference_op
+from tilery._ops.feeds_repeat import run_repeat
+from tilery._ops.routing import run_combine, run_permute
+from tilery._torch.library import as_dtype, as_integers, deliver, inference_op
 
 
 def _layout(
@@ -16,9 +17,10 @@ def _layout(
     num_ranks: int,
     expert_ranks: Tensor | None = None,
     ignore_invalid: bool = False,
-    flags_dtype: torch.dtype = torch.bool,
+    flags_dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return tilery.dispatch_layout(**locals())
+    per_rank, per_expert, flags = _core.run("dispatch_layout", locals())
+    return per_rank, per_expert, flags
 
 
 def _fake_layout(
@@ -27,10 +29,13 @@ def _fake_layout(
     num_ranks: int,
     expert_ranks: Tensor | None = None,
     ignore_invalid: bool = False,
-    flags_dtype: torch.dtype = torch.bool,
+    flags_dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, ...]:
     counts = (topk_idx.new_empty(size, dtype=torch.int32) for size in (num_ranks, num_experts))
-    return (*counts, topk_idx.new_empty(topk_idx.shape[0], num_ranks, dtype=flags_dtype))
+    return (
+        *counts,
+        topk_idx.new_empty(topk_idx.shape[0], num_ranks, dtype=flags_dtype or torch.bool),
+    )
 
 
 def _slots(
@@ -56,28 +61,58 @@ def _fake_slots(
 
 
 def _permute(x: Tensor, slots: Tensor, sources: Tensor) -> Tensor:
-    return tilery.permute(x.detach(), tilery.DispatchSlots(slots, sources, None, None))
+    result: Tensor = run_permute("permute", locals())
+    return result
 
 
-def _combine(rows: Tensor, slots: Tensor, weights: Tensor | None = None) -> Tensor:
-    result: Tensor = _core.combine(locals())
+def _combine(
+    rows: Tensor, slots: Tensor, weights: Tensor | None = None, sources: Tensor | None = None
+) -> Tensor:
+    result: Tensor = run_combine("combine", locals())
     return result
 
 
 def _repeat(feeds: Tensor, repeats: Tensor, output_size: int) -> Tensor:
-    return tilery.feeds_repeat(feeds.detach(), repeats, output_size)
+    result: Tensor = run_repeat("feeds_repeat", locals())
+    return result
 
 
 def _with_rows(like: Tensor, rows: int) -> Tensor:
     return like.new_empty(rows, *like.shape[1:])
 
 
-inference_op("dispatch_layout", _layout, _fake_layout)
-inference_op("dispatch_slots", _slots, _fake_slots)
-inference_op("permute", _permute, lambda x, slots, sources: _with_rows(x, sources.shape[0]))
-inference_op(
-    "combine", _combine, lambda rows, slots, weights=None: _with_rows(rows, slots.shape[0])
+_layout_op = inference_op("dispatch_layout", _layout, _fake_layout)
+_slots_op = inference_op("dispatch_slots", _slots, _fake_slots)
+_permute_op = inference_op(
+    "permute", _permute, lambda x, slots, sources: _with_rows(x, sources.shape[0])
 )
-inference_op(
+_combine_op = inference_op(
+    "combine", _combine, lambda rows, slots, *others: _with_rows(rows, slots.shape[0])
+)
+_repeat_op = inference_op(
     "feeds_repeat", _repeat, lambda feeds, repeats, output_size: _with_rows(feeds, output_size)
 )
+
+
+def record_layout(*, out: Any, **arguments: Any) -> Any:
+    arguments["expert_ranks"] = as_integers(arguments["expert_ranks"], arguments["topk_idx"].device)
+    arguments["flags_dtype"] = as_dtype("dispatch_layout", "flags_dtype", arguments["flags_dtype"])
+    return deliver("dispatch_layout", _layout_op(**arguments), out)
+
+
+def record_slots(**arguments: Any) -> Any:
+    arguments["expert_ranks"] = as_integers(arguments["expert_ranks"], arguments["topk_idx"].device)
+    return _slots_op(**arguments)
+
+
+def record_permute(*, out: Any, **arguments: Any) -> Any:
+    return deliver("permute", (_permute_op(**arguments),), out)
+
+
+def record_combine(*, out: Any, **arguments: Any) -> Any:
+    return deliver("combine", (_combine_op(**arguments),), out)
+
+
+def record_repeat(*, feeds: Tensor, repeats: Any, output_size: int, out: Any) -> Any:
+    result = _repeat_op(feeds, as_integers(repeats, feeds.device), output_size)
+    return deliver("feeds_repeat", (result,), out)

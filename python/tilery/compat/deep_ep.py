@@ -1,4 +1,4 @@
-"""DeepEP's `Buffer`, on `torch.distributed`. Every rank of the group must make every call."""
+"""DeepEP's `Buffer`, on `torch.distributed`. Every rank must enter each dispatch and combine."""
 
 import sys
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from torch import Tensor
 
 import tilery
 from tilery import _core
-from tilery._arrays import forward_only
+from tilery._autograd import refuse_backward
 from tilery._torch.exchange import Exchange
 
 __all__ = ["Buffer", "Config", "EventOverlap"]
@@ -129,14 +129,11 @@ class Buffer:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, None, Tensor, Tensor, EventOverlap]:
-        def prepare() -> tuple[tuple[Tensor, ...], str, list[int]]:
-            layout = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
-            self._exchange.require_carried("topk_idx", layout[0])
-            return layout, f"{num_experts} experts", [0] * self.group_size
-
-        (per_rank, per_expert, flags), _ = self._exchange.agree("get_dispatch_layout", prepare)
+        """Needs no other rank, and so neither does its error."""
+        per_rank, per_expert, flags = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
         return per_rank, None, per_expert, flags, EventOverlap()
 
+    @torch._disable_dynamo  # What is sent depends on values, which a graph cannot hold.
     def dispatch(
         self,
         x: Tensor | tuple[Tensor, Tensor],
@@ -189,7 +186,7 @@ class Buffer:
         slots, received = self._exchange.agree("dispatch", prepare)
         self._dispatches += 1
         route = _Handle(slots, slots.counts.tolist(), received, self._dispatches)
-        arrived = tuple(forward_only("dispatch", self._scatter(p, route), p) for p in parts)
+        arrived = tuple(refuse_backward("dispatch", self._scatter(p, route), [p]) for p in parts)
         recv_x = arrived if isinstance(x, tuple) else arrived[0]
         if handle is not None or num_tokens_per_expert is None:
             return recv_x, None, None, None, None, EventOverlap()
@@ -205,8 +202,10 @@ class Buffer:
             ids.masked_fill_(foreign, -1)
             if topk_weights is not None:
                 weights = self._scatter(topk_weights, route).masked_fill_(foreign, 0)
+                refuse_backward("dispatch", weights, [topk_weights])
         return recv_x, ids, weights, aligned, route, EventOverlap()
 
+    @torch._disable_dynamo
     def combine(
         self,
         x: Tensor,
@@ -238,7 +237,9 @@ class Buffer:
 
         route, _ = self._exchange.agree("combine", prepare)
         weights = None if topk_weights is None else self._gather(topk_weights, route, [])
-        combined = forward_only("combine", self._gather(x, route, biases), x, *biases)
+        combined = self._gather(x, route, biases)
+        refuse_backward("combine", weights, [topk_weights])
+        refuse_backward("combine", combined, [x, *biases])
         return combined, weights, EventOverlap()
 
     def _plan(
@@ -252,9 +253,12 @@ class Buffer:
             )
         if not isinstance(per_expert, Tensor) or per_expert.ndim != 1 or len(per_expert) % ranks:
             raise tilery.Error(f"num_tokens_per_expert must be a tensor [a multiple of {ranks}]")
+        self._exchange.require_carried("is_token_in_rank", flags)
+        self._exchange.require_carried("num_tokens_per_expert", per_expert, flags)
         alike = [f"{len(per_expert)} experts"]
         if topk_idx is not None:
             alike.append(_check("topk_idx", topk_idx, len(flags)))
+            self._exchange.require_carried("topk_idx", topk_idx, flags)
             layout = tilery.dispatch_layout(topk_idx.contiguous(), len(per_expert), ranks)
             _require_equal("num_tokens_per_expert", per_expert, layout[1], "topk_idx")
             _require_equal("is_token_in_rank", flags, layout[2], "topk_idx")

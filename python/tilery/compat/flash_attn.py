@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 import tilery
-from tilery import _core
-from tilery._arrays import forward_only
+from tilery._ops.attention import rotate
 
 __version__ = "2.8.3"  # The release whose arguments these follow.
 
@@ -217,17 +216,10 @@ def flash_attn_with_kvcache(
         )
         k, v = k.contiguous(), v.contiguous()
         if has_rotary:
-            angles = {
-                "rotary_cos": rotary_cos,
-                "rotary_sin": rotary_sin,
-                "rotary_interleaved": rotary_interleaved,
-                "cache_seqlens": lens,
-            }
+            angles = (rotary_cos, rotary_sin, lens)
             ordered = causal or max(_window(window_size) or [-1]) >= 0
-            q = forward_only(
-                call, _core.rotate(angles | {"x": q.contiguous(), "advance": ordered}), q
-            )
-            k = _core.rotate(angles | {"x": k, "advance": True})
+            q = rotate(q.contiguous(), *angles, interleaved=rotary_interleaved, advance=ordered)
+            k = rotate(k, *angles, interleaved=rotary_interleaved, advance=True)
         tilery.append_kv(k, v, k_cache, v_cache, cache_lens=lens, page_table=block_table)
         lens = lens + k.shape[1]
     return _attend(

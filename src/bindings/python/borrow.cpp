@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <map>
 
@@ -36,21 +37,19 @@ bool is_instance(nb::handle value, nb::handle type) {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
 }
 
-bool is_numpy(nb::handle value) {
+nb::handle numpy_type() {
   static const nb::handle type =
       nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  return is_instance(value, type);
+  return type;
 }
 
-// PyTorch is not imported for the asking: a caller who has a tensor has imported it already.
-bool is_torch(nb::handle value) {
-  static nb::handle type;
-  if (!type.is_valid()) {
-    const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (!torch.is_valid() || !nb::hasattr(torch, "Tensor")) return false;
-    type = nb::object(torch.attr("Tensor")).release();
-  }
-  return is_instance(value, type);
+bool is_numpy(nb::handle value) { return is_instance(value, numpy_type()); }
+
+// With no bound method made on the way.
+nb::object call_method(nb::handle object, nb::handle name) {
+  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name.ptr());
+  if (result == nullptr) nb::raise_python_error();
+  return nb::steal(result);
 }
 
 std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
@@ -77,6 +76,40 @@ class Borrower {
   Borrower(const Checks& checks, std::string_view name, nb::handle array)
       : checks_(checks), name_(name), array_(array) {}
 
+  void require_plain() const {
+    if (array_.type().is(numpy_type()) || (!is_numpy(array_) && is_plain_tensor(array_))) return;
+    array_helper("require_plain")(to_python(checks_.op()), to_python(name_), array_);
+  }
+
+  // PyTorch lets a storage shrink under its views. FSDP frees its parameters that way.
+  void require_storage(const void* data, std::span<const int64_t> shape,
+                       std::span<const int64_t> strides, int64_t element_bytes) const {
+    static const nb::handle untyped_storage = interned("untyped_storage");
+    static const nb::handle storage_offset = interned("storage_offset");
+    static const nb::handle nbytes = interned("nbytes");
+    if (element_count(shape) == 0) return;
+    const auto first = nb::cast<int64_t>(call_method(array_, storage_offset));
+    // A storage with no memory can still have a size, and its views an offset from null.
+    checks_.require(reinterpret_cast<intptr_t>(data) != first * element_bytes && data != nullptr,
+                    name_, " has no memory behind it; it has been freed, or never had any");
+    int64_t last = first;
+    for (size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * strides[axis];
+    const auto held = nb::cast<int64_t>(call_method(call_method(array_, untyped_storage), nbytes));
+    checks_.require(last < held / element_bytes, name_, " reaches ", (last + 1) * element_bytes,
+                    " bytes into its storage, which holds only ", held, "; it has been resized");
+  }
+
+  void require_storage() const {
+    try {
+      require_storage(PyLong_AsVoidPtr(array_.attr("data_ptr")().ptr()),
+                      nb::cast<std::vector<int64_t>>(array_.attr("shape")),
+                      nb::cast<std::vector<int64_t>>(array_.attr("stride")()),
+                      nb::cast<int64_t>(array_.attr("element_size")()));
+    } catch (const nb::python_error&) {
+      refuse_layout();
+    }
+  }
+
   Borrowed from_numpy(bool writable) const {
     static const nb::handle attribute = interned("__array_struct__");
     nb::object capsule = array_.attr(attribute);
@@ -98,8 +131,17 @@ class Borrower {
   }
 
   Borrowed from_torch() const {
-    static const nb::handle is_cpu = interned("is_cpu");
     static const nb::handle is_neg = interned("is_neg");
+    checks_.require(call_method(array_, is_neg).is(nb::bool_(false)), name_,
+                    " is a lazily negated view; call resolve_neg() on it first");
+    Borrowed borrowed = from_dlpack();
+    const MutableTensorView& view = borrowed.view;
+    require_storage(view.data, view.shape, view.strides, size_of(view.dtype));
+    return borrowed;
+  }
+
+  Borrowed from_dlpack() const {
+    static const nb::handle is_cpu = interned("is_cpu");
     static const nb::handle to_dlpack =
         nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
     const bool on_cpu = array_.attr(is_cpu).is(nb::bool_(true));
@@ -107,15 +149,11 @@ class Borrower {
       checks_.fail(name_, " is on ", text_of(array_.attr("device")),
                    ", but must be on the CPU or a CUDA device");
     }
-    checks_.require(array_.attr(is_neg)().is(nb::bool_(false)), name_,
-                    " is a lazily negated view; call resolve_neg() on it first");
     nb::object capsule;
     try {
       capsule = to_dlpack(array_);
     } catch (const nb::python_error&) {
-      checks_.fail(name_,
-                   " has a dtype or layout that cannot be shared without a copy; pass a "
-                   "plain, contiguous array");
+      refuse_layout();
     }
     const auto& tensor =
         *static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
@@ -129,6 +167,12 @@ class Borrower {
   }
 
  private:
+  [[noreturn]] void refuse_layout() const {
+    checks_.fail(name_,
+                 " has a dtype or layout that cannot be shared without a copy; pass a plain, "
+                 "contiguous array");
+  }
+
   Code code_of(char kind) const {
     switch (kind) {
       case 'b': return Code::Bool;
@@ -160,6 +204,25 @@ class Borrower {
 };
 
 }  // namespace
+
+// PyTorch is not imported for the asking: a caller who has a tensor has imported it already.
+bool is_torch(nb::handle value) {
+  static nb::handle type;
+  if (!type.is_valid()) {
+    const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!torch.is_valid() || !nb::hasattr(torch, "Tensor")) return false;
+    type = nb::object(torch.attr("Tensor")).release();
+  }
+  return is_instance(value, type);
+}
+
+bool is_plain_tensor(nb::handle value) {
+  if (!is_torch(value)) return false;
+  static const nb::handle torch = nb::module_::import_("torch").release();
+  static const nb::handle tensor = nb::object(torch.attr("Tensor")).release();
+  static const nb::handle parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
+  return value.type().is(tensor) || value.type().is(parameter);
+}
 
 bool is_array(nb::handle value) { return is_numpy(value) || is_torch(value); }
 
@@ -196,13 +259,36 @@ nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const D
   }
 }
 
+void require_untraced(const Checks& checks) {
+  static const nb::handle is_traced = array_helper("is_traced").release();
+  checks.require(is_traced().is(nb::bool_(false)),
+                 "PyTorch is tracing or transforming this call, but cannot record it; make it "
+                 "outside the tracer, dispatch mode or transform");
+}
+
+void require_readable(const Checks& checks, std::string_view name, nb::handle array) {
+  const Borrower borrower(checks, name, array);
+  if (is_numpy(array)) return borrower.require_plain();
+  require_untraced(checks);
+  borrower.require_plain();
+  borrower.require_storage();
+}
+
 Borrowed borrow_array(const Checks& checks, std::string_view name, nb::handle array,
                       bool writable) {
+  if (!is_array(array)) {
+    checks.fail(name, " is a ", text_of(array.type().attr("__name__")),
+                ", but must be a NumPy array or a PyTorch tensor");
+  }
   const Borrower borrower(checks, name, array);
-  if (is_numpy(array)) return borrower.from_numpy(writable);
-  if (is_torch(array)) return borrower.from_torch();
-  checks.fail(name, " is a ", text_of(array.type().attr("__name__")),
-              ", but must be a NumPy array or a PyTorch tensor");
+  borrower.require_plain();
+  return is_numpy(array) ? borrower.from_numpy(writable) : borrower.from_torch();
+}
+
+Borrowed borrow_new_array(const Checks& checks, nb::handle array) {
+  const Borrower borrower(checks, "out", array);
+  borrower.require_plain();
+  return is_numpy(array) ? borrower.from_numpy(true) : borrower.from_dlpack();
 }
 
 }  // namespace tilery::python

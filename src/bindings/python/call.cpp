@@ -1,12 +1,23 @@
 #include "bindings/python/call.hpp"
 
+#include <utility>
+
 #include "base/elements.hpp"
 #include "bindings/python/borrow.hpp"
 
 namespace tilery::python {
 
 MutableTensorView Call::view(std::string_view name, nb::handle array, bool writable) {
-  const Borrowed borrowed = borrow_array(checks(), name, array, writable);
+  refuse_tracing(array);
+  return keep(name, borrow_array(checks(), name, array, writable));
+}
+
+void Call::refuse_tracing(nb::handle array) {
+  if (!is_torch(array) || std::exchange(met_tensor_, true)) return;
+  require_untraced(checks());
+}
+
+MutableTensorView Call::keep(std::string_view name, const Borrowed& borrowed) {
   borrowed_.append(borrowed.owner);
   use_device(name, borrowed.view.device);
   return borrowed.view;
@@ -43,7 +54,7 @@ Context Call::gpu_context(const Plan& plan) {
 
 MutableTensorView Call::converted(const char* name, nb::handle array) {
   if (device_ == kOnHost) return view(name, array, false);
-  return view(name, array_helper("to_gpu")(array, device_), false);
+  return view(name, array_helper("to_gpu")(to_python(checks().op()), name, array, device_), false);
 }
 
 std::optional<TensorView> Call::device_integers(const char* name) {
@@ -87,7 +98,8 @@ MutableTensorView Call::output(nb::handle like, DType dtype, const Dims& shape, 
   if (fresh) array = new_array(checks(), like, dtype, shape, device_);
   results_.append(array);
   if (!fresh) return overwritten("out", array);
-  const MutableTensorView tensor = view("out", array, true);
+  refuse_tracing(array);
+  const MutableTensorView tensor = keep("out", borrow_new_array(checks(), array));
   if (device_ == kOnHost) advise_huge_pages(tensor.data, element_count(shape) * size_of(dtype));
   return tensor;
 }

@@ -50,10 +50,13 @@ class Call : public Fields {
   nb::object results() const;  // One array, or a tuple of them.
 
  private:
+  void refuse_tracing(nb::handle array);
+  MutableTensorView keep(std::string_view name, const Borrowed& borrowed);
   MutableTensorView converted(const char* name, nb::handle array);
 
   std::string first_name_;
   int device_ = kOnHost;
+  bool met_tensor_ = false;
   nb::list borrowed_;  // Keeps the views' memory alive.
   nb::list results_;
 };

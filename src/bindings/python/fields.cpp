@@ -4,23 +4,12 @@
 
 #include "base/elements.hpp"
 #include "base/spelling.hpp"
+#include "bindings/python/borrow.hpp"
 
 namespace tilery::python {
 namespace {
 
 bool is_sequence(nb::handle value) { return is_list(value) || PyRange_Check(value.ptr()); }
-
-// Arrays, and NumPy's scalars, become lists and Python's own numbers.
-nb::object plain(nb::handle value) {
-  const bool builtin =
-      is_sequence(value) || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
-  if (builtin || !nb::hasattr(value, "tolist")) return nb::borrow(value);
-  try {
-    return value.attr("tolist")();
-  } catch (const nb::python_error&) {
-    return nb::borrow(value);  // A sparse or meta tensor, which the caller then refuses.
-  }
-}
 
 // Lone surrogates, which JSON can hold, have no UTF-8 form.
 std::string utf8(nb::handle text) {
@@ -74,8 +63,21 @@ nb::handle Fields::get(const char* name) const {
   checks_.fail(label(name), " is missing");
 }
 
+// Arrays, and NumPy's scalars, become lists and Python's own numbers.
+nb::object Fields::plain(std::string_view name, nb::handle value) const {
+  const bool builtin =
+      is_sequence(value) || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
+  if (builtin || !nb::hasattr(value, "tolist")) return nb::borrow(value);
+  if (is_plain_tensor(value)) borrow_array(checks_, name, value, false);  // For its checks.
+  try {
+    return value.attr("tolist")();
+  } catch (const nb::python_error&) {
+    return nb::borrow(value);  // A subclass, which the caller then refuses.
+  }
+}
+
 int64_t Fields::as_integer(std::string_view name, nb::handle value) const {
-  const nb::object number = plain(value);
+  const nb::object number = plain(name, value);
   if (PyLong_Check(number.ptr()) == 0 || PyBool_Check(number.ptr()))
     refuse(name, value, "an integer");
   int overflow = 0;
@@ -94,7 +96,7 @@ std::optional<double> Fields::number(const char* name) const {
 }
 
 std::vector<double> Fields::numbers(const char* name) const {
-  const nb::object values = plain(get(name));
+  const nb::object values = plain(name, get(name));
   if (!is_list(values)) return {as_number(name, values)};
   std::vector<double> numbers;
   for (const nb::handle value : values) numbers.push_back(as_number(name, value));
@@ -102,7 +104,7 @@ std::vector<double> Fields::numbers(const char* name) const {
 }
 
 double Fields::as_number(std::string_view name, nb::handle value) const {
-  const nb::object number = plain(value);
+  const nb::object number = plain(name, value);
   if (PyFloat_Check(number.ptr())) return PyFloat_AsDouble(number.ptr());
   if (PyLong_Check(number.ptr()) == 0 || PyBool_Check(number.ptr()))
     refuse(name, value, "a number");
@@ -113,7 +115,7 @@ bool Fields::flag(const char* name) const {
   const nb::handle value = find(name);
   if (!value.is_valid()) return false;
   if (PyBool_Check(value.ptr())) return value.is(Py_True);
-  const nb::object truth = plain(value);
+  const nb::object truth = plain(name, value);
   const int64_t number = PyLong_Check(truth.ptr()) != 0 ? nb::bool_(truth) ? 1 : 0 : -1;
   if (number < 0 || !truth.equal(nb::int_(number))) refuse(name, value, "True or False");
   return number == 1;
@@ -135,7 +137,7 @@ DType Fields::dtype(const char* name) const {
 }
 
 std::vector<int64_t> Fields::integers(const char* name) const {
-  const nb::object values = plain(get(name));
+  const nb::object values = plain(name, get(name));
   if (PyLong_Check(values.ptr()) != 0) return {as_integer(name, values)};
   if (!is_sequence(values)) refuse(name, values, "a list of integers");
   checks_.require(nb::len(values) <= 1 << 24, name, " has more than 2^24 entries");
@@ -162,7 +164,7 @@ std::optional<std::vector<int64_t>> Fields::optional_integers(const char* name) 
 
 Size3 Fields::size3(const char* name) const {
   const std::vector<int64_t> values = integers(name);
-  if (values.size() == 1 && !is_sequence(plain(get(name))))
+  if (values.size() == 1 && !is_sequence(plain(name, get(name))))
     return {values[0], values[0], values[0]};
   if (values.size() != 3) refuse(name, get(name), "one integer or three");
   return {values[0], values[1], values[2]};

@@ -73,6 +73,7 @@ class Fields {
   };
 
   std::string label(std::string_view name) const;
+  nb::object plain(std::string_view name, nb::handle value) const;
   double as_number(std::string_view name, nb::handle value) const;
   int64_t as_integer(std::string_view name, nb::handle value) const;
 

@@ -66,6 +66,9 @@ NB_MODULE(_core, module) {
     call.checks().in_range("step", step, 1, kInt32Max);
     return find_operator(name).reference(call, step);
   });
+  module.def("require_readable", [](std::string_view op, std::string_view name, nb::handle array) {
+    require_readable(Checks(op), name, array);
+  });
   module.def("advise_huge_pages", [](nb::handle arguments) {
     Call call(Checks("advise_huge_pages"), arguments);
     const MutableTensorView bytes = call.view("array", call.get("array"), true);

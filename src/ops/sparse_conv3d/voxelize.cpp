@@ -1,4 +1,6 @@
 // Points into voxels, by the same sort as the maps use.
+#include "ops/sparse_conv3d/voxelize.hpp"
+
 #include <cmath>
 
 #include "base/elements.hpp"
@@ -17,7 +19,8 @@ constexpr int32_t kDropped = -1;
 template <class T>
 class Voxelizer {
  public:
-  explicit Voxelizer(const VoxelizeArgs& args) : args_(args) {
+  Voxelizer(const VoxelizeArgs& args, MustBeFinite finite)
+      : args_(args), finite_columns_(finite == MustBeFinite::position ? 3 : args.points.shape[1]) {
     for (int axis = 0; axis < 3; ++axis) {
       lowest_[axis] = static_cast<T>(args.lowest[axis]);
       size_[axis] = static_cast<T>(args.voxel_size[axis]);
@@ -48,7 +51,7 @@ class Voxelizer {
   }
 
   std::optional<Voxel> cell_of(int64_t point) const {
-    for (int64_t column = 0; column < columns_; ++column) {
+    for (int64_t column = 0; column < finite_columns_; ++column) {
       if (!std::isfinite(value(point, column))) return std::nullopt;
     }
     Voxel cell{};
@@ -137,6 +140,7 @@ class Voxelizer {
   }
 
   const VoxelizeArgs& args_;
+  const int64_t finite_columns_;
   const int64_t points_ = args_.points.shape[0];
   const int64_t columns_ = args_.points.shape[1];
   std::array<T, 3> lowest_{};
@@ -146,7 +150,7 @@ class Voxelizer {
 
 }  // namespace
 
-Voxels voxelize(const VoxelizeArgs& args) {
+Voxels ops::sparse_conv3d::voxelize(const VoxelizeArgs& args, MustBeFinite finite) {
   const Checks& checks = kVoxelizeChecks;
   const TensorView& points = args.points;
   checks.rank("points", points, 2, "[N, 3 or more]");
@@ -160,8 +164,12 @@ Voxels voxelize(const VoxelizeArgs& args) {
   checks.in_range("max_voxels", args.max_voxels.value_or(1), 1, kInt64Max);
   checks.require(args.reduce != VoxelReduce::none || args.max_points,
                  "reduce is 'none', which needs max_points");
-  return points.dtype == DType::float32 ? Voxelizer<float>(args).run()
-                                        : Voxelizer<double>(args).run();
+  return points.dtype == DType::float32 ? Voxelizer<float>(args, finite).run()
+                                        : Voxelizer<double>(args, finite).run();
+}
+
+Voxels voxelize(const VoxelizeArgs& args) {
+  return ops::sparse_conv3d::voxelize(args, MustBeFinite::all_values);
 }
 
 }  // namespace tilery

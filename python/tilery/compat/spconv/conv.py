@@ -25,6 +25,27 @@ __all__ = [
 ]
 
 
+def _can_fold(norm: Any, weight: Tensor) -> bool:
+    if norm.training or norm.running_var is None or norm.running_var.shape != weight.shape[:1]:
+        return False
+    # Folded, its gradient would have to come through the convolution, which has none.
+    learns = torch.is_grad_enabled() and any(
+        term is not None and term.requires_grad for term in (norm.weight, norm.bias)
+    )
+    # In 16 bits, the folded weights would have to be rounded again.
+    return not learns and weight.dtype == norm.running_var.dtype == torch.float32
+
+
+def _folded(norm: Any, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """PyTorch's `fuse_conv_bn_weights` would cut the results off from `weight` and `bias`."""
+    gain = torch.rsqrt(norm.running_var + norm.eps)
+    if norm.weight is not None:
+        gain = gain * norm.weight
+    shift = (-norm.running_mean if bias is None else bias - norm.running_mean) * gain
+    weight = weight * gain.view(-1, *[1] * (weight.ndim - 1))
+    return weight, shift if norm.bias is None else shift + norm.bias
+
+
 class SparseConvolution(SparseModule):
     """`weight` is [out_channels, *kernel_size, in_channels]."""
 
@@ -118,12 +139,8 @@ class SparseConvolution(SparseModule):
         if type(self).forward is not SparseConvolution.forward or not _is_unwatched(self):
             return self(x), 0
         weight, bias = self._parameters_for(x)
-        norm: Any = later[0] if is_next(0, nn.BatchNorm1d) else None
-        # In 16 bits, the folded weights would have to be rounded again.
-        folds = norm is not None and not norm.training and norm.running_var is not None
-        if folds := folds and weight.dtype == norm.running_var.dtype == torch.float32:
-            terms = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
-            weight, bias = nn.utils.fuse_conv_bn_weights(weight, bias, *terms)
+        if folds := is_next(0, nn.BatchNorm1d) and _can_fold(later[0], weight):
+            weight, bias = _folded(later[0], weight, bias)
         relu = is_next(int(folds), nn.ReLU)
         return self._convolve(x, weight, bias, relu=relu), folds + relu
 

@@ -89,7 +89,7 @@ class SparseSequential(SparseModule):
             if isinstance(module, SparseModule):
                 x, taken = module._forward_with(x, left)
                 del left[:taken]
-            elif not isinstance(x, SparseConvTensor):
+            elif is_spconv_module(module) or not isinstance(x, SparseConvTensor):
                 x = module(x)
             else:
                 # With no rows too, so that the channels come out right for the next layer.
@@ -98,12 +98,21 @@ class SparseSequential(SparseModule):
 
 
 def _is_unwatched(module: nn.Module) -> bool:
-    """Whether nobody could tell that its `forward` was not called."""
+    """Whether calling it would run its class's `forward` and nothing else."""
     hooks = torch.nn.modules.module
     watchers = (
         module._forward_hooks,
         module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
         hooks._global_forward_hooks,
         hooks._global_forward_pre_hooks,
+        hooks._global_backward_hooks,
+        hooks._global_backward_pre_hooks,
     )
-    return not any(watchers) and "forward" not in vars(module)
+    overridden = (
+        name in vars(module) or getattr(type(module), name) is not getattr(nn.Module, name)
+        for name in ("__call__", "_call_impl")
+    )
+    replaced = "forward" in vars(module) or module._compiled_call_impl is not None
+    return not (any(watchers) or any(overridden) or replaced)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import tilery
+from tilery._ops.sparse_conv3d import voxels_of
 from tilery.compat.spconv import _tensorview
 
 __all__ = ["Point2VoxelCPU3d", "PointToVoxel", "gather_features_by_pc_voxel_id"]
@@ -31,19 +32,19 @@ class PointToVoxel:
         self._options: dict[str, Any] = {
             "voxel_size": vsize_xyz,
             "bounds": coors_range_xyz,
-            "reduce": "none",
+            "any_features": True,
             "max_points": max_num_points_per_voxel,
             "max_voxels": max_num_voxels,
         }
         self.grid_size = list(self._voxelize(torch.empty(0, self._columns)).spatial_shape)
 
-    def _voxelize(self, points: Tensor) -> tilery.Voxels:
+    def _voxelize(self, points: Tensor, reduce: str = "none") -> tilery.Voxels:
         if points.shape[1:] != (self._columns,):
             raise tilery.Error(
                 f"PointToVoxel: points has shape {list(points.shape)}, but must be "
                 f"[N, {self._columns}]"
             )
-        return tilery.voxelize(points, **self._options)
+        return voxels_of(self._options | {"points": points, "reduce": reduce})
 
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
@@ -51,8 +52,7 @@ class PointToVoxel:
         voxels = self._voxelize(pc)
         points = voxels.features
         if empty_mean:
-            averaging: dict[str, Any] = self._options | {"reduce": "mean"}
-            means = tilery.voxelize(pc, **averaging).features
+            means = self._voxelize(pc, "mean").features
             filled = torch.arange(points.shape[1]) < voxels.counts[:, None]
             points = points.where(filled[..., None], means[:, None])
         return points, voxels.indices[:, 1:].contiguous(), voxels.counts, voxels.point_voxels.long()

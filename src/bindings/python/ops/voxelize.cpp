@@ -1,7 +1,11 @@
 #include "bindings/python/ops/voxelize.hpp"
 
+#include "ops/sparse_conv3d/voxelize.hpp"
+
 namespace tilery::python {
 namespace {
+
+using ops::sparse_conv3d::MustBeFinite;
 
 VoxelReduce read_reduce(const Call& call) {
   constexpr std::array<std::string_view, 4> kNames{"mean", "sum", "first", "none"};
@@ -32,7 +36,9 @@ nb::tuple voxelize_points(nb::handle arguments) {
   std::copy_n(bounds.begin() + 3, 3, args.highest.begin());
   if (call.has("max_points")) args.max_points = call.integer("max_points");
   if (call.has("max_voxels")) args.max_voxels = call.integer("max_voxels");
-  const Voxels voxels = without_gil([&] { return voxelize(args); });
+  const MustBeFinite finite =
+      call.flag("any_features") ? MustBeFinite::position : MustBeFinite::all_values;
+  const Voxels voxels = without_gil([&] { return voxelize(args, finite); });
 
   const nb::handle like = call.get("points");
   const int64_t count = std::ssize(voxels.counts);

@@ -1,0 +1,66 @@
+"""Public calls while PyTorch traces: each is recorded as its op, or kept out of the graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tilery._calls import Run, run_now
+from tilery._torch import attention, lut_calls, routing, sparse_conv3d
+
+# Each takes the public call's arguments, but for the plan, which cannot change a result.
+_RECORDERS: dict[str, Callable[..., Any]] = {
+    "append_kv": attention.record_append,
+    "attention": attention.record_attention,
+    "combine": routing.record_combine,
+    "dispatch_layout": routing.record_layout,
+    "dispatch_slots": routing.record_slots,
+    "feeds_repeat": routing.record_repeat,
+    "flash_attn_with_kvcache": attention.record_rotate,
+    "lut_linear": lut_calls.record_linear,
+    "lut_matmul": lut_calls.record_matmul,
+    "merge_attention": attention.record_merge,
+    "permute": routing.record_permute,
+    "sparse_conv3d_pairs": sparse_conv3d.record_pairs,
+}
+
+# torch.compile ends its graph before this. Under any other tracer, C++ refuses the call.
+_run_outside_graph = torch._disable_dynamo(run_now)
+
+
+def _fits_op(op: str, arguments: dict[str, Any]) -> bool:
+    """An op gives tensors, and has numbers where the call also takes a tensor of one element."""
+    first = next(iter(arguments.values()))
+    if op == "merge_attention":
+        is_list = isinstance(first, (tuple, list)) and len(first) > 0
+        return is_list and all(_is_state(state) for state in first)
+    numbers = ("scale", "softcap") if op == "attention" else ()
+    return (
+        isinstance(first, Tensor)
+        and not isinstance(arguments.get("out"), np.ndarray)
+        and not any(isinstance(arguments[name], Tensor) for name in numbers)
+    )
+
+
+def _is_state(state: Any) -> bool:
+    is_pair = isinstance(state, (tuple, list)) and len(state) == 2
+    return is_pair and isinstance(state[0], Tensor) and isinstance(state[1], Tensor)
+
+
+def record(
+    op: str,
+    run: Run,
+    arguments: dict[str, Any],
+    inputs: Sequence[object],
+    written: Sequence[object],
+) -> Any:
+    if op not in _RECORDERS or not _fits_op(op, arguments):
+        return _run_outside_graph(op, run, arguments, inputs, written)
+    for_op = {
+        name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+        for name, value in arguments.items()
+        if name != "plan"
+    }
+    return _RECORDERS[op](**for_op)

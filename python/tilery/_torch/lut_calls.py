@@ -1,0 +1,44 @@
+"""`lut_linear` and `lut_matmul` while PyTorch traces."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilery import _core
+from tilery._torch.library import as_dtype, as_floats, deliver
+from tilery._torch.lut_matmul import gpu_weights_tensor, weights_tensor
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _packed(weights: _core.LutWeights) -> Tensor:
+    return weights_tensor(weights)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _gpu_packed(weights: _core.LutWeights) -> Tensor | None:
+    return gpu_weights_tensor(weights)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _rows(weights: _core.LutWeights) -> int:
+    return weights.shape[0]
+
+
+def _for_op(op: str, weights: Any) -> dict[str, Any]:
+    if not isinstance(weights, _core.LutWeights):
+        raise _core.Error(f"{op}: weights is a {type(weights).__name__}, but must be LutWeights")
+    return {"packed": _packed(weights), "n": _rows(weights), "gpu_packed": _gpu_packed(weights)}
+
+
+def record_linear(*, weights: Any, out: Any, **arguments: Any) -> Any:
+    result = torch.ops.tilery.lut_linear(**arguments, **_for_op("lut_linear", weights))
+    return deliver("lut_linear", (result,), out)
+
+
+def record_matmul(*, weights: Any, out: Any, **arguments: Any) -> Any:
+    for name in ("scale", "offset"):
+        arguments[name] = as_floats(arguments[name], arguments["x"].device)
+    arguments["out_dtype"] = as_dtype("lut_matmul", "out_dtype", arguments["out_dtype"])
+    result = torch.ops.tilery.lut_matmul(**arguments, **_for_op("lut_matmul", weights))
+    return deliver("lut_matmul", (result,), out)

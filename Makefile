@@ -34,6 +34,7 @@ test: $(VENV)/build-tools
 	$(VENV)/bin/pytest
 
 test-all: test
+	FULL=1 $(VENV)/bin/pytest tests/python/test_bench.py
 	$(MAKE) test-arm proof FULL=1
 
 # Uses the packages that this Python has: PyTorch, pytest, Hypothesis and those of pyproject.toml.

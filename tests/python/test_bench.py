@@ -1,11 +1,15 @@
 """That the benchmark runs and judges rightly. How fast anything is, is not tested."""
 
+import os
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import tilery
-from tilery._bench import measure
+from tilery._bench import ggml, lut_linear, measure
+from tilery._cli import bench
 
 
 @pytest.fixture(autouse=True)
@@ -21,12 +25,44 @@ def routing(tmp_path):
     return path
 
 
-def test_every_generated_workload_agrees_with_its_reference(cli):
+def test_the_tour_agrees_with_its_references(cli):
     result = cli("bench", "--json", "--threads", 2)
     rows = result.json()["results"]
     assert result.code == 0
     assert len({row["op"] for row in rows}) == 7
     assert all(row["ok"] and row["rate"] > 0 for row in rows)
+
+
+def chosen_workloads():
+    """With FULL=1, every workload. Otherwise one of each kind that no other test here runs."""
+    workloads = [workload for generate in bench._GENERATED.values() for workload in generate()]
+    if os.environ.get("FULL"):
+        return workloads
+
+    def way(workload):
+        return getattr(workload.set_up, "func", workload.set_up)
+
+    tested = {way(w) for w in workloads if w.in_tour or w.op in ("deep_ep", "permute", "combine")}
+    return list({way(w): w for w in workloads if way(w) not in tested}.values())
+
+
+@pytest.mark.parametrize("workload", chosen_workloads(), ids=lambda w: f"{w.op} {w.name}")
+def test_a_workload_agrees_with_its_reference(workload):
+    setup = workload.set_up()
+    assert setup.error_of(setup.call()) <= setup.tolerance
+    assert setup.plan is None or tilery.check(setup.plan) == []
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("kind", ["Q4_0", "IQ4_NL"])
+def test_ggml_computes_the_same_product(kind, rows):
+    if not (ggml.find_libraries() or os.environ.get("TILERY_NEEDS_GGML")):
+        pytest.skip("llama.cpp is not on the PATH")
+    setup = lut_linear._set_up(rows, lambda: lut_linear._imported(64, 256, kind), kind)
+    theirs = [peer for peer in setup.peers if peer.name.startswith("ggml")]
+    calls = measure.Bench(with_peers=True)._peer_calls(replace(setup, peers=theirs))
+    assert theirs[0].name in calls  # Repacking needs a build for this processor.
+    assert all(setup.error_of(call()) <= setup.tolerance for call in calls.values())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
-"""ggml's CPU matmul, from the libraries that llama-cpp-python builds."""
+"""ggml's CPU matmul, from the libraries of llama.cpp or of llama-cpp-python."""
 
 import ctypes
+import importlib.util
+import platform
+import shutil
 import weakref
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -20,19 +23,38 @@ class _InitParams(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
+def find_libraries() -> Path | None:
+    """The folder that holds them: that of a llama.cpp on the PATH, or else llama-cpp-python's."""
+    folders = []
+    if program := shutil.which("llama-bench") or shutil.which("llama-cli"):
+        programs = Path(program).resolve().parent
+        folders += [programs, programs.parent / "lib"]  # As built, and as installed.
+    if (package := importlib.util.find_spec("llama_cpp")) and package.origin:
+        folders.append(Path(package.origin).parent / "lib")
+    return next((folder for folder in folders if (folder / "libggml-cpu.so").exists()), None)
+
+
 class Ggml:
-    def __init__(self, package: Any) -> None:
-        folder = Path(package.__file__).parent / "lib"
+    def __init__(self, folder: Path) -> None:
         ctypes.CDLL(str(folder / "libggml-base.so"))
         self._library = ctypes.CDLL(str(folder / "libggml-cpu.so"))
         self._call("log_set", _IGNORE_LOG, None)
         self._backend = self._call("backend_cpu_init")
+        self._device = self._call("backend_get_device", self._backend)
         self._call("backend_cpu_set_n_threads", self._backend, c_int(_core.num_threads()))
 
     def _call(self, name: str, *arguments: Any) -> c_void_p:
         function = getattr(self._library, f"ggml_{name}")
         function.restype = c_void_p
         return c_void_p(function(*arguments))
+
+    def _holds(self, name: str, *arguments: Any) -> bool:
+        return bool((self._call(name, *arguments).value or 0) & 0xFF)  # A bool fills one byte.
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether it was built for the oldest x86 processors, and so is not ggml at its best."""
+        return platform.machine() == "x86_64" and not self._holds("cpu_has_avx2")
 
     def _repacking_buffer_type(self) -> c_void_p:
         """What llama.cpp puts weights in where it can: it interleaves rows for wider kernels."""
@@ -41,10 +63,13 @@ class Ggml:
             "backend_reg_get_proc_address", registry, b"ggml_backend_dev_get_extra_bufts"
         )
         list_types = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address.value or 0)
-        first = list_types(self._call("backend_get_device", self._backend))[0]
+        first = list_types(self._device)[0]
         return c_void_p(first) if first else self._call("backend_cpu_buffer_type")
 
-    def matmul(self, x: NDArray[Any], blocks: NDArray[np.uint8], kind: str, repack: bool) -> Call:
+    def matmul(
+        self, x: NDArray[Any], blocks: NDArray[np.uint8], kind: str, repack: bool
+    ) -> Call | None:
+        """None if this build has no kernel for it."""
         call = self._call
         stored, working = (call("init", _InitParams(1 << 20, None, True)) for _ in range(2))
         weight, rows = (
@@ -65,6 +90,16 @@ class Ggml:
             call("backend_alloc_ctx_tensors_from_buft", stored, buffer_type),
             call("backend_alloc_ctx_tensors", working, self._backend),
         )
+
+        def compute() -> NDArray[Any]:
+            call("backend_graph_compute", self._backend, graph)
+            return result
+
+        for buffer, context in zip(buffers, (stored, working), strict=True):
+            weakref.finalize(compute, call, "backend_buffer_free", buffer)
+            weakref.finalize(compute, call, "free", context)
+        if not self._holds("backend_dev_supports_op", self._device, product):
+            return None  # Setting the weights would crash.
         for tensor, array in ((weight, blocks), (rows, x)):
             call(
                 "backend_tensor_set",
@@ -75,12 +110,4 @@ class Ggml:
             )
         first = ctypes.cast(call("get_data", product), ctypes.POINTER(ctypes.c_float))
         result = np.ctypeslib.as_array(first, (len(x), len(blocks)))
-
-        def compute() -> NDArray[Any]:
-            call("backend_graph_compute", self._backend, graph)
-            return result
-
-        for buffer, context in zip(buffers, (stored, working), strict=True):
-            weakref.finalize(compute, call, "backend_buffer_free", buffer)
-            weakref.finalize(compute, call, "free", context)
         return compute

@@ -4,6 +4,7 @@ Their levels are evenly spaced. For any table but Q4_0's they get the same codes
 such levels: as much work, for a result that differs.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilery._bench import workload as common
-from tilery._bench.ggml import Ggml
+from tilery._bench.ggml import Ggml, find_libraries
 from tilery._bench.onnx_node import OnnxNode
 from tilery._bench.workload import Call, Peer
 
@@ -43,12 +44,22 @@ def _copies(arrays: Arrays) -> range:
     return range(common.copies_to_rotate(arrays["codes"].nbytes))
 
 
-def _ggml(x: NDArray[Any], arrays: Arrays, ggml_type: str, repack: bool, package: Any) -> Call:
+def _ggml(
+    x: NDArray[Any], arrays: Arrays, ggml_type: str, repack: bool, ggml: Ggml, _: None
+) -> Call | None:
     codes = _codes(arrays)
     scales = _even_scales(arrays) if ggml_type == "Q4_0" else arrays["scales"]
     blocks = gguf_blocks(codes, scales.repeat(codes.shape[1] // 32 // scales.shape[1], axis=1))
-    ggml = Ggml(package)
-    return common.in_turn([ggml.matmul(x, blocks, ggml_type, repack) for _ in _copies(arrays)])
+    calls = list(filter(None, (ggml.matmul(x, blocks, ggml_type, repack) for _ in _copies(arrays))))
+    return common.in_turn(calls) if calls else None
+
+
+def _ggml_peers(x: NDArray[Any], arrays: Arrays, ggml_type: str) -> Iterator[Peer]:
+    if folder := find_libraries():
+        ggml = Ggml(folder)
+        name = f"ggml {ggml_type}{' without AVX2' * ggml.is_generic}"
+        for note, repack in (("", False), (" repacked", True)):
+            yield Peer(name + note, None, partial(_ggml, x, arrays, ggml_type, repack, ggml))
 
 
 def _matmul_nbits(x: NDArray[Any], arrays: Arrays, runtime: Any) -> Call:
@@ -87,16 +98,9 @@ def _int4_matmul(x: NDArray[Any], arrays: Arrays, torch: Any) -> Call:
     )
 
 
-def peers_for(x: NDArray[Any], arrays: Arrays, ggml_type: str) -> list[Peer]:
-    """`arrays` are those of 4-bit weights with one table."""
-    return [
-        *(
-            Peer(
-                f"ggml {ggml_type}{note}", "llama_cpp", partial(_ggml, x, arrays, ggml_type, repack)
-            )
-            for note, repack in (("", False), (" repacked", True))
-        ),
-        Peer("ONNX Runtime MatMulNBits", "onnxruntime", partial(_matmul_nbits, x, arrays), "onnx"),
-        # In float32 it is a plain loop, a hundred times slower.
-        Peer("PyTorch int4 bfloat16", "torch", partial(_int4_matmul, x, arrays)),
-    ]
+def peers_for(x: NDArray[Any], arrays: Arrays, ggml_type: str) -> Iterator[Peer]:
+    """`arrays` are those of 4-bit weights with one table. Nothing is loaded until it is asked."""
+    yield from _ggml_peers(x, arrays, ggml_type)
+    yield Peer("ONNX Runtime MatMulNBits", "onnxruntime", partial(_matmul_nbits, x, arrays), "onnx")
+    # In float32 it is a plain loop, a hundred times slower.
+    yield Peer("PyTorch int4 bfloat16", "torch", partial(_int4_matmul, x, arrays))

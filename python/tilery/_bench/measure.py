@@ -78,12 +78,13 @@ class Bench:
     def _peer_calls(self, setup: Setup) -> dict[str, Call]:
         calls = {}
         for peer in setup.peers if self._with_peers else ():
-            module = import_if_installed(peer.module)
-            if module is None or (peer.also_needs and not import_if_installed(peer.also_needs)):
+            needed = filter(None, (peer.module, peer.also_needs))
+            if not all(map(import_if_installed, needed)):
                 continue
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(_core.num_threads())
-            calls[peer.name] = peer.prepare(module)
+            if call := peer.prepare(peer.module and import_if_installed(peer.module)):
+                calls[peer.name] = call
         return calls
 
     def _ceiling(self, kind: str) -> float:

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,8 +25,9 @@ _EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 @dataclass(frozen=True)
 class Peer:
     name: str
-    module: str  # It takes part if this is installed.
-    prepare: Callable[[Any], Call]  # From the imported module to the same job, done its way.
+    module: str | None  # It takes part if this is installed, or if it needs none.
+    # From the imported module to the same job, done its way; None if it cannot do this one.
+    prepare: Callable[[Any], Call | None]
     also_needs: str | None = None
 
 
@@ -42,7 +43,7 @@ class Setup:
     # From a result, ours or a peer's, to its error; and the most that rounding explains.
     error_of: Callable[[Any], float]
     tolerance: float = 0
-    peers: Sequence[Peer] = field(default_factory=tuple)
+    peers: Iterable[Peer] = field(default_factory=tuple)
     repeats: int = 1  # How many times one call does the work.
     waits: bool = False  # For a GPU, and so cannot be captured in a graph.
 

@@ -79,7 +79,7 @@ def _read_npy(path: Path) -> NDArray[Any]:
 
 
 def _parse_pcd(file: Any) -> tuple[NDArray[Any], int]:
-    from pypcd4 import PointCloud
+    from pypcd4.pypcd4 import PointCloud
 
     cloud = PointCloud.from_fileobj(file)
     return np.column_stack([cloud.pc_data[axis] for axis in "xyz"]), cloud.metadata.points

@@ -1,5 +1,5 @@
 import sys
 
-from tilery._cli.main import main
+from tilery._tools.cli.main import main
 
 sys.exit(main())

@@ -12,7 +12,7 @@ import pytest
 
 import tilery
 from tilery import _core
-from tilery._cli.main import main
+from tilery._tools.cli.main import main
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

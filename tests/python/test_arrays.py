@@ -200,7 +200,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), "torch" in sys.modules)
 
 
 def test_the_environment_can_force_an_instruction_set():
-    code = "from tilery._cli.main import main; main(['targets'])"
+    code = "from tilery._tools.cli.main import main; main(['targets'])"
     assert "using portable" in run_python(code, TILERY_ISA="portable").stdout
     assert "TILERY_ISA is 'mmx', but this CPU runs" in run_python(code, TILERY_ISA="mmx").stderr
 

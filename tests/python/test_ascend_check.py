@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import tilery
 from tilery import ascend
-from tilery._review import Review
-from tilery._vendor_forms import vendor_form
+from tilery._tools.show.review import Review
+from tilery._tools.vendor_forms import vendor_form
 
 CHIP = {"name": "MC62CM12AA", "cube_cores": 4, "vector_cores": 4}
 

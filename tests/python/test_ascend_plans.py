@@ -7,7 +7,7 @@ import pytest
 
 import tilery
 from tilery import _core, ascend
-from tilery._review import Review
+from tilery._tools.show.review import Review
 
 CHIP = "Ascend950PR_9589"
 

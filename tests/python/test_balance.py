@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilery
-from tilery._bench.sparse_conv3d import geometry_of, simulated_scan
+from tilery._tools.bench.sparse_conv3d import geometry_of, simulated_scan
 
 CORES = (8, 64, 192)
 # Work that takes as long as waking a thread, in the unit of each planner's costs.

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 
 import tilery
-from tilery._bench import ggml, lut_linear, measure
-from tilery._cli import bench
+from tilery._tools.bench import ggml, lut_linear, measure
+from tilery._tools.cli import bench
 
 
 @pytest.fixture(autouse=True)

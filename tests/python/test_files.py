@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilery
-from tilery._files import tables
-from tilery._files.clouds import occupied_voxels, read_points
-from tilery._files.tables import read_routing, read_trace
+from tilery._tools.files import tables
+from tilery._tools.files.clouds import occupied_voxels, read_points
+from tilery._tools.files.tables import read_routing, read_trace
 
 
 def saved(tmp_path, content, name="file.csv"):

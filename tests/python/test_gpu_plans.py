@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilery
-from tilery._cli.main import main
+from tilery._tools.cli.main import main
 
 CARDS = ["A100", "RTX4090", "H100"]
 needs_no_gpu = pytest.mark.skipif(tilery.gpu_count() > 0, reason="there is a GPU")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilery
-from tilery._bench.sparse_conv3d import simulated_scan
+from tilery._tools.bench.sparse_conv3d import simulated_scan
 
 HEADS = {"q_heads": 32, "kv_heads": 8, "head_dim": 128}
 

@@ -221,7 +221,7 @@ def test_a_findings_repr_is_one_line():
 REPLAYS = """
 import re, sys
 from pathlib import Path
-from tilery._cli.main import main
+from tilery._tools.cli.main import main
 codes = [main(["plan", *problem.split(), "--replay"]) for problem in sys.argv[1:]]
 print(*codes, re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 """

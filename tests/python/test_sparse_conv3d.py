@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilery
-from tilery._bench.sparse_conv3d import simulated_scan
+from tilery._tools.bench.sparse_conv3d import simulated_scan
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from torch import nn
 import tilery
 import tilery.compat
 import tilery.compat.spconv as ours
-from tilery._bench.backbone import second_backbone
+from tilery._tools.bench.backbone import second_backbone
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,1 @@
+"""The command line and all that only it needs. The library never imports this."""

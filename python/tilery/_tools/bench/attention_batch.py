@@ -1,0 +1,91 @@
+"""The data of an attention workload: a causal batch on pages in shuffled order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilery
+from tilery._tools.bench import workload as common
+
+PAGE = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The default heads are those of an 8-billion-weight model."""
+
+    q_lens: Sequence[int]
+    kv_lens: Sequence[int]
+    dtype: str
+    q_heads: int = 32
+    kv_heads: int = 8
+    head_dim: int = 128
+    window: int | None = None
+    int8_cache: bool = False
+
+    def problem(self) -> dict[str, Any]:
+        return {
+            "q_lens": self.q_lens,
+            "kv_lens": self.kv_lens,
+            "causal": True,
+            "window": self.window and (self.window - 1, 0),
+        }
+
+    def plan(self) -> tilery.Plan:
+        return tilery.plan_attention(
+            **self.problem(),
+            q_heads=self.q_heads,
+            kv_heads=self.kv_heads,
+            head_dim=self.head_dim,
+            dtype=self.dtype,
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    shape: Shape
+    q: NDArray[Any]
+    cache: dict[str, NDArray[Any]]  # k and v, with their scales if they are int8.
+    page_tables: list[NDArray[np.int32]]  # Over different pages that hold the same values.
+
+    def arguments(self, table: NDArray[np.int32]) -> dict[str, Any]:
+        return {"q": self.q, "page_table": table} | self.cache | self.shape.problem()
+
+    def requests(self, table: NDArray[np.int32]) -> Iterator[list[NDArray[Any]]]:
+        """Each request's q, k and v as [tokens, heads, size], gathered for a peer."""
+        queries = np.split(self.q, np.cumsum(self.shape.q_lens)[:-1])
+        for q, pages, length in zip(queries, table, self.shape.kv_lens, strict=True):
+            used = pages[: -(-length // PAGE)]
+            yield [q, *(np.concatenate(self.cache[name][used])[:length] for name in "kv")]
+
+
+def _quantised(cache: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    k, v = cache["k"], cache["v"]
+    codes = {name: np.empty(k.shape, np.int8) for name in "kv"}
+    scales: dict[str, Any] = {f"{name}_scale": np.empty(k.shape[:-1], np.float32) for name in "kv"}
+    tilery.append_kv(k, v, codes["k"], codes["v"], cache_lens=[0] * len(k), **scales)
+    return codes | scales
+
+
+def make_batch(shape: Shape) -> Batch:
+    rng = np.random.default_rng(0)
+    counts = [-(-length // PAGE) for length in shape.kv_lens]
+    pages = sum(counts)
+    table = np.zeros((len(counts), max(counts)), np.int32)
+    for row, ids in zip(table, np.split(rng.permutation(pages), np.cumsum(counts)), strict=False):
+        row[: len(ids)] = ids
+    cache_shape = (pages, PAGE, shape.kv_heads, shape.head_dim)
+    cache = {name: common.random_floats(rng, cache_shape, shape.dtype) for name in "kv"}
+    q = common.random_floats(rng, (sum(shape.q_lens), shape.q_heads, shape.head_dim), shape.dtype)
+    batch = Batch(shape, q, _quantised(cache) if shape.int8_cache else cache, [table])
+    if 1 not in shape.q_lens or pages == 1:
+        return batch
+    copies = common.copies_to_rotate(2 * batch.cache["k"].nbytes)
+    return replace(
+        batch,
+        cache={name: common.aligned(array, copies) for name, array in batch.cache.items()},
+        page_tables=[table + copy * pages for copy in range(copies)],
+    )

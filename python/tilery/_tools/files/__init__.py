@@ -1,0 +1,1 @@
+"""The tables, point clouds and tensors that commands read."""

@@ -64,11 +64,6 @@ def forms(model: Any) -> Iterator[tuple[str, Any, float]]:
     yield "Q4_0 in float32", model, 4.5
 
 
-def megabytes(model: torch.nn.Module) -> float:
-    packed = sum(m.weight.nbytes for m in model.modules() if isinstance(m, LutLinear))
-    return (packed + sum(parameter.nbytes for parameter in model.parameters())) / 1e6
-
-
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -95,8 +90,9 @@ def main() -> None:
             tokens = form.generate(**prompt, **lengths, do_sample=False, pad_token_id=0)
             seconds.append(time.perf_counter() - start)
         written = tokenizer.decode(tokens[0, -args.tokens :])
+        megabytes = form.get_memory_footprint() / 1e6
         print(
-            f"{name:22} {bits:5.2f} {megabytes(form):6.1f} {args.tokens / min(seconds):8.1f} "
+            f"{name:22} {bits:5.2f} {megabytes:6.1f} {args.tokens / min(seconds):8.1f} "
             f"{divergence:8.4f}  {written[:60]!r}"
         )
 

@@ -147,9 +147,9 @@ UP = "model.layers.0.mlp.up_proj"
     ("change", "message"),
     [
         (lambda t, m: m.update(tilery_format="2"), "tilery_format is 2"),
-        (lambda t, m: t.pop(f"{UP}.tables"), f"{UP}: .*tables is missing"),
+        (lambda t, m: t.pop(f"{UP}.tables"), f"{UP}.tables is missing"),
         (lambda t, m: t.pop(f"{UP}.scales"), f"{UP}.scales is missing"),
-        (lambda t, m: t.pop(f"{UP}.codes"), f"{UP}.weight is missing"),
+        (lambda t, m: t.pop(f"{UP}.codes"), f"{UP}.codes is missing"),
         (lambda t, m: t.pop("model.norm.weight"), "model.norm.weight is missing"),
         (lambda t, m: t.pop("model.embed_tokens.weight"), "embed_tokens.weight, which is missing"),
         (lambda t, m: t.update(extra=torch.ones(1)), "extra is not a part of this model"),
@@ -180,10 +180,10 @@ def test_a_truncated_file_and_another_models_config_are_refused(tmp_path):
 
 def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
     def disk_full(tensors, path, metadata):
-        path.write_text("half")
+        Path(path).write_text("half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(safetensors.torch, "save_file", disk_full)
+    monkeypatch.setattr("transformers.modeling_utils.safe_save_file", disk_full)
     with pytest.raises(tilery.Error, match="No space left"):
         save_quantized(load_quantized(STORED), tmp_path / "model")
     assert list(tmp_path.iterdir()) == []

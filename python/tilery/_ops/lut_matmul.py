@@ -1,10 +1,17 @@
+import pickle
 from collections.abc import Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
+
+import numpy as np
 
 from tilery import _core
 from tilery._calls import call
 from tilery._plans import make_plan
 from tilery._types import Array, ArrayT, DType, Target
+
+# PyTorch would send the stored arrays by shared memory, which is gone before a worker starts.
+ForkingPickler.register(_core.LutWeights, lambda weights: (pickle.loads, (pickle.dumps(weights),)))
 
 
 def lut_pack(
@@ -28,15 +35,48 @@ def lut_quantize(weight: Array, *, bits: int, group_size: int = 128) -> _core.Lu
     return _core.lut_quantize(locals())
 
 
-def lut_from_gguf(blocks: Any, ggml_type: Any = None) -> _core.LutWeights:
+def _is_in_big_endian_gguf(blocks: Any) -> bool:
+    """Blocks are bytes, and have no order of their own; but `GGUFReader` maps the whole file."""
+    while isinstance(getattr(blocks, "base", None), np.ndarray):
+        blocks = blocks.base
+    # The version, a small number, follows the magic.
+    return isinstance(blocks, np.memmap) and blocks.flat[:6].tobytes() == b"GGUF\0\0"
+
+
+def _in_halves(blocks: Any, heads: int) -> Any:
+    """Moves the even rows of each head before its odd ones."""
+    rows = len(blocks)
+    if not (isinstance(heads, int | np.integer) and heads > 0 and rows % (2 * heads) == 0):
+        raise _core.Error(
+            f"lut_from_gguf: rotary_heads is {heads!r}, but must divide the {rows} rows into "
+            "heads of an even size"
+        )
+    return blocks[np.arange(rows).reshape(heads, -1, 2).swapaxes(1, 2).ravel()]
+
+
+def lut_from_gguf(
+    blocks: Any, ggml_type: Any = None, *, rotary_heads: int | None = None
+) -> _core.LutWeights:
     """A GGUF matrix of type Q4_0, IQ4_NL, MXFP4 or TQ2_0, without loss.
 
     Takes a tensor of `gguf.GGUFReader`; or its blocks, uint8 [N, bytes of a row], and their type,
     as a name or a `gguf.GGMLQuantizationType`.
+
+    Args:
+        rotary_heads: for `attn_q` and `attn_k` of a Llama, the matrix's number of heads. Its rows
+            are then put back in the order that transformers' rotary embedding expects.
     """
     if ggml_type is None and hasattr(blocks, "tensor_type"):
         blocks, ggml_type = blocks.data, blocks.tensor_type
     name = getattr(ggml_type, "name", ggml_type)
+    # Some writers of such files swap the bytes of a scale, and some do not. MXFP4's has only one.
+    if name != "MXFP4" and _is_in_big_endian_gguf(blocks):
+        raise _core.Error(
+            "lut_from_gguf: the tensor is in a big-endian GGUF file, but must be in a "
+            "little-endian one; gguf-convert-endian converts it"
+        )
+    if rotary_heads is not None:
+        blocks = _in_halves(blocks, rotary_heads)
     return _core.lut_from_gguf({"blocks": blocks, "ggml_type": name})
 
 

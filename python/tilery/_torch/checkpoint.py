@@ -1,37 +1,27 @@
-"""A quantised transformers model as a folder. docs/quantize.md gives the format."""
+"""A quantised transformers model as a folder: written whole, and read strictly."""
 
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import safetensors
-import safetensors.torch
 import torch
 import transformers
 
 import tilery
-from tilery._files.access import naming, parse_json, read_text
-from tilery._torch.layers import ARRAYS, is_linear, swap, weight_of
-from tilery.nn import LutLinear
+from tilery._files.access import filling, parse_json, read_text
+from tilery._torch.quantizer import METHOD, lending_quantizer
+from tilery._torch.stored_layers import blaming, read_tensor
 
-FORMAT = "1"
-WEIGHTS = "tilery.safetensors"
+# Release 0.1 wrote this file, and no quantization_config.
+FIRST_WEIGHTS = "tilery.safetensors"
 
-
-@contextmanager
-def blaming(source: object) -> Iterator[None]:
-    """transformers and safetensors raise all kinds of errors for what they cannot read."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        reason = " ".join(str(error).split())[:400] or type(error).__name__
-        raise tilery.Error(f"{source}: {reason}") from error
+# from_pretrained sets and restores state of the whole process, which two at once would leave set.
+_loading = threading.Lock()
 
 
 def model_class(config: Any) -> Any:
@@ -43,108 +33,66 @@ def model_class(config: Any) -> Any:
     return found
 
 
-def require_vacant(folder: Path) -> None:
-    with naming(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise tilery.Error(f"{folder}: already exists; name a new or an empty folder")
-        if not next(path for path in folder.resolve().parents if path.exists()).is_dir():
-            raise tilery.Error(f"{folder}: a file is in the way of this path")
+def quantization_of(config: Any) -> str | None:
+    """The name of the format that a config gives for its weights. None for floats."""
+    for part in (config, config.get_text_config(decoder=True)):
+        for key in ("quantization_config", "compression_config", "quantization"):
+            if isinstance(settings := getattr(part, key, None), dict) and settings:
+                return str(settings.get("quant_method", f"what its {key} describes"))
+    return None
 
 
-def _without_aliases(model: torch.nn.Module) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Tied weights are stored once, under the first of their names."""
-    tensors, aliases = {}, {}
-    first_names: dict[object, str] = {}
-    for name, tensor in model.state_dict().items():
-        key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-        if first_names.setdefault(key, name) == name or tensor.numel() == 0:
-            tensors[name] = tensor.contiguous()
-        else:
-            aliases[name] = first_names[key]
-    return tensors, aliases
+def write_model(model: Any, draft: Path) -> None:
+    with lending_quantizer(model):
+        model.save_pretrained(draft)
+    for path in draft.glob("*.safetensors"):  # They are made private.
+        path.chmod((draft / "config.json").stat().st_mode)
 
 
 def save_quantized(model: Any, folder: str | PathLike[str], tokenizer: Any = None) -> None:
-    """Writes a model with `LutLinear` layers to a new or empty folder, whole or not at all."""
-    folder = Path(folder)
-    require_vacant(folder)
-    tensors, aliases = _without_aliases(model)
-    for name, layer in model.named_modules():
-        if isinstance(layer, LutLinear) and f"{name}.scales" not in tensors:
-            # The file always has scales, so that their loss cannot go unnoticed.
-            groups = tensors[f"{name}.tables"].shape[1]
-            tensors[f"{name}.scales"] = torch.ones(layer.out_features, groups, dtype=torch.bfloat16)
-    config = type(model.config).from_dict(model.config.to_dict())
-    config.architectures = [type(model).__name__]
-    real = folder.resolve()
-    with naming(folder):
-        real.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=real.parent, prefix=".tilery-") as scratch:
-            draft = Path(scratch, "model")
-            with blaming(folder):
-                for part in (config, getattr(model, "generation_config", None), tokenizer):
-                    if part is not None:
-                        part.save_pretrained(draft)
-                metadata = {"tilery_format": FORMAT, "aliases": json.dumps(aliases)}
-                safetensors.torch.save_file(tensors, draft / WEIGHTS, metadata)
-            (draft / WEIGHTS).chmod((draft / "config.json").stat().st_mode)  # It is made private.
-            draft.replace(real)
+    """`save_pretrained` into a new or empty folder, whole or not at all."""
+    with filling(Path(folder)) as draft, blaming(folder):
+        write_model(model, draft)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(draft)
 
 
-def _read_state(path: Path, dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
-        if (found := metadata.get("tilery_format")) != FORMAT:
-            raise tilery.Error(f"tilery_format is {found}, but this release reads format {FORMAT}")
-        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    for name, tensor in state.items():
-        layer, _, last = name.rpartition(".")
-        if tensor.is_floating_point() and not (last == "scales" and f"{layer}.codes" in state):
-            # A parameter, so that all of its aliases become the same one.
-            state[name] = torch.nn.Parameter(tensor.to(dtype), requires_grad=False)
-    for alias, name in json.loads(metadata.get("aliases", "{}")).items():
-        if name not in state:
-            raise tilery.Error(f"{alias} is tied to {name}, which is missing")
-        state[alias] = state[name]
-    return state
+def read_config(path: Path) -> Any:
+    text = read_text(path)
+    parse_json(text, path)
+    # From a copy, because transformers trips over the byte order mark that some editors add.
+    with tempfile.TemporaryDirectory() as scratch, blaming(path):
+        Path(scratch, path.name).write_text(text, "utf-8")
+        return transformers.AutoConfig.from_pretrained(scratch, trust_remote_code=False)
 
 
-def _best_attention(config: Any) -> str | None:
-    """A model that flash-attn can serve has no biases in its scores, so tilery can too."""
-    kind = model_class(config)
-    return "tilery" if kind._supports_flash_attn and kind._can_set_attn_implementation() else None
+def _read_generation_config(path: Path) -> Any:
+    """transformers would pass over a damaged one."""
+    if not path.exists():
+        return None
+    settings = parse_json(read_text(path), path)
+    with blaming(path):
+        return transformers.GenerationConfig.from_dict(settings)
 
 
-def _skeleton(config: Any, **options: Any) -> Any:
-    """The model with its buffers computed, but no memory for its parameters."""
+def _read_aliases(path: Path) -> dict[str, str]:
+    """Each tied tensor's name in a file of release 0.1, and the name that it is stored under."""
+    with blaming(path), safetensors.safe_open(path, "pt") as file:
+        metadata, names = file.metadata() or {}, file.keys()
+        if (found := metadata.get("tilery_format")) != "1":
+            raise tilery.Error(f"tilery_format is {found}, but this release reads format 1")
+        aliases: dict[str, str] = json.loads(metadata.get("aliases", "{}"))
+        for alias, name in aliases.items():
+            if name not in names:
+                raise tilery.Error(f"{alias} is tied to {name}, which is missing")
+        return aliases
 
-    def on_meta(module: torch.nn.Module, name: str, value: torch.Tensor) -> Any:
-        return torch.nn.Parameter(value.to("meta"), requires_grad=False)
 
-    hook = torch.nn.modules.module.register_module_parameter_registration_hook(on_meta)
-    try:
-        return model_class(config)._from_config(config, **options)
-    finally:
-        hook.remove()
-
-
-def _fill(model: Any, state: dict[str, torch.Tensor]) -> None:
-    for name, layer in list(model.named_modules(remove_duplicate=False)):
-        if not is_linear(layer) or f"{name}.codes" not in state:
-            continue
-        arrays = {key: state.pop(f"{name}.{key}") for key in ARRAYS if f"{name}.{key}" in state}
-        if "scales" not in arrays:
-            raise tilery.Error(f"{name}.scales is missing")
-        with blaming(name):
-            weights = tilery.lut_from_arrays(arrays)
-        if weights.shape != (wanted := tuple(weight_of(layer).shape)):
-            raise tilery.Error(f"{name} has shape {weights.shape}, but the config says {wanted}")
-        swap(model, name, LutLinear(weights, layer.bias))
-    missing, unexpected = model.load_state_dict(state, strict=False, assign=True)
-    absent = [name for name in missing if not name.endswith(".codes")]
-    if absent or unexpected:
-        problem = "is missing" if absent else "is not a part of this model"
-        raise tilery.Error(f"{(absent or unexpected)[0]} {problem}")
+def _prefer_our_attention(model: Any) -> None:
+    """A model that flash-attn can serve has no biases in its scores, whatever its input."""
+    if model._supports_flash_attn and model._can_set_attn_implementation():
+        with suppress(tilery.Error):  # A model that is refused keeps the attention that it had.
+            model.set_attn_implementation("tilery")
 
 
 def load_quantized(
@@ -153,27 +101,53 @@ def load_quantized(
     dtype: torch.dtype = torch.float32,
     attn_implementation: str | None = None,
 ) -> Any:
-    """The model that `tilery quantize` or `save_quantized` wrote, ready for inference.
+    """`from_pretrained` of a quantised model's folder, which refuses a missing or a stray tensor.
 
     `dtype` is that of the activations, and of the parameters that were not quantised.
     The default attention is tilery's if that suits the model, and otherwise transformers' choice.
     """
     if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise tilery.Error(f"load_quantized: dtype is {dtype!r}, but must be a float torch.dtype")
-    folder = Path(folder)
-    if not (folder / WEIGHTS).is_file():
-        raise tilery.Error(f"{folder / WEIGHTS}: no such file; `tilery quantize` writes one")
-    with blaming(folder / WEIGHTS):
-        state = _read_state(folder / WEIGHTS, dtype)
-    settings = parse_json(read_text(folder / "config.json"), folder / "config.json")
-    with blaming(folder / "config.json"):
-        config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-        attention = attn_implementation or _best_attention(config)
-        model = _skeleton(config, dtype=dtype, attn_implementation=attention)
-    with blaming(folder / WEIGHTS):
-        _fill(model, state)
-    if (path := folder / "generation_config.json").exists():
-        settings = parse_json(read_text(path), path)
-        with blaming(path):
-            model.generation_config = transformers.GenerationConfig.from_dict(settings)
-    return model.eval()
+    source = folder = Path(folder)
+    config = read_config(folder / "config.json")
+    aliases = {}
+    if quantization_of(config) != METHOD:
+        if not (source := folder / FIRST_WEIGHTS).is_file():
+            raise tilery.Error(f"{folder}: holds no quantised model; `tilery quantize` writes one")
+        aliases = _read_aliases(source)
+        config.quantization_config = {"quant_method": METHOD}
+        config.transformers_weights = FIRST_WEIGHTS
+    generation_config = _read_generation_config(folder / "generation_config.json")
+
+    with _loading, blaming(source):
+        model, report = model_class(config).from_pretrained(
+            folder,
+            config=config,
+            generation_config=generation_config,
+            dtype=dtype,
+            attn_implementation=attn_implementation,
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
+            output_loading_info=True,
+        )
+        missing = set(report["missing_keys"])
+        tied = {alias: read_tensor(source, aliases[alias]) for alias in missing & aliases.keys()}
+        if tied:
+            model.load_state_dict(tied, strict=False)
+        require_whole(report | {"missing_keys": missing - tied.keys()})
+        if report["unexpected_keys"]:
+            raise tilery.Error(f"{min(report['unexpected_keys'])} is not a part of this model")
+    if attn_implementation is None:
+        _prefer_our_attention(model)
+    vars(model.config).pop("transformers_weights", None)
+    return model.requires_grad_(False)
+
+
+def require_whole(report: dict[str, Any]) -> None:
+    """transformers fills what it could not load with random numbers."""
+    if report["missing_keys"]:
+        raise tilery.Error(f"{min(report['missing_keys'])} is missing")
+    if report["mismatched_keys"]:
+        name, found, wanted = min(report["mismatched_keys"])
+        raise tilery.Error(
+            f"size mismatch for {name}: it is {list(found)}, but the config says {list(wanted)}"
+        )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tilery import _core
+from tilery._torch.layer_weight import LayerWeight
 from tilery._torch.library import as_dtype, as_floats, deliver
 from tilery._torch.lut_matmul import gpu_weights_tensor, weights_tensor
 
@@ -26,6 +27,8 @@ def _rows(weights: _core.LutWeights) -> int:
 
 
 def _for_op(op: str, weights: Any) -> dict[str, Any]:
+    if isinstance(weights, LayerWeight):
+        return {"packed": weights.packed, "n": weights.shape[0], "gpu_packed": weights.gpu_packed}
     if not isinstance(weights, _core.LutWeights):
         raise _core.Error(f"{op}: weights is a {type(weights).__name__}, but must be LutWeights")
     return {"packed": _packed(weights), "n": _rows(weights), "gpu_packed": _gpu_packed(weights)}

@@ -4,26 +4,64 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tilery import _core
 from tilery._torch.library import inference_op
 
-
-def weights_tensor(weights: _core.LutWeights) -> Tensor:
-    """The weights' own memory, for the ops. It is not for storing, or for writing to."""
-    return torch.from_numpy(_core.packed_bytes(weights))
+# By packed tensor: the count of writes to it, and what each GPU made of it at that count.
+_gpu_forms: Any = WeakIdKeyDictionary()
 
 
-def gpu_weights_tensor(weights: _core.LutWeights) -> Tensor | None:
-    """The same for their form on a GPU, which the ops need too for a CUDA x. None on the CPU."""
-    return None if weights.device == "cpu" else _core.gpu_packed_bytes(weights)
+def weights_tensor(weights: Any) -> Tensor:
+    """The weights' own memory, for the ops. It is not for writing to."""
+    if isinstance(weights, _core.LutWeights):
+        return torch.from_numpy(_core.packed_bytes(weights))
+    packed: Tensor = weights.packed
+    return packed
+
+
+def gpu_weights_tensor(weights: Any) -> Tensor | None:
+    """The same for their form on a GPU, which the ops take too for a CUDA x. None on the CPU."""
+    if isinstance(weights, _core.LutWeights):
+        return None if weights.device == "cpu" else _core.gpu_packed_bytes(weights)
+    records: Tensor | None = weights.gpu_packed
+    return records
+
+
+def gpu_form(packed: Tensor, device: torch.device) -> Tensor:
+    """It is made when first asked for, and again after a write to `packed`."""
+    writes = 0 if packed.is_inference() else packed._version
+    if packed not in _gpu_forms or _gpu_forms[packed][0] != writes:
+        _gpu_forms[packed] = writes, {}
+    forms: dict[torch.device, Tensor] = _gpu_forms[packed][1]
+    if device not in forms:
+        # A clone, because `moved` holds on to a copy of the bytes on the host.
+        moved = _core.lut_from_packed(packed).to(device)
+        forms[device] = _core.gpu_packed_bytes(moved).clone()
+        torch.cuda.synchronize(device)
+    return forms[device]
+
+
+def forget_gpu_forms(packed: Tensor) -> None:
+    _gpu_forms.pop(packed, None)
+
+
+def run_packed(op: str, arguments: dict[str, Any]) -> Tensor:
+    """`_core.run`, for an x of any strides on any device."""
+    x = arguments["x"]
+    if x.ndim > 0 and x.stride(-1) != 1:
+        arguments["x"] = x.contiguous()
+    if x.is_cuda and arguments.get("gpu_packed") is None:
+        arguments["gpu_packed"] = gpu_form(arguments["packed"], x.device)
+    result: Tensor = _core.run(op, arguments)
+    return result
 
 
 def _linear(
     x: Tensor, packed: Tensor, n: int, bias: Tensor | None = None, gpu_packed: Tensor | None = None
 ) -> Tensor:
-    result: Tensor = _core.run("lut_linear", locals())
-    return result
+    return run_packed("lut_linear", locals())
 
 
 def _fake_linear(x: Tensor, packed: Tensor, n: int, *args: Any, **more: Any) -> Tensor:
@@ -50,5 +88,15 @@ def _fake_matmul(
     return x.new_empty(x.shape[0], n, dtype=out_dtype or torch.int32)
 
 
+def _dequantize(packed: Tensor, n: int, k: int) -> Tensor:
+    weight: Tensor = _core.lut_from_packed(packed).dequantize()
+    return weight
+
+
+def _fake_dequantize(packed: Tensor, n: int, k: int) -> Tensor:
+    return packed.new_empty(n, k, dtype=torch.float32)
+
+
+dequantize_op = inference_op("_lut_dequantize", _dequantize, _fake_dequantize)
 lut_linear_op = inference_op("lut_linear", _linear, _fake_linear)
 inference_op("lut_matmul", _matmul, _fake_matmul)

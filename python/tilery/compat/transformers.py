@@ -14,8 +14,9 @@ from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 import tilery
 from tilery._torch.checkpoint import load_quantized, save_quantized
 from tilery._torch.layers import aligned
+from tilery._torch.quantizer import TileryConfig
 
-__all__ = ["load_quantized", "save_quantized"]
+__all__ = ["TileryConfig", "load_quantized", "save_quantized"]
 
 # Keywords that would change the result. Models pass many more, which do not.
 _UNSUPPORTED = ("position_bias", "head_mask", "indices", "block_indices")

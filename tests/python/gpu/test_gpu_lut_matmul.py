@@ -87,7 +87,7 @@ def test_a_module_follows_its_model_and_is_captured_and_compiled(captured):
     x = torch.randn(5, 256)
     expected = layer(x)
     moved, x = copy.deepcopy(copy.deepcopy(layer).cuda()), x.cuda()
-    assert moved.weight.device == "cuda:0"
+    assert moved.weight.device == torch.device("cuda:0")
     graph, out = captured(lambda: moved(x))
     graph.replay()
     assert (out.cpu() - expected).abs().max() < 3 / 127 * expected.abs().max()
@@ -95,6 +95,12 @@ def test_a_module_follows_its_model_and_is_captured_and_compiled(captured):
         assert torch.equal(torch.compile(moved, fullgraph=True, backend="aot_eager")(x), out)
     moved.load_state_dict(layer.state_dict())
     assert torch.equal(moved(x), out)
+    assert torch.equal(tilery.lut_linear(x, moved.weight, moved.bias), out)
+    moved.state_dict()["packed"].copy_(
+        LutLinear.from_float(torch.nn.Linear(256, 70), bits=4).packed
+    )
+    assert not torch.equal(moved(x), out)
+    moved.load_state_dict(layer.state_dict())
     assert torch.equal(moved.cpu()(x.cpu()), expected)
 
 

@@ -2,29 +2,22 @@
 
 import argparse
 import importlib.util
+import sys
 from pathlib import Path
 from typing import Any
 
 import tilery
+from tilery._files.access import filling, require_vacant
 from tilery._tools.cli import options
-from tilery._tools.show.console import print_json, show, with_progress
-
-_TOKENIZER_FILES = (
-    "tokenizer_config.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "vocab.json",
-    "vocab.txt",
-)
+from tilery._tools.show.console import print_json, show
 
 
 def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser(
         "quantize",
         help="quantise a transformers model's linear layers",
-        description="Writes a folder that tilery.compat.transformers.load_quantized opens.",
+        description="Writes a folder that transformers opens, once tilery.compat.transformers "
+        "is imported.",
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
@@ -33,7 +26,7 @@ def add_to(commands: options.Commands) -> None:
     add(
         "--group-size", type=options.positive, default=128, help="weights to a scale (default: 128)"
     )
-    add("--head", action="store_true", help="quantise the output layer too")
+    add("--head", action="store_true", help="quantise the output layer or task head too")
     add(
         "--skip",
         action="append",
@@ -45,28 +38,14 @@ def add_to(commands: options.Commands) -> None:
     parser.set_defaults(command=_quantize)
 
 
-def _load(source: str) -> tuple[Any, Any]:
+def _quieten_transformers() -> None:
+    """The command says for itself what was not loaded. Bars are for terminals."""
     import transformers
-    from transformers.utils.hub import has_file
 
-    from tilery._torch.checkpoint import WEIGHTS, blaming, model_class
-
-    if Path(source, WEIGHTS).exists():
-        raise tilery.Error(f"{source}: is quantised already; start from the float model")
-    if Path(source).exists() and not Path(source, "config.json").is_file():
-        raise tilery.Error(f"{source}: must be a folder with a config.json")
     logging: Any = transformers.logging
-    logging.disable_progress_bar()
-    with blaming(source):
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        model, report = model_class(config).from_pretrained(
-            source, dtype="auto", output_loading_info=True
-        )
-        if report["missing_keys"]:  # transformers would fill them with random numbers.
-            raise tilery.Error(f"{min(report['missing_keys'])} is missing")
-        has_tokenizer = any(has_file(source, name) for name in _TOKENIZER_FILES)
-        load_tokenizer: Any = transformers.AutoTokenizer.from_pretrained
-        return model, load_tokenizer(source, trust_remote_code=False) if has_tokenizer else None
+    logging.set_verbosity_error()
+    if not (sys.stderr and sys.stderr.isatty()):
+        logging.disable_progress_bar()
 
 
 def _quantize(args: argparse.Namespace) -> int:
@@ -74,40 +53,45 @@ def _quantize(args: argparse.Namespace) -> int:
         raise tilery.Error(
             "quantize: needs PyTorch and transformers; pip install torch transformers"
         )
-    from tilery._torch.checkpoint import WEIGHTS, require_vacant, save_quantized
-    from tilery._torch.layers import output_layers
-    from tilery.nn import quantize_linears
+    require_vacant(args.output)
+    from tilery._tools.float_checkpoint import copy_other_files, locate, quantize_checkpoint
+    from tilery._torch.checkpoint import write_model
+    from tilery._torch.stored_layers import blaming
+    from tilery.compat.transformers import TileryConfig
+    from tilery.nn import LutLinear
 
     if args.threads:
         tilery.set_num_threads(args.threads)
-    require_vacant(args.output)
-    model, tokenizer = _load(args.model)
-    names = quantize_linears(
-        model,
-        bits=args.bits,
-        group_size=args.group_size,
-        skip=args.skip + ([] if args.head else output_layers(model)),
-        progress=lambda layers: with_progress(layers, str),
-    )
-    if not names:
+    _quieten_transformers()
+    settings = TileryConfig(args.bits, args.group_size, args.head, args.skip)
+    with blaming(args.model):
+        root = locate(args.model)
+        model, unused = quantize_checkpoint(args.model, root, settings)
+    layers = [layer.weight for layer in model.modules() if isinstance(layer, LutLinear)]
+    if not layers:
         raise tilery.Error(f"{args.model}: has no linear layer to quantise")
-    save_quantized(model, args.output, tokenizer)
+    with filling(args.output) as draft, blaming(args.output):
+        write_model(model, draft)
+        file_bytes = sum(path.stat().st_size for path in draft.glob("*.safetensors"))
+        copy_other_files(root, draft)
 
-    layers = [model.get_submodule(name).weight for name in names]
     weights = sum(layer.shape[0] * layer.shape[1] for layer in layers)
     summary = {
-        "layers": len(names),
+        "layers": len(layers),
         "quantized_weights": weights,
         "bits_per_weight": 8 * sum(layer.nbytes for layer in layers) / weights,
         "float_weights": sum(parameter.numel() for parameter in model.parameters()),
-        "file_bytes": (args.output / WEIGHTS).stat().st_size,
+        "file_bytes": file_bytes,
+        "unused_tensors": unused,
     }
     if args.json:
         print_json(summary)
-    else:
-        show(
-            f"{len(names)} layers: {weights:,} weights at {summary['bits_per_weight']:.2f} bits; "
-            f"{summary['float_weights']:,} others left as they were.",
-            f"Wrote {args.output} ({summary['file_bytes'] / 1e6:.1f} MB of weights).",
-        )
+        return 0
+    show(
+        f"{len(layers)} layers: {weights:,} weights at {summary['bits_per_weight']:.2f} bits; "
+        f"{summary['float_weights']:,} others left as they were."
+    )
+    if unused:
+        show(f"Left out, because {type(model).__name__} does not use them: {', '.join(unused)}.")
+    show(f"Wrote {args.output} ({file_bytes / 1e6:.1f} MB of weights).")
     return 0

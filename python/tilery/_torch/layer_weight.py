@@ -1,0 +1,108 @@
+"""What `LutLinear.weight` gives."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from tilery import _core
+from tilery._torch.lut_matmul import dequantize_op, gpu_form
+
+
+def _writes_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+
+
+def _refuse_write(name: str) -> NoReturn:
+    raise _core.Error(
+        f"LutLinear: {name} would write to a quantised weight; assign to layer.weight instead"
+    )
+
+
+def _on_floats(operator: str) -> Callable[..., Any]:
+    return lambda weight, *others: getattr(weight.as_tensor(), operator)(*others)
+
+
+class LayerWeight:
+    """A view of a layer's packed tensor. It serves as `LutWeights` do, and as a read-only tensor.
+
+    Many models ask a layer's weight for its dtype, and a few multiply by it themselves.
+    `dtype` and `device` are the layer's: those that a float weight would have in its place.
+    """
+
+    requires_grad = False
+    ndim = 2
+
+    def __init__(
+        self, packed: Tensor, shape: tuple[int, int], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.packed, self.shape, self.dtype, self.device = packed, shape, dtype, device
+
+    @property
+    def gpu_packed(self) -> Tensor | None:
+        return gpu_form(self.packed, self.device) if self.device.type == "cuda" else None
+
+    @property
+    def bits(self) -> int:
+        return _core.describe_packed(self.packed)[2]
+
+    @property
+    def group(self) -> tuple[int, int]:
+        return _core.describe_packed(self.packed)[3:5]
+
+    @property
+    def nbytes(self) -> int:
+        return self.packed.numel()
+
+    @property
+    def data(self) -> "LayerWeight":
+        return self
+
+    def size(self, axis: int | None = None) -> Any:
+        return torch.Size(self.shape) if axis is None else self.shape[axis]
+
+    def dequantize(self) -> Tensor:
+        """The weights as float32 [N, K], on the CPU."""
+        weight: Tensor = dequantize_op(self.packed, *self.shape)
+        return weight
+
+    def to_arrays(self) -> dict[str, Tensor]:
+        """The stored form, by name, which `lut_from_arrays` takes."""
+        return _core.lut_from_packed(self.packed).to_arrays()
+
+    def as_tensor(self) -> Tensor:
+        return self.dequantize().to(self.device, self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Tensor, name):
+            raise AttributeError(f"a LutLinear's weight has no attribute {name!r}")
+        if _writes_in_place(name):
+            return lambda *args, **options: _refuse_write(name)
+        return getattr(self.as_tensor(), name)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        first = [*args, *options.values()][0]
+        name = getattr(function, "__name__", "")
+        if isinstance(first if _writes_in_place(name) else options.get("out"), cls):
+            _refuse_write(name)
+        args, options = tree_map_only(cls, cls.as_tensor, (args, options))
+        return function(*args, **options)
+
+    # Python looks operators up on the class. With a tensor on the left, PyTorch finds the above.
+    __getitem__ = _on_floats("__getitem__")
+    __matmul__ = _on_floats("__matmul__")
+    __add__ = __radd__ = _on_floats("__add__")
+    __sub__ = _on_floats("__sub__")
+    __mul__ = __rmul__ = _on_floats("__mul__")
+    __truediv__ = _on_floats("__truediv__")
+    __pow__ = _on_floats("__pow__")
+    __neg__ = _on_floats("__neg__")
+
+    def __repr__(self) -> str:
+        return f"<quantised weight {list(self.shape)}, {self.dtype}>"

@@ -1,0 +1,90 @@
+"""A tiny model of each architecture is quantised, saved, loaded and run.
+
+A seeded sample runs by default, and all of them with TILERY_TEST_ALL=1.
+"""
+
+import copy
+import os
+import random
+
+import pytest
+import torch
+
+from tilery._torch.layers import weight_of
+from tilery.compat.transformers import load_quantized
+from tilery.nn import LutLinear, quantize_linears
+from tiny_models import Unbuildable, architectures, build, quiet, tensors_of
+
+PAST_FAILURES = ["afmoe", "falcon", "hunyuan_v1_moe", "mamba2"]
+
+
+def chosen():
+    if os.environ.get("TILERY_TEST_ALL") == "1":
+        return architectures()
+    sample = {*PAST_FAILURES, *random.Random(0).sample(architectures(), 6)}
+    return [kind for kind in architectures() if kind in sample]
+
+
+def run(model, inputs):
+    torch.manual_seed(0)  # Some models draw masks or noise even in eval mode.
+    return tensors_of(model(**copy.deepcopy(inputs)))
+
+
+def follow(layer, quantised):
+    """Gives a float layer the dequantised weights, and compares the two layers in each call.
+
+    The quantised result goes on, because a random model can make anything of a small difference.
+    """
+    weight = quantised.weight.dequantize()
+    weight_of(layer).copy_(weight)
+
+    def compare(layer, arguments, options, exact):
+        (x,) = (*arguments, *options.values())
+        found = quantised(x)
+        # A step of x is at most 1/63 of its row's largest value, and rounding costs half a step.
+        bound = x.abs().amax(-1, keepdim=True) / 126 * weight.abs().sum(1) + 1e-5 * exact.abs()
+        assert not ((found - exact).abs() > bound).any()
+        return found
+
+    layer.register_forward_hook(compare, with_kwargs=True)
+
+
+@pytest.mark.parametrize("kind", chosen())
+@torch.no_grad()
+def test_a_saved_model_computes_what_its_dequantised_weights_do(kind, cli, tmp_path):
+    with quiet():
+        try:
+            built, inputs = build(kind)
+        except Unbuildable as error:
+            pytest.skip(f"cannot be built: {error}"[:200])
+        try:
+            built.save_pretrained(tmp_path / "float")
+            floats, report = type(built).from_pretrained(
+                tmp_path / "float", attn_implementation="eager", output_loading_info=True
+            )
+            outputs = run(floats, inputs).keys()
+        except Exception as error:
+            pytest.skip(f"transformers cannot save, load and run it: {error!r}"[:200])
+
+        result = cli("quantize", tmp_path / "float", "-o", tmp_path / "q", "--group-size", 32)
+        if result.code != 0:
+            if report["missing_keys"]:
+                assert f"{min(report['missing_keys'])} is missing" in result.err
+                pytest.skip(f"transformers cannot save, load and run it: {result.err}")
+            assert "has no linear layer to quantise" in result.err
+            assert quantize_linears(floats, bits=4) == []
+            pytest.skip("refused: it has no linear layer to quantise")
+        assert run(load_quantized(tmp_path / "q"), inputs).keys() == outputs
+
+        loaded = load_quantized(tmp_path / "q", attn_implementation="eager")
+        in_memory = copy.deepcopy(floats)
+        names = quantize_linears(in_memory, bits=4, group_size=32)
+        modules = loaded.named_modules(remove_duplicate=False)
+        assert [name for name, layer in modules if isinstance(layer, LutLinear)] == names
+        found = run(loaded, inputs)
+        torch.testing.assert_close(found, run(in_memory, inputs), rtol=0, atol=0)
+
+        for layer, name in {floats.get_submodule(name): name for name in names}.items():
+            layer.weight = torch.nn.Parameter(layer.weight.clone())  # It may be tied.
+            follow(layer, loaded.get_submodule(name))
+        torch.testing.assert_close(found, run(floats, inputs))

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 import tilery
 from tilery import ascend
+from tilery._tools.operators import VENDORS
 from tilery._tools.show.review import Review
-from tilery._tools.vendor_forms import vendor_form
 
 CHIP = {"name": "MC62CM12AA", "cube_cores": 4, "vector_cores": 4}
 
 
 def matmul(m, n, k, bits=4, group=(256, 128)):
-    return vendor_form("lut_matmul", {"m": m, "n": n, "k": k, "bits": bits, "group": group})[1]
+    return VENDORS["lut_matmul"].form({"m": m, "n": n, "k": k, "bits": bits, "group": group})
 
 
 CASES = {

@@ -7,30 +7,16 @@ from typing import Any
 import tilery
 from tilery import _core
 from tilery._tools.bench.workload import Setup, Workload
-from tilery._tools.vendor_forms import vendor_form
+from tilery._tools.operators import VENDORS
 
 _CALLS = 1000  # In C++, to each call from Python.
-_LENGTHS = {"q_lens": [2048] + [1] * 15, "kv_lens": [2048, *range(1024, 8193, 512)]}
-_MATMUL = {"m": 3072, "n": 4096, "k": 2048, "bits": 4, "group": (256, 128)}
-_PROBLEMS: dict[str, dict[str, Any]] = {
-    "attention": {"q_heads": 32, "kv_heads": 8, "mask_type": 2, **_LENGTHS},
-    "lut_matmul": vendor_form("lut_matmul", _MATMUL)[1],
-    "sparse_conv3d": {
-        "indices_shape": [100_000, 4],
-        "kernel_size": [3, 3, 3],
-        "out_spatial_shape": [1, 21, 720, 720],
-    },
-    "dispatch_layout": {"num_tokens": 4096, "num_topk": 8, "num_experts": 256, "num_ranks": 32},
-    "feeds_repeat": {"feeds_shape": [100, 7168], "output_feeds_size": 4096},
-}
 
 
-def _set_up_tiling(op: str) -> Setup:
-    target = "MC62CM12AA" if op == "lut_matmul" else "Ascend950PR_9589"
-    arguments = {"op": op, "problem": _PROBLEMS[op], "target": target, "repair": True}
+def _set_up_tiling(op: str, problem: dict[str, Any], target: str) -> Setup:
+    arguments = {"op": op, "problem": problem, "target": target, "repair": True}
 
     def error_of(made: dict[str, Any]) -> float:
-        findings = tilery.ascend.check(op, _PROBLEMS[op], target, tilery.ascend.Record(**made))
+        findings = tilery.ascend.check(op, problem, target, tilery.ascend.Record(**made))
         return math.inf if findings else 0
 
     call = partial(_core.ascend_tiling, arguments, _CALLS)
@@ -58,7 +44,11 @@ def _set_up_check() -> Setup:
 
 def generated() -> list[Workload]:
     tilings = [
-        Workload("ascend", f"tiling of {op}, in C++", partial(_set_up_tiling, op))
-        for op in _PROBLEMS
+        Workload(
+            "ascend",
+            f"tiling of {op}, in C++",
+            partial(_set_up_tiling, op, rule.example, rule.chip),
+        )
+        for op, rule in VENDORS.items()
     ]
     return [*tilings, Workload("ascend", "check of 100,000 tiles, from a dict", _set_up_check)]

@@ -7,36 +7,16 @@ from typing import Any
 
 import tilery
 from tilery import _core
-from tilery._tools.bench import (
-    ascend,
-    attention,
-    dispatch_layout,
-    feeds_repeat,
-    lut_matmul,
-    sparse_conv3d,
-)
+from tilery._tools.bench import ascend
 from tilery._tools.bench.measure import ROUNDS, Bench
 from tilery._tools.bench.report import check_plot_path, make_table, write_plot
 from tilery._tools.bench.workload import Workload
 from tilery._tools.cli import options
+from tilery._tools.operators import OPERATORS
 from tilery._tools.show.console import print_json, show, with_progress
 
-_GENERATED = {
-    "attention": attention.generated,
-    "lut_matmul": lut_matmul.generated,
-    "sparse_conv3d": sparse_conv3d.generated,
-    "dispatch_layout": dispatch_layout.generated,
-    "feeds_repeat": feeds_repeat.generated,
-    "ascend": ascend.generated,
-}
-
-# Each flag's operator, and what its files hold.
-_FILE_FLAGS = {
-    "trace": ("attention", "request lengths: CSV or JSONL with a column input_tokens"),
-    "weights": ("lut_matmul", "a model's weights: .safetensors"),
-    "cloud": ("sparse_conv3d", "points: .bin of float32, .npy, .pcd or .ply"),
-    "routing": ("dispatch_layout", "expert ids: CSV or JSONL with columns e0, e1, ..."),
-}
+_GENERATED = {name: op.workloads for name, op in OPERATORS.items()} | {"ascend": ascend.generated}
+_FILE_FLAGS = {name: op.files for name, op in OPERATORS.items() if op.files}
 
 
 def add_to(commands: options.Commands) -> None:
@@ -49,15 +29,11 @@ def add_to(commands: options.Commands) -> None:
     parser.add_argument(
         "op", nargs="?", choices=list(_GENERATED), metavar="OP", help=", ".join(_GENERATED)
     )
-    for flag, (_, text) in _FILE_FLAGS.items():
-        parser.add_argument(
-            f"--{flag}", type=Path, action="append", default=[], metavar="FILE", help=text
-        )
     add = parser.add_argument
-    add("--voxel-size", type=float, default=0.05, help="in a cloud's units (default: 0.05)")
-    add("--cloud-columns", type=options.positive, help=options.COLUMNS_HELP)
-    add("--num-experts", type=options.positive, help="for --routing (default: enough for its ids)")
-    add("--num-ranks", type=options.positive, default=8, help="for --routing (default: 8)")
+    for flag in _FILE_FLAGS.values():
+        add(f"--{flag.name}", type=Path, action="append", metavar="FILE", help=flag.help)
+        if flag.add_options:
+            flag.add_options(parser)
     add("--only", default="", metavar="TEXT", help="just the workloads with this in their name")
     add("--turns", type=options.positive, help=f"the best of this many counts (default: {ROUNDS})")
     add("--gpu", action="store_true", help="time the CUDA kernels instead; needs PyTorch")
@@ -67,48 +43,34 @@ def add_to(commands: options.Commands) -> None:
     parser.set_defaults(command=_bench)
 
 
-def _gpu_groups(args: argparse.Namespace) -> list[list[Workload]]:
-    from tilery._tools.bench.gpu import attention, lut_matmul, rows, sparse_conv3d
-
-    generated = {
-        "attention": attention.generated,
-        "lut_matmul": lut_matmul.generated,
-        "sparse_conv3d": sparse_conv3d.generated,
-        "dispatch_layout": rows.routing,
-        "feeds_repeat": rows.repeats,
-    }
-    if args.trace or args.weights or args.routing or args.op == "ascend":
-        raise tilery.Error("bench: --gpu goes with the five operators, and of files only --cloud")
-    if args.cloud:
-        return [sparse_conv3d.from_clouds(args.cloud, args.cloud_columns, args.voxel_size)]
-    return [generate() for op, generate in generated.items() if args.op in (None, op)]
+def _from_files(args: argparse.Namespace) -> list[Workload]:
+    workloads = []
+    for op, flag in _FILE_FLAGS.items():
+        if not (paths := getattr(args, flag.name)):
+            continue
+        if args.op not in (None, op):
+            raise tilery.Error(f"bench: --{flag.name} is for {op}, not {args.op}")
+        if not (read := flag.gpu_workloads if args.gpu else flag.workloads):
+            raise tilery.Error(f"bench: --gpu does not go with --{flag.name}")
+        workloads += read(paths, args)
+    return workloads
 
 
-def _cpu_groups(args: argparse.Namespace) -> list[list[Workload]]:
-    groups = [
-        *map(attention.from_trace, args.trace),
-        *map(lut_matmul.from_checkpoint, args.weights),
-        *(
-            [sparse_conv3d.from_clouds(args.cloud, args.cloud_columns, args.voxel_size)]
-            if args.cloud
-            else []
-        ),
-        *(dispatch_layout.from_routing(p, args.num_experts, args.num_ranks) for p in args.routing),
-    ]
-    if not groups and args.op:
-        groups = [_GENERATED[args.op]()]
-    elif not groups:
-        groups = [[w for w in generate() if w.in_tour] for generate in _GENERATED.values()]
-    return groups
+def _generated(args: argparse.Namespace) -> list[Workload]:
+    if not args.gpu:
+        if args.op:
+            return _GENERATED[args.op]()
+        return [w for generate in _GENERATED.values() for w in generate() if w.in_tour]
+    if args.op not in (None, *OPERATORS):
+        raise tilery.Error(f"bench: --gpu does not go with {args.op}")
+    chosen = [op for name, op in OPERATORS.items() if args.op in (None, name)]
+    return [w for op in chosen for w in op.gpu_workloads()]
 
 
 def _workloads(args: argparse.Namespace) -> list[Workload]:
     """Reads every file before anything is timed, so that a bad one is refused at once."""
-    for flag, (op, _) in _FILE_FLAGS.items():
-        if getattr(args, flag) and args.op not in (None, op):
-            raise tilery.Error(f"bench: --{flag} is for {op}, not {args.op}")
-    groups = _gpu_groups(args) if args.gpu else _cpu_groups(args)
-    workloads = [w for group in groups for w in group if args.only in f"{w.op} {w.name}"]
+    offered = _from_files(args) or _generated(args)
+    workloads = [w for w in offered if args.only in f"{w.op} {w.name}"]
     if args.only and not workloads:
         raise tilery.Error(f"bench: --only is {args.only!r}, but no workload's name holds that")
     return workloads

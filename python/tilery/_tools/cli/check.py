@@ -10,10 +10,10 @@ from tilery._core import Error
 from tilery._files.access import parse_json, read_bytes, read_text
 from tilery._files.targets import resolve_target
 from tilery._tools.cli import options, views
+from tilery._tools.operators import VENDORS
 from tilery._tools.show.console import print_json, show
 from tilery._tools.show.review import REPORT_KEYS, Review
 from tilery._tools.show.text import describe
-from tilery._tools.vendor_forms import VENDOR_OPERATORS
 
 _MAX_RECORD_BYTES = 1 << 20
 
@@ -26,7 +26,7 @@ def add_to(commands: options.Commands) -> None:
     )
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="JSON or, with --block-dim, a record's raw bytes")
-    add("--op", choices=VENDOR_OPERATORS, metavar="OP", help=", ".join(VENDOR_OPERATORS))
+    add("--op", choices=list(VENDORS), metavar="OP", help=", ".join(VENDORS))
     add("--problem", help=options.PROBLEM_HELP)
     add("--target", help=options.TARGET_HELP)
     add("--block-dim", type=int, metavar="N")

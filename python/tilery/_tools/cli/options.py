@@ -36,7 +36,7 @@ _HELP = {
     "spatial_shape": "the grid's D,H,W",
     "out_spatial_shape": "the output grid's B,D,H,W",
     "uneven": "a table will place the experts, so they need not divide among the ranks",
-    "repeats": "each row's count, for --compare and --replay (default: equal counts)",
+    "repeats": "each row's count; a plan needs them only for --compare and --replay",
     "cloud": "a point cloud: .bin, .npy, .pcd or .ply (default: a simulated scan)",
     "cloud_columns": COLUMNS_HELP,
 }
@@ -78,7 +78,7 @@ def value(text: str) -> Any:
     runs = [(int(item[1] or 1), int(item[2])) for item in items if item]
     if len(runs) < len(items):
         try:
-            return float(text)
+            return list(map(float, text.split(","))) if "," in text else float(text)
         except ValueError:
             return text
     if sum(count for count, _ in runs) > _MAX_LIST:

@@ -5,20 +5,19 @@ from typing import Any
 
 import tilery
 from tilery._tools.cli import options, views
-from tilery._tools.cli.operators import OPERATORS
+from tilery._tools.operators import COMMANDS, OPERATORS, VENDORS
 from tilery._tools.show.console import print_json, show
 from tilery._tools.show.review import Review
 from tilery._tools.show.text import describe
-from tilery._tools.vendor_forms import vendor_form
 
 
 def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser("plan", help="plan a problem for a target, and check the plan")
     operators = parser.add_subparsers(title="operators", dest="op", metavar="OP", required=True)
-    for name, operator in OPERATORS.items():
-        summary = operator.plan.__doc__
+    for name, command in COMMANDS.items():
+        summary = command.plan.__doc__
         own = operators.add_parser(name, help=summary, description=summary)
-        options.add_flags(own, operator.plan)
+        options.add_flags(own, command.plan)
         own.add_argument("--target", default="host", help=f"{options.TARGET_HELP} (default: host)")
         own.add_argument("--compare", action="store_true", help="set the vendor rule beside ours")
         options.add_no_repair(own)
@@ -29,26 +28,24 @@ def add_to(commands: options.Commands) -> None:
 
 def _make_plan(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The plan, and the inputs that its problem does not hold."""
-    planner = OPERATORS[args.op].plan
+    command = COMMANDS[args.op]
+    planner = command.plan
     arguments = options.given_flags(args, planner) | {"target": args.target}
     if missing := options.missing_from(arguments, planner):
         flags = ", ".join(options.flag_of(parameter.name) for parameter in missing)
         raise tilery.Error(f"plan {args.op}: give {flags}")
     made = planner(**arguments)
     plan, inputs = made if isinstance(made, tuple) else (made, {})
-    if args.compare and args.op == "sparse_conv3d":
-        # The index stage is all of the layer that the vendor rule tiles.
-        problem = plan.to_dict()["problem"]
-        plan = tilery.plan_sparse_conv3d_pairs(
-            num_voxels=problem["num_inputs"], kernel_size=problem["kernel_size"], target=args.target
-        )
-        inputs = {}
+    if args.compare and command.compared_stage:
+        plan, inputs = command.compared_stage(plan.to_dict()["problem"], args.target), {}
     return plan.to_dict(), inputs
 
 
 def _vendor_review(ours: dict[str, Any], inputs: dict[str, Any], *, repair: bool) -> Review:
-    op, problem = vendor_form(ours["op"], ours["problem"])
-    problem |= inputs
+    op = next(name for name, operator in OPERATORS.items() if ours["op"] in operator.commands)
+    if op not in VENDORS:
+        raise tilery.Error(f"{op}: the vendor has no such operator")
+    problem = VENDORS[op].form(ours["problem"]) | inputs
     target = ours["target"]
     record = tilery.ascend.tiling(op, problem, target, repair=repair)
     review = Review.of_record("vendor rule", op, problem, target, record)

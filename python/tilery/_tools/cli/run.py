@@ -7,21 +7,21 @@ from typing import Any
 
 import tilery
 from tilery._tools.cli import options
-from tilery._tools.cli.operators import OPERATORS
 from tilery._tools.files.tensors import Tensors, read_tensors, tensor_format, write_tensors
+from tilery._tools.operators import COMMANDS
 from tilery._tools.show.console import print_json, show
 
 
 def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser("run", help="run an operator on the tensors of a file")
     operators = parser.add_subparsers(title="operators", dest="op", metavar="OP", required=True)
-    for name, operator in OPERATORS.items():
+    for name, command in COMMANDS.items():
         tensors = [
             p.name if p.default is p.empty else f"[{p.name}]"
-            for p in inspect.signature(operator.run).parameters.values()
+            for p in inspect.signature(command.run).parameters.values()
             if p.kind is not p.KEYWORD_ONLY
         ]
-        summary = f"Reads {', '.join(tensors)}. {operator.run.__doc__}"
+        summary = f"Reads {', '.join(tensors)}. {command.run.__doc__}"
         own = operators.add_parser(
             name,
             help=summary,
@@ -29,13 +29,13 @@ def add_to(commands: options.Commands) -> None:
         )
         own.add_argument("input", type=Path, metavar="INPUT", help="an .npz or .safetensors file")
         options.add_output(own, "-o", "--output", required=True, help="the same")
-        options.add_flags(own, operator.run)
+        options.add_flags(own, command.run)
         options.add_threads(own)
     parser.set_defaults(command=_run)
 
 
 def _arguments(args: argparse.Namespace, tensors: Tensors) -> dict[str, Any]:
-    function = OPERATORS[args.op].run
+    function = COMMANDS[args.op].run
     known = inspect.signature(function).parameters
     keywords = options.keywords_of(function)
     arguments = {
@@ -52,7 +52,7 @@ def _arguments(args: argparse.Namespace, tensors: Tensors) -> dict[str, Any]:
     if unused := sorted(tensors.keys() - known.keys()):
         raise tilery.Error(
             f"{args.op}: {args.input} holds {unused[0]!r}, which would not be used; "
-            f"remove it, or give it one of the names {', '.join(known)}"
+            f"this operator takes only {', '.join(known)}"
         )
     return arguments
 
@@ -63,7 +63,7 @@ def _run(args: argparse.Namespace) -> int:
         tilery.set_num_threads(args.threads)
     tensors = read_tensors(args.input)
     arguments = _arguments(args, tensors)
-    results = OPERATORS[args.op].run(**arguments)
+    results = COMMANDS[args.op].run(**arguments)
     write_tensors(args.output, results)
 
     written = {name: {"dtype": str(t.dtype), "shape": list(t.shape)} for name, t in results.items()}

@@ -19,10 +19,14 @@ from tilery._core import Error
 from tilery._files.access import add_text, require_folder
 from tilery._files.targets import resolve_target
 from tilery._tools.cli import options
+from tilery._tools.operators import VENDORS
 from tilery._tools.show.console import print_json, show, with_progress
 from tilery._tools.sweep.isolation import Isolated
 from tilery._tools.sweep.search import Failure, Judge, Sweep, Target, TilingFunction, judge
-from tilery._tools.sweep.shapes import SHAPES, Shapes
+from tilery._tools.sweep.shapes import Shapes
+
+_SHAPES = {name: vendor.shapes for name, vendor in VENDORS.items() if vendor.shapes}
+_SHAPES["custom"] = Shapes({})  # The user's own operator has whatever ranges they give.
 
 
 def _range(text: str) -> tuple[str, range]:
@@ -34,14 +38,14 @@ def _range(text: str) -> tuple[str, range]:
 
 
 def add_to(commands: options.Commands) -> None:
-    sizes = "; ".join(f"{op}: {', '.join(s.ranges)}" for op, s in SHAPES.items() if s.ranges)
+    sizes = "; ".join(f"{op}: {', '.join(s.ranges)}" for op, s in _SHAPES.items() if s.ranges)
     parser = commands.add_parser(
         "sweep",
         help="try a tiling function on many shapes, and shrink its failures",
         epilog=f"Sizes for --range. {sizes}; custom: any that you name.",
     )
     add = parser.add_argument
-    add("op", choices=list(SHAPES), metavar="OP", help=", ".join(SHAPES))
+    add("op", choices=list(_SHAPES), metavar="OP", help=", ".join(_SHAPES))
     add("--target", nargs="+", action="extend", help=f"{options.TARGET_HELP} (default: all chips)")
     add("--function", metavar="FILE.py:NAME", help="yours, instead of the vendor rule")
     add(
@@ -77,7 +81,7 @@ def _targets(names: list[str] | None) -> list[Target]:
 
 
 def _shapes(args: argparse.Namespace) -> Shapes:
-    shapes, given = SHAPES[args.op], dict(args.range)
+    shapes, given = _SHAPES[args.op], dict(args.range)
     if args.op == "custom" and not (given and args.function):
         raise Error("sweep custom: give --function and at least one --range")
     for name, values in given.items():

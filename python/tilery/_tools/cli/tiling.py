@@ -7,15 +7,15 @@ from tilery import ascend
 from tilery._files.access import replacing, write_text
 from tilery._files.targets import resolve_target
 from tilery._tools.cli import options
+from tilery._tools.operators import VENDORS
 from tilery._tools.show.console import print_json
-from tilery._tools.vendor_forms import VENDOR_OPERATORS
 
 
 def add_to(commands: options.Commands) -> None:
     summary = "make the record that an Ascend kernel reads"
     parser = commands.add_parser("tiling", help=summary, description=summary)
     add = parser.add_argument
-    add("op", choices=VENDOR_OPERATORS, metavar="OP", help=", ".join(VENDOR_OPERATORS))
+    add("op", choices=list(VENDORS), metavar="OP", help=", ".join(VENDORS))
     add("--problem", required=True, help=options.PROBLEM_HELP)
     add("--target", required=True, help=options.TARGET_HELP)
     options.add_output(parser, "-o", "--output", help="also write .json, or else raw bytes")

@@ -96,6 +96,8 @@ struct AppendKvArgs {
   std::optional<MutableTensorView> v_scale{};
   bool fixed_scales = false;
   std::optional<TensorView> device_cache_lens{};  // On a GPU, in place of cache_lens.
+  // For an int8 cache: float32 [D] or [Hkv, D], taken off each key before it is rounded.
+  std::optional<TensorView> k_offset{};
 };
 
 // Writes each request's new tokens after those that it has.

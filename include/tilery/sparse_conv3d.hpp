@@ -53,7 +53,7 @@ class TILERY_API SparseMap {
 
 // indices: int32 [N, 4], rows of (batch, d, h, w), in any order, none twice.
 // For a 2-D grid, [N, 3] with no d, and a depth of 1 in the geometry.
-// On a GPU it waits for the stream once, and the stream must outlive the map.
+// On a GPU it waits for the stream once.
 TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
                                 const Context& context = {});
 

@@ -41,4 +41,15 @@ TILERY_API Target find_target(std::string_view name);
 TILERY_API std::vector<std::string> target_names();  // "host", and the Ascend chips.
 TILERY_API std::vector<std::string> gpu_target_names();
 
+namespace detail {
+
+// Strings and vectors are laid out differently under _GLIBCXX_DEBUG, _GLIBCXX_USE_CXX11_ABI=0 and
+// libc++. Each of those also changes this function's symbol, so such a caller fails to link.
+TILERY_API bool compile_with_the_same_standard_library_as_tilery(
+    const std::vector<std::string>* types) noexcept;
+
+inline const bool kSameStandardLibrary = compile_with_the_same_standard_library_as_tilery(nullptr);
+
+}  // namespace detail
+
 }  // namespace tilery

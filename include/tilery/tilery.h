@@ -210,6 +210,7 @@ typedef struct TileryAppendKvArgs {
   const TileryTensor* k_scale;
   const TileryTensor* v_scale;
   int64_t fixed_scales; /* True or false. */
+  const TileryTensor* k_offset;
 } TileryAppendKvArgs;
 
 TILERY_API TileryStatus tilery_append_kv(const TileryAppendKvArgs* args,

@@ -3,43 +3,13 @@
 #include <cstdlib>
 
 #include "base/elements.hpp"
+#include "base/overlap.hpp"
 
 namespace tilery {
 namespace {
 
 // More than any machine addresses, and small enough that sums of a few offsets cannot wrap.
 constexpr int64_t kMaxSpanBytes = int64_t{1} << 56;
-
-// The addresses from a tensor's lowest byte to its highest. A view that has yet to be checked may
-// reach anywhere, so the sums are unsigned.
-Range addresses(const TensorView& tensor) {
-  if (element_count(tensor.shape) == 0) return {};
-  const auto first = static_cast<int64_t>(reinterpret_cast<intptr_t>(tensor.data));
-  const int64_t bytes = size_of(tensor.dtype);
-  Range span{first, first + bytes};
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const uint64_t steps = static_cast<uint64_t>(tensor.shape[axis]) - 1;
-    int64_t& end = tensor.strides[axis] < 0 ? span.begin : span.end;
-    end = static_cast<int64_t>(end + steps * tensor.strides[axis] * bytes);
-  }
-  return span;
-}
-
-// True if each axis steps over everything that the axes with smaller strides can reach.
-bool elements_are_distinct(const TensorView& tensor) {
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t stride = std::abs(tensor.strides[axis]);
-    int64_t reach = 0;
-    for (int other = 0; other < tensor.rank(); ++other) {
-      const int64_t other_stride = std::abs(tensor.strides[other]);
-      if (other != axis && other_stride <= stride) {
-        reach += (tensor.shape[other] - 1) * other_stride;
-      }
-    }
-    if (tensor.shape[axis] > 1 && stride <= reach) return false;
-  }
-  return true;
-}
 
 }  // namespace
 
@@ -139,12 +109,11 @@ void Checks::writable(std::string_view name, const TensorView& output,
   for (const std::optional<TensorView>& other : others) {
     if (other) same_device(name, output.device, "another argument", other->device);
   }
-  const Range written = addresses(output);
-  if (written.empty()) return;
+  if (element_count(output.shape) == 0) return;
   require(elements_are_distinct(output), name, " has shape ", output.shape, " and strides ",
           output.strides, ", so some of its elements share memory");
   for (const std::optional<TensorView>& other : others) {
-    require(!other || written.intersect(addresses(*other)).empty(), name,
+    require(!other || !share_memory(output, *other), name,
             " overlaps another argument in memory; give it a buffer of its own");
   }
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <utility>
 
 #include "base/text.hpp"
@@ -21,6 +22,12 @@ std::span<std::byte> whole_pages(void* data, int64_t bytes, int64_t page_bytes) 
           static_cast<size_t>(round_down(bytes - skipped, page_bytes))};
 }
 
+// The memory stays ours, and reads as zeros.
+void give_pages_back(void* data, int64_t bytes) {
+  const std::span<std::byte> pages = whole_pages(data, bytes, getpagesize());
+  madvise(pages.data(), pages.size(), MADV_DONTNEED);
+}
+
 }  // namespace
 
 void* allocate_aligned(int64_t bytes) {
@@ -30,6 +37,12 @@ void* allocate_aligned(int64_t bytes) {
   }
   advise_huge_pages(data, bytes);
   return data;
+}
+
+void free_aligned(void* data, int64_t bytes) noexcept {
+  // malloc would keep blocks of up to 32 MiB resident, however many there are.
+  if (bytes >= 2 * kHugePageBytes) give_pages_back(data, bytes);
+  std::free(data);
 }
 
 void advise_huge_pages(void* data, int64_t bytes) {
@@ -43,9 +56,7 @@ ThreadWorkspace::ThreadWorkspace() : memory_(std::exchange(idle_workspace, {})) 
 ThreadWorkspace::~ThreadWorkspace() {
   if (memory_.size() <= idle_workspace.size()) return;
   if (most_taken_ > kKeptBytes) {
-    const std::span<std::byte> excess =
-        whole_pages(memory_.data() + kKeptBytes, memory_.size() - kKeptBytes, getpagesize());
-    madvise(excess.data(), excess.size(), MADV_DONTNEED);
+    give_pages_back(memory_.data() + kKeptBytes, memory_.size() - kKeptBytes);
   }
   idle_workspace = std::move(memory_);
 }

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <span>
 #include <tuple>
@@ -19,8 +18,9 @@ struct OutOfMemory : Error {
   using Error::Error;
 };
 
-// Throws OutOfMemory if the memory is not to be had. Release it with std::free.
+// Throws OutOfMemory if the memory is not to be had.
 void* allocate_aligned(int64_t bytes);
+void free_aligned(void* data, int64_t bytes) noexcept;
 
 // A fresh large buffer costs more in page faults than in writing, unless its pages are huge.
 void advise_huge_pages(void* data, int64_t bytes);
@@ -31,10 +31,9 @@ class Storage {
  public:
   Storage() = default;
   explicit Storage(int64_t size)
-      : data_(static_cast<T*>(allocate_aligned(saturating_product(size, sizeof(T))))),
-        size_(size) {}
+      : data_(static_cast<T*>(allocate_aligned(saturating_product(size, sizeof(T)))), Free{size}) {}
 
-  int64_t size() const { return size_; }
+  int64_t size() const { return data_.get_deleter().size; }
   T* data() { return data_.get(); }
   const T* data() const { return data_.get(); }
   T& operator[](int64_t i) { return data()[i]; }
@@ -42,10 +41,10 @@ class Storage {
 
  private:
   struct Free {
-    void operator()(T* data) const { std::free(data); }
+    int64_t size;
+    void operator()(T* data) const { free_aligned(data, size * int64_t{sizeof(T)}); }
   };
-  std::unique_ptr<T, Free> data_;
-  int64_t size_ = 0;
+  std::unique_ptr<T, Free> data_{nullptr, Free{0}};
 };
 
 // A loan of the memory that each thread keeps between calls. A lent pool may start a second call on

@@ -41,6 +41,8 @@ struct Grid {
 
 template <class Job>
 void launch(const Queue& queue, void (*kernel)(Job), const Grid& grid, const Job& job) {
+  static_assert(sizeof(Job) <= 4096,
+                "before CUDA 12.1, that is all that a kernel's arguments may take");
   require(grid.blocks <= kInt32Max, "CUDA: the problem needs ", grid.blocks,
           " thread blocks, but the limit is 2^31 - 1");
   if (grid.blocks == 0) return;

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/faults.hpp"
 #include "plan/geometry.hpp"
 #include "plan/split.hpp"
 
@@ -20,12 +21,13 @@ OpenQueue::OpenQueue(const Checks& checks, int index, void* cuda_stream)
     : Queue{index, cuda_stream} {
   require_device(checks, index);
   check_gpu_inputs();
-  before_ = make_current(index);
+  callers_context_ = make_current(index);
+  report_faults_at_exit(index);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): that device was current a moment ago.
 OpenQueue::~OpenQueue() {
-  if (before_ != device) make_current(before_);
+  if (uses_kept_memory_) note_use(*this);
+  restore_context(callers_context_);
 }
 
 Execution::Execution(const Plan& plan, int index, const Context& context)

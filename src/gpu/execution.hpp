@@ -15,8 +15,12 @@ class OpenQueue : public Queue {
   OpenQueue(const OpenQueue&) = delete;
   OpenQueue& operator=(const OpenQueue&) = delete;
 
+  // For a call on weights or a map, which must not be released until its kernels have ended.
+  void use_kept_memory() const { uses_kept_memory_ = true; }
+
  private:
-  int before_ = 0;
+  void* callers_context_ = nullptr;
+  mutable bool uses_kept_memory_ = false;
 };
 
 class Execution : public OpenQueue {
@@ -38,8 +42,8 @@ template <class T>
 class Array {
  public:
   Array() = default;
-  Array(const Queue& queue, int64_t count)
-      : memory_(allocate(queue, saturating_product(count, sizeof(T)))) {}
+  Array(const Queue& queue, int64_t count, Lifetime lifetime = Lifetime::scratch)
+      : memory_(allocate(queue, saturating_product(count, sizeof(T)), lifetime)) {}
 
   T* data() const { return static_cast<T*>(memory_.get()); }
 

@@ -1,7 +1,11 @@
 #include "gpu/faults.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <bit>
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 #include "base/text.hpp"
@@ -17,6 +21,7 @@ struct Board {
   std::array<const Rule*, kSlots> rules{};
   int used = 0;
   Fault* slots = nullptr;
+  std::atomic<uint64_t> devices = 0;  // A bit for each that has been used.
 };
 
 Board board;
@@ -30,7 +35,28 @@ std::string describe_fault(const Rule& rule, const Fault& fault) {
                 rule.rule, ". The GPU found this in an earlier call, whose results are not valid");
 }
 
+void report_unread_faults() {
+  for (int device = 0; device < 64; ++device) {
+    if ((board.devices >> device & 1) != 0) wait_for_device(device);
+  }
+  try {
+    check_gpu_inputs();
+  } catch (const Error& error) {
+    std::fprintf(stderr, "tilery: %s\n", error.what());
+  }
+}
+
 }  // namespace
+
+void report_faults_at_exit(int device) {
+  // CUDA has started by now, so its own exit handler runs after this one. A forked child has no
+  // GPU.
+  static const pid_t owner = getpid();
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    if (getpid() == owner) report_unread_faults();
+  });
+  board.devices |= uint64_t{1} << device % 64;
+}
 
 Fault* slot_for(const Rule& rule) {
   const std::scoped_lock lock(board.mutex);

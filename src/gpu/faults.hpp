@@ -1,5 +1,5 @@
 // How a kernel reports a bad value: into host memory, which is read without stalling any stream.
-// The kernel then skips that value, so it stays within its tensors.
+// The kernel then stays within its tensors, and writes NaN for the results that the value spoils.
 #pragma once
 
 #include <cstdint>
@@ -24,5 +24,8 @@ struct alignas(16) Fault {
 
 // Where kernels report breaches of this rule, which must be a constant.
 Fault* slot_for(const Rule& rule);
+
+// A program's last call has no later one to report its faults, so they go to stderr.
+void report_faults_at_exit(int device);
 
 }  // namespace tilery::gpu

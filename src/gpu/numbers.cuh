@@ -5,6 +5,20 @@
 
 namespace tilery::gpu {
 
+inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+TILERY_DEVICE bool is_finite(float value) { return fabsf(value) < INFINITY; }
+
+// All bits set, which is NaN in every float dtype.
+template <class Unit>
+TILERY_DEVICE Unit spoilt() {
+  if constexpr (std::is_same_v<Unit, Chunk>) {
+    return {{~0U, ~0U, ~0U, ~0U}};
+  } else {
+    return static_cast<Unit>(~0U);
+  }
+}
+
 TILERY_DEVICE float widen(float value) { return value; }
 TILERY_DEVICE float widen(BFloat16 value) { return __uint_as_float(uint32_t{value.bits} << 16); }
 

@@ -22,6 +22,7 @@ void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const
       const int64_t core = (worker * cores / workers_.count() + step) % cores;
       // Looking first keeps a finished queue's cache line shared.
       while (next_tile(core).load(std::memory_order_relaxed) < queues[core].end) {
+        allow_interrupt();
         const int64_t tile = next_tile(core).fetch_add(1, std::memory_order_relaxed);
         if (tile < queues[core].end) body(tile, scratch(worker));
       }

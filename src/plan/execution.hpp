@@ -1,6 +1,7 @@
 // One run of a plan on CPU threads: its workspace, and who takes which tile.
 #pragma once
 
+#include "base/allow_interrupt.hpp"
 #include "base/memory.hpp"
 #include "base/parallel.hpp"
 #include "plan/state.hpp"

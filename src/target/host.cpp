@@ -39,4 +39,9 @@ Target host_target() {
   return target;
 }
 
+bool detail::compile_with_the_same_standard_library_as_tilery(
+    const std::vector<std::string>* /*types*/) noexcept {
+  return true;
+}
+
 }  // namespace tilery

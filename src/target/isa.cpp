@@ -1,6 +1,8 @@
 #include "target/isa.hpp"
 
-#ifdef __aarch64__
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
 
@@ -15,10 +17,16 @@ namespace {
 
 Isa best_isa() {
 #if defined(__x86_64__)
-  // Every CPU with AVX2 and FMA also has F16C and BMI2, which the kernels use.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::portable;
-  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512vl")) {
+  // A virtual machine may hide any feature by itself. clang 14 has no name for F16C.
+  std::array<unsigned, 4> basic{};
+  __get_cpuid(1, basic.data(), &basic[1], &basic[2], &basic[3]);
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2") || !__builtin_cpu_supports("popcnt") ||
+      (basic[2] & bit_F16C) == 0) {
+    return Isa::portable;
+  }
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return Isa::avx2;
   }
   if (!__builtin_cpu_supports("avx512vnni")) return Isa::avx512;

@@ -73,7 +73,8 @@ add_test(NAME emulated_dot_products COMMAND tilery_emulated_tests --gtest_filter
 
 # One binary must start on any x86-64, and choose kernels that it can run.
 find_program(QEMU qemu-x86_64)
-foreach(cpu IN ITEMS qemu64 Nehalem Haswell)
+# A virtual machine may hide one feature alone.
+foreach(cpu IN ITEMS qemu64 Nehalem Haswell Haswell,-f16c Haswell,-bmi2)
   add_test(NAME on_${cpu} COMMAND ${QEMU} -cpu ${cpu} $<TARGET_FILE:tilery_tests> --gtest_filter=*Kernel*)
   set_tests_properties(on_${cpu} PROPERTIES ENVIRONMENT TILERY_TEST_CASES=6)
   if(NOT QEMU)

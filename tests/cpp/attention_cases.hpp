@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <numeric>
 
+#include "ops/attention/reference.hpp"
 #include "support.hpp"
 
 namespace tilery::test {
@@ -65,8 +67,48 @@ class RandomCall {
     const Tensor out(out_dtype, with_last(q_shape_, args.v.shape.back()));
     const Tensor lse(DType::float32, Dims(q_shape_));
     args.out = out;
-    args.lse = lse;
+    args.lse = tensors_.emplace_back(lse);
     return {out, lse};
+  }
+
+  // Runs the call by `attend`, which writes the outputs of `args`, and compares with the reference.
+  //
+  // Each weight is rounded by at most half a step of the dtype, and so is the result. So the bound
+  // follows the weighted mean of |V|: one fixed for the largest value would let long rows, whose
+  // results are small, lose whole blocks of keys.
+  std::pair<Tensor, Tensor> expect_the_reference(const std::function<void()>& attend) {
+    const auto [expected, expected_lse] = new_outputs(DType::float64);
+    ops::attention::reference(args);
+    const Tensor mean_size = new_outputs(DType::float64).first;
+    AttentionArgs of_sizes = args;
+    int64_t next = 0;
+    const double largest = args.v.dtype == DType::int8 ? 127 : INFINITY;
+    const Tensor sizes = Tensor(args.v.dtype, args.v.shape).fill([&] {
+      return std::min(std::abs(read_element(args.v, next++)), largest);
+    });
+    of_sizes.v = sizes;
+    ops::attention::reference(of_sizes);
+
+    const auto [out, lse] = new_outputs(dtype);
+    attend();
+    // A float32 score is off by some tens of its own steps.
+    const double of_scores = 80 * epsilon(DType::float32);
+    for (int64_t i = 0; i < out.size() && !testing::Test::HasFailure(); ++i) {
+      const double rounding = epsilon(dtype) / 2 * (mean_size[i] + std::abs(expected[i]));
+      EXPECT_NEAR(out[i], expected[i], rounding + of_scores) << "element " << i;
+    }
+    EXPECT_TRUE(all_near(lse, expected_lse, 128 * epsilon(DType::float32)));
+    return {out, lse};
+  }
+
+  // Makes a few values, or their scales, NaN or infinite.
+  void spoil_some_values() {
+    const TensorView& values = args.v_scale ? *args.v_scale : args.v;
+    const MutableTensorView to(const_cast<void*>(values.data), values.dtype, values.shape);
+    const int64_t count = element_count(to.shape);
+    for (int64_t i = 0; i < lesser(count, 3); ++i) {
+      write_element(to, random_.between(0, count - 1), random_.pick({NAN, INFINITY}));
+    }
   }
 
   AttentionArgs args;
@@ -133,11 +175,5 @@ class RandomCall {
   std::vector<int64_t> q_lens_, kv_lens_, kv_starts_, q_shape_;
   std::vector<Tensor> tensors_;
 };
-
-// Values stay below 5. The weights and the result are each rounded by at most half a step of the
-// dtype, and a float32 score by some tens of its own.
-inline double attention_tolerance(DType dtype) {
-  return 5 * (epsilon(dtype) + 16 * epsilon(DType::float32));
-}
 
 }  // namespace tilery::test

@@ -29,20 +29,35 @@ CallSizes random_sizes(Random& random) {
 TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
   for_each_isa_and_seed(150, [](Random& random) {
     RandomCall call(random, random_sizes(random));
-    const auto [expected, expected_lse] = call.new_outputs(DType::float64);
-    ops::attention::reference(call.args);
-
     Target target = random_cpu(random);
-    const auto [out, lse] = call.new_outputs(call.dtype);
-    run_checked(plan_attention(problem_of(call.args), target), call.args);
-    EXPECT_TRUE(all_near(out, expected, attention_tolerance(call.dtype)));
-    EXPECT_TRUE(all_near(lse, expected_lse, 128 * epsilon(DType::float32)));
+    const auto [out, lse] = call.expect_the_reference(
+        [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
 
     target.cores = target.cores == 1 ? 29 : 1;
     const auto [again, lse_again] = call.new_outputs(call.dtype);
     run_checked(plan_attention(problem_of(call.args), target), call.args);
     EXPECT_TRUE(all_near(again, out, 0));
     EXPECT_TRUE(all_near(lse_again, lse, 0));
+  });
+}
+
+TEST(AttentionKernels, LetNoHiddenValueChangeABit) {
+  for_each_isa_and_seed(100, [](Random& random) {
+    CallSizes sizes = random_sizes(random);
+    for (int64_t& length : sizes.kv_lens) length %= 100;
+    RandomCall call(random, sizes);
+    const Plan plan = plan_attention(problem_of(call.args), random_cpu(random));
+    const Tensor sound = call.new_outputs(call.dtype).first;
+    run_checked(plan, call.args);
+
+    call.spoil_some_values();
+    const Tensor expected = call.new_outputs(DType::float64).first;
+    ops::attention::reference(call.args);
+    const Tensor out = call.new_outputs(call.dtype).first;
+    run_checked(plan, call.args);
+    for (int64_t i = 0; i < out.size(); ++i) {
+      ASSERT_TRUE(std::isfinite(expected[i]) ? out[i] == sound[i] : !std::isfinite(out[i])) << i;
+    }
   });
 }
 
@@ -58,7 +73,7 @@ TEST(AttentionKernels, ReadNoJunkWhenAMaskMeetsCausality) {
     Target target = host_target();
     target.cores = target.vector_cores = 1;
     run_checked(plan_attention(problem_of(args), target), args);
-    EXPECT_TRUE(all_near(out, ones, attention_tolerance(DType::float32)));
+    EXPECT_TRUE(all_near(out, ones, 4 * epsilon(DType::float32)));
   });
 }
 

@@ -23,7 +23,7 @@ foreach(symbol IN LISTS symbols)
     continue()
   endif()
   # A function or a class that is marked TILERY_API, or a member of such a class.
-  if(symbol MATCHES "^tilery::(ascend::)?([A-Za-z0-9_]+)")
+  if(symbol MATCHES "^tilery::(ascend::|detail::)?([A-Za-z0-9_]+)")
     if(cpp_headers MATCHES "TILERY_API ([^;({]* )?${CMAKE_MATCH_2}(\\(| [:{])")
       continue()
     endif()

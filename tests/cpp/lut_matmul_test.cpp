@@ -134,7 +134,7 @@ TEST(LutMatmulKernels, AreExactOnTheShortRunsOfRowsThatBalanceManyCores) {
     const Tensor x = Tensor(DType::int8, {m, 4096}).fill(small);
     const Tensor expected(DType::int32, {m, 64});
     LutMatmulArgs args{x, lut_pack(codes, tables, 2, {64, 4096}), expected};
-    lut_matmul(args);
+    ops::lut_matmul::reference(args, codes, tables);
     const Tensor out(expected.dtype, expected.shape);
     args.out = out;
     Target target = host_target();

@@ -1,5 +1,5 @@
 // What holds of every planner, on every target.
-#include <numeric>
+#include <set>
 
 #include "support.hpp"
 
@@ -37,30 +37,44 @@ Plan random_convolution(Random& random, const Target& target) {
                             target);
 }
 
+Target random_target(Random& random) {
+  if (random.chance(35)) return random_cpu(random);
+  const std::vector<std::string> names = random.chance(35) ? gpu_target_names() : target_names();
+  return find_target(names[random.between(0, std::ssize(names) - 1)]);
+}
+
+// lut_linear has no plan for Ascend, and sparse_conv3d_pairs none for a GPU.
 Plan random_plan(Random& random) {
-  const std::vector<std::string> names = target_names();
-  const Target target = random.chance(40)
-                            ? random_cpu(random)
-                            : find_target(names[random.between(1, std::ssize(names) - 1)]);
+  const Target target = random_target(random);
   const auto size = [&](int bits) { return any_size(random, bits); };
-  switch (random.between(0, 7)) {
-    case 0:
-      return plan_lut_matmul(
-          {size(13), size(16), size(16), random.pick({1, 2, 4}), {size(12), size(12)}}, target);
+  const LutMatmulProblem product{
+      size(13), size(16), size(16), random.pick({1, 2, 4}), {size(12), size(12)}};
+  switch (random.between(0, 8)) {
+    case 0: return plan_lut_matmul(product, target);
     case 1: return plan_feeds_repeat({size(30), size(20), size(30), random.float_dtype()}, target);
-    case 2: return plan_sparse_conv3d_pairs({size(24), {size(5), size(5), size(5)}}, target);
+    case 2:
+      if (target.kind == TargetKind::cuda) break;
+      return plan_sparse_conv3d_pairs({size(24), {size(5), size(5), size(5)}}, target);
     case 3: return random_convolution(random, target);
     case 4: {
       const int64_t ranks = size(9);
       return plan_dispatch_layout({size(22), size(5), ranks * size(4), ranks}, target);
     }
-    default: return random_attention(random, target);
+    case 5:
+      if (target.kind == TargetKind::ascend) break;
+      return plan_lut_linear(product, target);
+    default: break;
   }
+  return random_attention(random, target);
 }
 
 TEST(Planners, NeverYieldAFindingButAnyDamageDoes) {
-  for_each_seed(3000, [](Random& random) {
+  std::set<std::pair<std::string, TargetKind>> reached;
+  int plans = 0;
+  for_each_seed(3000, [&](Random& random) {
     const Plan plan = random_plan(random);
+    reached.emplace(plan.tiling().op, plan.tiling().target.kind);
+    ++plans;
     SCOPED_TRACE(plan.tiling().op + " on " + plan.tiling().target.name);
     for (const Finding& finding : check(plan)) ADD_FAILURE() << finding.message;
     if (plan.tiling().tiles.empty()) return;
@@ -81,6 +95,8 @@ TEST(Planners, NeverYieldAFindingButAnyDamageDoes) {
     shifted.tiles[victim].box.end[axis] += step;
     EXPECT_FALSE(check(shifted).empty());
   });
+  if (plans < 3000) return;  // Emulated CPUs get fewer.
+  EXPECT_EQ(reached.size(), 7 * 3 - 2);
 }
 
 }  // namespace

@@ -13,8 +13,11 @@ def normal(*shape, dtype=torch.float32, seed=0):
 
 
 def assert_close(found, expected):
-    # Values stay below 4, and both weights and results are rounded to the dtype.
-    tolerance = 4 * (torch.finfo(found.dtype).eps + 8 * torch.finfo(torch.float32).eps)
+    # Both weights and results are rounded to the dtype. Their errors shrink with the results, which
+    # are small over many keys: a bound for the largest value would let whole blocks go missing.
+    largest = expected.double().nan_to_num(0, 0, 0).abs().max().item() if expected.numel() else 0
+    rounding = min(1.5 * largest, 4) * torch.finfo(found.dtype).eps
+    tolerance = rounding + 32 * torch.finfo(torch.float32).eps
     assert_allclose(found.double(), expected.double(), rtol=0, atol=tolerance)
 
 

@@ -37,3 +37,14 @@ def test_a_program_in_the_manual_runs_and_its_assertions_hold(language, code, tm
     link = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-ltilery", "-o", program]
     subprocess.check_call([*compiler, "-Wall", "-Werror", f"-I{PACKAGE}/include", source, *link])
     subprocess.check_call(program)
+
+
+@pytest.mark.parametrize("flag", ["-D_GLIBCXX_DEBUG", "-D_GLIBCXX_USE_CXX11_ABI=0"])
+def test_a_caller_with_another_standard_library_does_not_link(flag, tmp_path):
+    source = tmp_path / "main.cpp"
+    source.write_text("#include <tilery/attention.hpp>\nint main() { tilery::plan_attention({}); }")
+    build = ["c++", "-std=c++20", "-O2", "-Wl,--gc-sections", flag, f"-I{PACKAGE}/include", source]
+    link = [f"-L{PACKAGE}/lib", "-ltilery", "-o", tmp_path / "main"]
+    result = subprocess.run([*build, *link], capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "compile_with_the_same_standard_library_as_tilery" in result.stderr

@@ -116,6 +116,7 @@ def append_kv(
     k_scale: Floats | None = None,
     v_scale: Floats | None = None,
     fixed_scales: bool = False,
+    k_offset: Floats | None = None,
 ) -> None:
     """Writes each request's new keys and values into its cache, after those that it has.
 
@@ -128,6 +129,7 @@ def append_kv(
         k_scale, v_scale: for an int8 cache; float32, with its shape less the last axis.
             Each new row writes its own: its largest magnitude over 127.
         fixed_scales: only read the scales, which may then be broadcast. Larger values are clipped.
+        k_offset: for an int8 cache; float32 [D] or [Hkv, D], taken off each key before rounding.
     """
     arguments = {
         "k": k,
@@ -140,11 +142,14 @@ def append_kv(
         "k_scale": k_scale,
         "v_scale": v_scale,
         "fixed_scales": fixed_scales,
+        "k_offset": k_offset,
     }
     if fixed_scales:
-        call("append_kv", run_unplanned, arguments, (k, v, k_scale, v_scale), (k_cache, v_cache))
+        read, written = (k, v, k_offset, k_scale, v_scale), (k_cache, v_cache)
+        call("append_kv", run_unplanned, arguments, read, written)
     else:
-        call("append_kv", run_unplanned, arguments, (k, v), (k_cache, v_cache, k_scale, v_scale))
+        caches = (k_cache, v_cache, k_scale, v_scale)
+        call("append_kv", run_unplanned, arguments, (k, v, k_offset), caches)
 
 
 def merge_attention(

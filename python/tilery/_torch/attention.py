@@ -52,6 +52,7 @@ def _append(
     v_scale: Tensor | None,
     fixed_k_scale: Tensor | None = None,
     fixed_v_scale: Tensor | None = None,
+    k_offset: Tensor | None = None,
 ) -> None:
     """A schema says once what is written, so scales that are only read have their own names."""
     arguments = locals()
@@ -110,6 +111,7 @@ def record_append(*, fixed_scales: bool, **arguments: Any) -> None:
     for name in ("cache_lens", "new_lens"):
         arguments[name] = as_integers(arguments[name], "cpu")
     arguments["page_table"] = as_integers(arguments["page_table"], device)
+    arguments["k_offset"] = as_floats(arguments["k_offset"], device)
     if fixed_scales:
         for name in ("k_scale", "v_scale"):
             arguments["fixed_" + name], arguments[name] = as_floats(arguments[name], device), None

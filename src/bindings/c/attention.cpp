@@ -104,7 +104,8 @@ TileryStatus tilery_append_kv(const TileryAppendKvArgs* args, const TileryContex
                .k_scale = call.optional("k_scale", given.k_scale),
                .v_scale = call.optional("v_scale", given.v_scale),
                .fixed_scales = given.fixed_scales != 0,
-               .device_cache_lens = held.on_device},
+               .device_cache_lens = held.on_device,
+               .k_offset = call.optional("k_offset", given.k_offset)},
               LentContext(call, context).get());
   });
 }

@@ -235,12 +235,12 @@ void mark_changed(nb::handle array) {
   if (is_numpy(array)) return;
   static const nb::handle increment_version =
       nb::object(nb::module_::import_("torch.autograd.graph").attr("increment_version")).release();
-  increment_version(array);
+  PythonFunction{increment_version}(array);
 }
 
-nb::object array_helper(const char* name) {
+PythonFunction array_helper(const char* name) {
   static const nb::handle module = nb::module_::import_("tilery._arrays").release();
-  return module.attr(name);
+  return PythonFunction(nb::object(module.attr(name)));
 }
 
 nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape,
@@ -252,7 +252,7 @@ nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const D
   if (!maker.is_valid())
     maker = array_helper("array_maker")(tensor, to_python(dtype), device).release();
   try {
-    return maker(to_python(shape));
+    return PythonFunction(maker)(to_python(shape));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     checks.fail("cannot allocate a ", dtype, " result of shape ", shape);
@@ -260,7 +260,7 @@ nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const D
 }
 
 void require_untraced(const Checks& checks) {
-  static const nb::handle is_traced = array_helper("is_traced").release();
+  static const PythonFunction is_traced = array_helper("is_traced");
   checks.require(is_traced().is(nb::bool_(false)),
                  "PyTorch is tracing or transforming this call, but cannot record it; make it "
                  "outside the tracer, dispatch mode or transform");

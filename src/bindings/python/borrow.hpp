@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bindings/python/fields.hpp"
+#include "bindings/python/gil.hpp"
 
 namespace tilery::python {
 
@@ -28,7 +29,7 @@ nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const D
                      int device = kOnHost);
 
 // A function of tilery._arrays.
-nb::object array_helper(const char* name);
+PythonFunction array_helper(const char* name);
 
 // A tracer would record that a result is allocated, and nothing of how it is filled.
 void require_untraced(const Checks& checks);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "bindings/python/borrow.hpp"
-#include "bindings/python/gil.hpp"
 #include "gpu/plan_and_run.hpp"
 
 namespace tilery::python {

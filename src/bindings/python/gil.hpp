@@ -5,15 +5,31 @@
 
 #include "base/float_mode.hpp"
 #include "base/interrupts.hpp"
+#include "gpu/runtime.hpp"
 
 namespace tilery::python {
 
 // If PyTorch is loaded, its thread count becomes this thread's default.
 void follow_torch_threads();
 
-// A thread that wants the GIL while the interpreter exits is ended, by an unwinding that C++ frames
-// do not survive. Call this from the catch (...) around such a place: it waits for the exit.
-[[noreturn]] void wait_for_exit();
+// A thread that wants the GIL while the interpreter exits is ended, by an unwinding that nanobind's
+// frames do not survive. Both classes here leave such a thread waiting for the exit instead.
+
+// For any function that may give up the GIL, as all Python code may. It must outlive this.
+class PythonFunction {
+ public:
+  explicit PythonFunction(nanobind::handle function) : function_(function) {}
+
+  template <class... Args>
+  nanobind::object operator()(const Args&... args) const {
+    return call(nanobind::make_tuple(args...));
+  }
+
+ private:
+  nanobind::object call(const nanobind::tuple& args) const;
+
+  nanobind::handle function_;
+};
 
 class ReleasedGil {
  public:
@@ -31,10 +47,11 @@ class ReleasedGil {
   PyThreadState* state_;
 };
 
-// Ctrl-C, or any signal whose handler raises an exception, stops the work.
+// Gives the GPU memory that PyTorch has cached back to the driver, if PyTorch is loaded.
+void empty_torch_cache();
+
 template <class Work>
-auto without_gil(const Work& work) {
-  follow_torch_threads();
+auto run_released(const Work& work) {
   try {
     ReleasedGil released;
     const auto handler_raised = [&] { return released.handle_signals(); };
@@ -45,6 +62,18 @@ auto without_gil(const Work& work) {
   } catch (...) {
     if (PyErr_Occurred() != nullptr) throw nanobind::python_error();
     throw;
+  }
+}
+
+// Ctrl-C, or any signal whose handler raises an exception, stops the work.
+template <class Work>
+auto without_gil(const Work& work) {
+  follow_torch_threads();
+  try {
+    return run_released(work);
+  } catch (const gpu::OutOfDeviceMemory&) {
+    empty_torch_cache();
+    return run_released(work);
   }
 }
 

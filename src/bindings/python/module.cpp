@@ -49,6 +49,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = TILERY_VERSION;
 
   bind_plans(module);
+  bind_plan_pickles(module);
   bind_targets(module);
   bind_ascend(module);
   bind_ascend_operands(module);

@@ -18,6 +18,8 @@ struct Operator {
   nb::dict (*describe)(const Plan& plan);
   Space (*space)(const Fields& problem);
   ReplayResult (*replay)(const Fields& problem, const Tiling& tiling);
+  // For a pickle, if `plan` needs more than what `describe` gives.
+  Plan (*restore)(const Fields& problem, const Tiling& tiling) = nullptr;
 };
 
 void add_operator(const Operator& op);
@@ -28,6 +30,7 @@ TILERY_EACH_OPERATOR(TILERY_DECLARE)
 
 // The parts of the module that belong to no operator.
 void bind_plans(nb::module_& module);
+void bind_plan_pickles(nb::module_& module);
 void bind_targets(nb::module_& module);
 void bind_ascend(nb::module_& module);
 void bind_ascend_operands(nb::module_& module);

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <map>
 #include <mutex>
 
@@ -40,6 +42,59 @@ cudaMemPool_t pool_of(int device) {
   return pools[device] = pool;
 }
 
+// The runtime has no calls for contexts. It has loaded the driver by now.
+template <class Argument>
+auto driver_call(const char* name) {
+  return reinterpret_cast<int (*)(Argument)>(dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name));
+}
+
+// For each stream but the default one, an event behind its latest use of kept memory.
+class LatestUses {
+ public:
+  static LatestUses& of_process() {
+    static auto* uses =
+        new LatestUses;  // Memory may still be released while statics are destroyed.
+    return *uses;
+  }
+
+  void note(const Queue& queue) {
+    unsigned long long id = 0;  // Unlike its handle, a stream's id is never used again.
+    cudaStreamGetId(stream_of(queue), &id);
+    const std::scoped_lock lock(mutex_);
+    cudaEvent_t& event = events_[queue.device][id];
+    if (event == nullptr) cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    if (cudaEventRecord(event, stream_of(queue)) != cudaSuccess) {
+      cudaStreamSynchronize(stream_of(queue));
+    }
+  }
+
+  void hold_back_default_stream(int device) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(events_[device], [](const auto& entry) {
+      cudaStreamWaitEvent(nullptr, entry.second);
+      cudaEventDestroy(entry.second);
+      return true;
+    });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, std::map<unsigned long long, cudaEvent_t>> events_;
+};
+
+// Errors are dropped: at exit the runtime may be gone already.
+void release(const Queue& queue, void* data, Lifetime lifetime) noexcept {
+  const OutsideCapture outside;
+  try {
+    void* const context = make_current(queue.device);
+    if (lifetime == Lifetime::kept) LatestUses::of_process().hold_back_default_stream(queue.device);
+    cudaFreeAsync(data, lifetime == Lifetime::kept ? nullptr : stream_of(queue));
+    restore_context(context);
+  } catch (const Error&) {
+  }
+  cudaGetLastError();
+}
+
 }  // namespace
 
 std::string why_no_gpu() {
@@ -62,29 +117,41 @@ Target describe_device(int device) {
           .isa = concat("sm_", card.major, card.minor)};
 }
 
-int make_current(int device) {
-  int before = 0;
-  require_success(cudaGetDevice(&before), "find the current GPU");
-  if (before != device) require_success(cudaSetDevice(device), "choose the GPU");
-  return before;
+void* make_current(int device) {
+  static const auto get_context = driver_call<void**>("cuCtxGetCurrent");
+  void* context = nullptr;
+  get_context(&context);
+  int current = -1;
+  if (context != nullptr) require_success(cudaGetDevice(&current), "find the current GPU");
+  if (current != device) require_success(cudaSetDevice(device), "choose the GPU");
+  return context;
 }
 
-std::shared_ptr<void> allocate(const Queue& queue, int64_t bytes) {
+void restore_context(void* context) noexcept {
+  static const auto set_context = driver_call<void*>("cuCtxSetCurrent");
+  set_context(context);
+}
+
+std::shared_ptr<void> allocate(const Queue& queue, int64_t bytes, Lifetime lifetime) {
   if (bytes == 0) return {};
   void* data = nullptr;
   const cudaError_t status =
       cudaMallocFromPoolAsync(&data, bytes, pool_of(queue.device), stream_of(queue));
-  if (status != cudaSuccess) require_success(status, concat("allocate ", bytes, " bytes"));
-  // Errors are dropped: at exit the runtime may be gone already.
-  return {data, [queue](void* first) {
-            const OutsideCapture outside;
-            int before = queue.device;
-            cudaGetDevice(&before);
-            if (before != queue.device) cudaSetDevice(queue.device);
-            cudaFreeAsync(first, stream_of(queue));
-            if (before != queue.device) cudaSetDevice(before);
-            cudaGetLastError();
-          }};
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    throw OutOfDeviceMemory(concat("CUDA: cannot allocate ", bytes, " bytes"));
+  }
+  require_success(status, "allocate memory");
+  return {data, [queue, lifetime](void* first) { release(queue, first, lifetime); }};
+}
+
+void note_use(const Queue& queue) noexcept {
+  if (queue.stream == nullptr) return;
+  // A graph runs later, and whoever replays it must keep what it reads.
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(stream_of(queue), &capture);
+  if (capture == cudaStreamCaptureStatusNone) LatestUses::of_process().note(queue);
+  cudaGetLastError();
 }
 
 void copy(const Queue& queue, void* to, const void* from, int64_t bytes) {
@@ -94,6 +161,10 @@ void copy(const Queue& queue, void* to, const void* from, int64_t bytes) {
 
 void wait(const Queue& queue) {
   require_success(cudaStreamSynchronize(stream_of(queue)), "wait for the stream");
+}
+
+void wait_for_device(int device) noexcept {
+  if (cudaSetDevice(device) == cudaSuccess) cudaDeviceSynchronize();
 }
 
 void* allocate_mapped(int64_t bytes) {

@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/memory.hpp"
+#include "base/overlap.hpp"
 #include "base/parallel.hpp"
 #include "ops/attention/cpu/row_kernels.hpp"
 #include "ops/attention/cuda/entries.hpp"
@@ -29,7 +30,29 @@ struct Side {
   TensorView rows;
   TensorView cache;
   std::optional<TensorView> scales;
+  std::optional<TensorView> offsets{};
 };
+
+// Where the rows of `part` begin in those of `whole`, if that is all that `part` is.
+std::optional<int64_t> start_within(const TensorView& whole, const TensorView& part) {
+  for (int axis = 0; axis + 1 < whole.rank(); ++axis) {
+    if (whole.shape[axis] > 1 && whole.strides[axis] != part.strides[axis]) return std::nullopt;
+  }
+  const auto address = [](const TensorView& view) { return reinterpret_cast<intptr_t>(view.data); };
+  const int64_t start = (address(part) - address(whole)) / size_of(whole.dtype);
+  const bool inside = start >= 0 && start + part.shape.back() <= whole.shape.back();
+  return inside ? std::optional(start) : std::nullopt;
+}
+
+// The same part of each row, both in the new rows and in the cache.
+bool is_part_of(const Side& whole, const Side& part) {
+  const std::optional<int64_t> start = start_within(whole.rows, part.rows);
+  return start && start == start_within(whole.cache, part.cache);
+}
+
+bool is_same_view(const TensorView& a, const TensorView& b) {
+  return a.data == b.data && a.strides == b.strides;
+}
 
 class Append {
  public:
@@ -42,14 +65,13 @@ class Append {
     kAppendChecks.exactly("v_cache", args.v_cache, args.k_cache.dtype,
                           with_last(args.k_cache.shape, value_size));
     check_sides_apart();
+    check_offsets();
     check_batch();
     check_lengths();
     if (on_gpu()) return;
     find_stretches();
-    if (args.fixed_scales) {
-      check_fixed_scales("k_scale", sides_[0]);
-      check_fixed_scales("v_scale", sides_[1]);
-    }
+    if (!args.fixed_scales) return;
+    for (const Stretch& stretch : stretches_) check_fixed_scales(stretch);
   }
 
   void run(const Context& context) const {
@@ -61,7 +83,9 @@ class Append {
     const Workers workers(context.executor, element_count(args_.k.shape) / kThreadElements);
     with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
       workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
-        for (const Side& side : sides_) write<Kernels>(side, stretches_[i]);
+        write<Kernels>(sides_[0], stretches_[i]);
+        if (!v_is_in_k_) return write<Kernels>(sides_[1], stretches_[i]);
+        if (!args_.fixed_scales) share_scales(stretches_[i]);
       });
     });
   }
@@ -94,19 +118,47 @@ class Append {
     return side;
   }
 
-  // K and V may be interleaved in one tensor, so only their first elements are compared. They may
-  // even be the same, as in latent attention, if the same is written there.
-  void check_sides_apart() const {
-    const auto share_a_start = [](const TensorView& a, const TensorView& b) {
-      return a.data == b.data && element_count(a.shape) > 0 && element_count(b.shape) > 0;
-    };
-    const bool same_rows = args_.k.data == args_.v.data && args_.k.strides == args_.v.strides;
-    if (same_rows || element_count(args_.k.shape) == 0) return;
-    kAppendChecks.require(!share_a_start(args_.k_cache, args_.v_cache),
-                          "k_cache and v_cache are the same memory, but k and v are not");
-    if (!args_.k_scale || !args_.v_scale || args_.fixed_scales) return;
-    kAppendChecks.require(!share_a_start(*args_.k_scale, *args_.v_scale),
-                          "k_scale and v_scale are the same memory, but k and v are not");
+  // K and V may be interleaved in one tensor. In latent attention V is even a part of K, which is
+  // then written once, under one scale.
+  void check_sides_apart() {
+    const Checks& checks = kAppendChecks;
+    const auto& [k, v] = sides_;
+    checks.same_device("v_cache", v.cache.device, "k_cache", k.cache.device);
+    if (element_count(args_.k.shape) == 0 && element_count(args_.v.shape) == 0) return;
+    if (share_memory(k.cache, v.cache)) {
+      v_is_in_k_ = is_part_of(k, v);
+      checks.require(v_is_in_k_ || (!k.scales && is_part_of(v, k)),
+                     "k_cache and v_cache are the same memory, but k and v are not; where v_cache "
+                     "is a part of each row of k_cache, v must be the same part of k");
+    }
+    if (!k.scales || !v.scales || args_.fixed_scales || !share_memory(*k.scales, *v.scales)) return;
+    const bool same_rows = k.rows.shape == v.rows.shape && start_within(k.rows, v.rows);
+    checks.require(
+        is_same_view(*k.scales, *v.scales) && (v_is_in_k_ || (same_rows && !args_.k_offset)),
+        "k_scale and v_scale are the same memory, but k and v are not");
+  }
+
+  void check_offsets() {
+    if (!args_.k_offset) return;
+    const Checks& checks = kAppendChecks;
+    const TensorView& offsets = *args_.k_offset;
+    const Dims& cache = args_.k_cache.shape;
+    checks.require(args_.k_scale.has_value(),
+                   "k_offset is only for an int8 cache, but this one is ", args_.k_cache.dtype);
+    checks.require(!v_is_in_k_, "k_offset would change the values too, since they lie in the keys");
+    checks.dtype("k_offset", offsets.dtype, {DType::float32});
+    const TensorView wide = checks.broadcast("k_offset", offsets, {cache[2], cache[3]});
+    checks.dense("k_offset", wide, 1);
+    checks.writable("k_cache", args_.k_cache, {offsets});
+    checks.writable("v_cache", args_.v_cache, {offsets});
+    for (const Side& side : sides_) {
+      if (side.scales && !args_.fixed_scales) checks.writable("a scale", *side.scales, {offsets});
+    }
+    for (int64_t i = 0; i < element_count(offsets.shape); ++i) {
+      const double offset = read_element(offsets, offset_of_row(offsets, offsets.rank(), i));
+      checks.require(std::isfinite(offset), "k_offset holds ", offset, ", but must be finite");
+    }
+    sides_[0].offsets = wide;
   }
 
   bool on_gpu() const { return args_.k.device != kOnHost; }
@@ -205,18 +257,35 @@ class Append {
     }
   }
 
-  void check_fixed_scales(std::string_view name, const Side& side) const {
-    if (!side.scales) return;
-    const Rows scales = rows_of(*side.scales, 1, 0, 0);
-    for (const Stretch& stretch : stretches_) {
-      for (Place at = stretch.place; at.token < stretch.place.token + stretch.tokens; ++at.token) {
-        for (int64_t head = 0; head < side.cache.shape[2]; ++head) {
-          const double scale = *scales.at<float>(at, head);
-          kAppendChecks.require(scale > 0 && std::isfinite(scale), name, " holds ", scale,
-                                ", but a fixed scale must be positive and finite");
-        }
+  // Calls visit(K's scale, V's scale) for each row.
+  template <class Visit>
+  void for_each_scale(const Stretch& stretch, const Visit& visit) const {
+    if (!sides_[0].scales || !sides_[1].scales) return;
+    const Rows k_scales = rows_of(*sides_[0].scales, 1, 0, 0);
+    const Rows v_scales = rows_of(*sides_[1].scales, 1, 0, 0);
+    for (Place at = stretch.place; at.token < stretch.place.token + stretch.tokens; ++at.token) {
+      for (int64_t head = 0; head < args_.k_cache.shape[2]; ++head) {
+        visit(*k_scales.at<float>(at, head), *v_scales.at<float>(at, head));
       }
     }
+  }
+
+  void check_fixed_scales(const Stretch& stretch) const {
+    const auto check = [](std::string_view name, double scale) {
+      kAppendChecks.require(scale > 0 && std::isfinite(scale), name, " holds ", scale,
+                            ", but a fixed scale must be positive and finite");
+    };
+    for_each_scale(stretch, [&](double k_scale, double v_scale) {
+      check("k_scale", k_scale);
+      check("v_scale", v_scale);
+      kAppendChecks.require(!v_is_in_k_ || k_scale == v_scale, "k_scale holds ", k_scale,
+                            " and v_scale ", v_scale,
+                            ", but v_cache is a part of k_cache, so they must be the same");
+    });
+  }
+
+  void share_scales(const Stretch& stretch) const {
+    for_each_scale(stretch, [](float k_scale, float& v_scale) { v_scale = k_scale; });
   }
 
   template <class Kernels>
@@ -235,14 +304,17 @@ class Append {
           continue;
         }
         float& scale = *scales.at<float>(place, head);
-        if (!args_.fixed_scales) scale = Kernels::int8_scale(dtype, row, size);
-        Kernels::quantise(dtype, row, size, scale, cache.at<int8_t>(place, head));
+        const auto* offsets =
+            side.offsets ? reinterpret_cast<const float*>(row_start(*side.offsets, head)) : nullptr;
+        if (!args_.fixed_scales) scale = Kernels::int8_scale(dtype, row, offsets, size);
+        Kernels::quantise(dtype, row, offsets, size, scale, cache.at<int8_t>(place, head));
       }
     }
   }
 
   const AppendKvArgs& args_;
   std::array<Side, 2> sides_;
+  bool v_is_in_k_ = false;
   ThreadWorkspace workspace_;
   std::span<Stretch> stretches_;
 };

@@ -55,6 +55,7 @@ void lay_out_gpu_blocks(AttentionPlan& plan) {
                  static_cast<int>(problem.q_heads / problem.kv_heads), head};
   layout.most = total_work(problem, layout.cuts);
   layout.lengths = plan.add_shared(3 * batch * 4);
+  layout.notes = plan.add_shared(sizeof(cuda::Notes));
   layout.requests = plan.add_shared((batch + 1) * int64_t{sizeof(cuda::Request)});
   const int64_t state_bytes =
       saturating_product(layout.most.states, cuda::state_floats(value_dim), 4);

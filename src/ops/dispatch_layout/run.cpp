@@ -85,8 +85,10 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
       });
     }
     if (!in_range) check_ids(kChecks, args.topk_idx, args.num_experts);
-    execution.for_each_tile(
-        [&](int64_t tile, std::byte* scratch) { kernels.lay_out(job, tokens_of(tile), scratch); });
+    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+      in_interruptible_pieces(tokens_of(tile), 8 * job.top_k + job.ranks,
+                              [&](Range tokens) { kernels.lay_out(job, tokens, scratch); });
+    });
   });
   add_up_counts(execution, job.layout.per_expert + int64_t{sizeof(int32_t)}, args.per_expert);
   add_up_counts(execution, job.layout.per_rank, args.per_rank);

@@ -91,10 +91,15 @@ void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) 
   const bool streaming = should_stream(bytes, state.tiling.target);
   with_kernels<Kernels>([&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      Job job = job_for(args, found.row_elements, totals, state.tiling.tiles[tile].box);
-      job.streaming = streaming;
-      job.in_cache = bytes <= state.tiling.target.shared_cache_bytes / 2;
-      kernels.repeat(job, scratch + state.stage);
+      Box box = state.tiling.tiles[tile].box;
+      const int64_t row_bytes = along(box, kElement).size() * size_of(found.dtype);
+      in_interruptible_pieces(along(box, kRow), row_bytes, [&](Range rows) {
+        set_along(box, kRow, rows);
+        Job job = job_for(args, found.row_elements, totals, box);
+        job.streaming = streaming;
+        job.in_cache = bytes <= state.tiling.target.shared_cache_bytes / 2;
+        kernels.repeat(job, scratch + state.stage);
+      });
     });
   });
 }

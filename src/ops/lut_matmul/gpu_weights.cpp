@@ -19,7 +19,7 @@ LutWeights LutWeights::to(int device) const {
   if (device == kOnHost) return with_records(*this, kOnHost, nullptr);
   const gpu::OpenQueue queue(Checks("LutWeights.to"), device, nullptr);
   const auto records = std::static_pointer_cast<std::byte>(
-      gpu::allocate(queue, cuda::all_record_bytes(packed_->codes)));
+      gpu::allocate(queue, cuda::all_record_bytes(packed_->codes), gpu::Lifetime::kept));
   cuda::write_records(queue, *packed_, records.get());
   return with_records(*this, device, records);
 }

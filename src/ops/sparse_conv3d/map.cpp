@@ -20,6 +20,7 @@ void count_pairs(MapData& map) {
   std::vector<int32_t> ends(granules);
   std::vector<int64_t> few(granules + 1);
   for (const TapPairs tap : map.taps) {
+    allow_interrupt();
     const auto granule_of = [&](int64_t pair) {
       return static_cast<uint32_t>(tap.output(pair)) / MapData::kGranule;
     };
@@ -80,6 +81,7 @@ SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
   check_indices(kMapChecks, indices, map->flat ? 3 : 4);
   if (map->flat) require_flat(geometry);
   map->kernel = geometry.kernel_size;
+  map->geometry = geometry;
   if (indices.device != kOnHost) {
     cuda::build_map(gpu::OpenQueue(kMapChecks, indices.device, context.stream), indices, geometry,
                     *map);
@@ -109,6 +111,7 @@ SparseMap::SparseMap(std::shared_ptr<const MapData> data) : data_(std::move(data
 SparseMap SparseMap::inverse(const Context& context) const {
   auto map = std::make_shared<MapData>(*data_);
   std::swap(map->in, map->out);
+  map->inverted = !map->inverted;
   if (map->gpu) {
     cuda::invert_map(gpu::OpenQueue(kMapChecks, device(), context.stream), *map);
   } else {

@@ -35,6 +35,8 @@ struct detail::MapData {
   std::shared_ptr<const ops::sparse_conv3d::VoxelSet> in;
   std::shared_ptr<const ops::sparse_conv3d::VoxelSet> out;  // The same, if submanifold.
   Size3 kernel{};
+  SparseGeometry geometry;  // What it was made with, before any inverse().
+  bool inverted = false;
   bool flat = false;  // Made from [N, 3] indices, whose d is 0.
   std::vector<ops::sparse_conv3d::TapPairs> taps;
   std::vector<std::shared_ptr<Storage<uint64_t>>> lists;  // What `taps` point into.

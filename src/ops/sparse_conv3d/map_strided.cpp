@@ -84,6 +84,7 @@ class StridedBuilder {
   template <class Kernels>
   void filter(int axis, int64_t count, int64_t taps) {  // NOLINT(misc-no-recursion): three deep.
     for (int64_t tap = 0; tap < geometry_.kernel_size[axis] && count > 0; ++tap) {
+      allow_interrupt();
       AxisMove move = move_of(axis, tap);
       move.from = in_format_.field(axis + 1);
       move.to = out_format_.field(axis + 1);

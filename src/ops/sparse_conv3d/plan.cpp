@@ -89,30 +89,44 @@ void split_by_pairs(const MapData& map, double pair_cost, Tiling& tiling) {
   }
 }
 
+// With all but the tiles, unless the target is a GPU: its tiles follow from the sizes.
+std::shared_ptr<ConvPlan> begin_conv_plan(const ConvSizes& sizes, const Target& target) {
+  auto plan = std::make_shared<ConvPlan>();
+  static_cast<ConvSizes&>(*plan) = sizes;
+  plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(sizes.outputs));
+  if (target.kind == TargetKind::cuda) lay_out_gpu_blocks(*plan);
+  if (target.kind == TargetKind::cpu) lay_out_cpu_scratch(*plan);
+  if (target.kind == TargetKind::ascend) lay_out_ascend_buffers(*plan);
+  return plan;
+}
+
 }  // namespace
 
 Plan plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target) {
   validate(problem);
   const MapData& map = problem.map.data();
-  auto plan = std::make_shared<ConvPlan>();
-  plan->inputs = map.in->count;
-  plan->outputs = map.out->count;
-  plan->pairs = problem.map.num_pairs();
-  plan->kernel = map.kernel;
-  plan->in_channels = problem.in_channels;
-  plan->out_channels = problem.out_channels;
-  plan->dtype = problem.dtype;
-  plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(map.out->count));
-  if (target.kind == TargetKind::cuda) {
-    lay_out_gpu_blocks(*plan);
-    return finish_plan(std::move(plan));
-  }
+  auto plan = begin_conv_plan({map.in->count, map.out->count, problem.map.num_pairs(), map.kernel,
+                               problem.in_channels, problem.out_channels, problem.dtype},
+                              target);
+  if (target.kind == TargetKind::cuda) return finish_plan(std::move(plan));
   kChecks.require(!map.gpu, "the map is on a GPU, but the target is '", target.name, "'");
-  (target.kind == TargetKind::cpu ? lay_out_cpu_scratch : lay_out_ascend_buffers)(*plan);
   split_by_pairs(
       map,
       static_cast<double>(padded(greater(problem.in_channels, 1)) * padded(problem.out_channels)),
       plan->tiling);
+  return finish_plan(std::move(plan));
+}
+
+Plan ops::sparse_conv3d::restore_conv_plan(const ConvSizes& sizes, const Tiling& tiling) {
+  kChecks.in_range("num_inputs", sizes.inputs, 0, kInt32Max);
+  for (const int64_t side : sizes.kernel) kChecks.in_range("kernel_size", side, 1, kMaxTaps);
+  kChecks.in_range("the number of taps", volume_of(sizes.kernel), 1, kMaxTaps);
+  kChecks.in_range("in_channels", sizes.in_channels, 0, kMaxChannels);
+  kChecks.in_range("out_channels", sizes.out_channels, 0, kMaxChannels);
+  kChecks.float_dtype("dtype", sizes.dtype);
+  auto plan = begin_conv_plan(sizes, tiling.target);
+  if (tiling.target.kind != TargetKind::cuda) plan->tiling.tiles = tiling.tiles;
+  for (const Finding& finding : check(plan->tiling)) kChecks.fail(finding.message);
   return finish_plan(std::move(plan));
 }
 

@@ -7,8 +7,8 @@
 
 namespace tilery::ops::sparse_conv3d {
 
-// Keeps the map's sizes and not the map, so a plan serves any map of the same sizes.
-struct ConvPlan : detail::PlanState {
+// A plan keeps these and not the map, so it serves any map of the same sizes.
+struct ConvSizes {
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t pairs = 0;
@@ -16,6 +16,9 @@ struct ConvPlan : detail::PlanState {
   int64_t in_channels = 0;
   int64_t out_channels = 0;
   DType dtype = DType::float32;
+};
+
+struct ConvPlan : detail::PlanState, ConvSizes {
   ScratchLayout scratch;
   cuda::Layout gpu;
   int64_t packed_weights = 0;  // In the shared workspace.
@@ -25,6 +28,9 @@ struct PairsPlan : detail::PlanState {
   SparseConv3dPairsProblem problem;
   int64_t tap_tables = 0;  // In the shared workspace.
 };
+
+// The plan that had these tiles, which only the map could give again.
+Plan restore_conv_plan(const ConvSizes& sizes, const Tiling& tiling);
 
 // All but the weights, the bias and the ReLU.
 ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& features,

@@ -96,7 +96,8 @@ void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& con
   }
   with_kernels<MapKernels>([&](auto kernels) {
     execution.for_each_tile([&](int64_t tile, std::byte*) {
-      kernels.write_pairs(job, along(state.tiling.tiles[tile].box, 0));
+      in_interruptible_pieces(along(state.tiling.tiles[tile].box, 0), 20 * job.taps,
+                              [&](Range voxels) { kernels.write_pairs(job, voxels); });
     });
   });
 }

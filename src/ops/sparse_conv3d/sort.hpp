@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "base/allow_interrupt.hpp"
 #include "base/memory.hpp"
 #include "ops/sparse_conv3d/problem.hpp"
 
@@ -56,12 +57,14 @@ class KeySort {
       std::fill_n(counts, mask + 1, 0);
       const bool last = shift + width >= bits;
       const auto scatter = [&](const auto& word_at) {
-        for (int64_t i = 0; i < count; ++i) {
-          const Word word = word_at(i);
-          const uint64_t digits = (static_cast<uint64_t>(word) & key_mask) >> shift;
-          spare[places[digits & mask]++] = word;
-          if (!last) ++counts[digits >> width & mask];
-        }
+        in_interruptible_pieces({0, count}, sizeof(Word), [=](Range piece) {
+          for (int64_t i = piece.begin; i < piece.end; ++i) {
+            const Word word = word_at(i);
+            const uint64_t digits = (static_cast<uint64_t>(word) & key_mask) >> shift;
+            spare[places[digits & mask]++] = word;
+            if (!last) ++counts[digits >> width & mask];
+          }
+        });
       };
       if (shift == 0) {
         scatter(

@@ -14,25 +14,21 @@ AttentionArgs on_gpu(AttentionArgs args) {
 // Half the calls have their lengths on the device, and a plan from bounds above them.
 void expect_the_reference(Random& random, const CallSizes& sizes) {
   RandomCall call(random, sizes);
-  const auto [expected, expected_lse] = call.new_outputs(DType::float64);
-  ops::attention::reference(call.args);
-
-  const auto [out, lse] = call.new_outputs(call.dtype);
-  AttentionArgs args = on_gpu(call.args);
-  AttentionProblem problem = problem_of(args);
-  const Tensor q_lens = list_of(sizes.q_lens);
-  const Tensor kv_lens = list_of(sizes.kv_lens);
-  if (!args.mask && random.chance(50)) {
-    args.q_lens = args.kv_lens = std::nullopt;
-    args.device_lengths = {q_lens.on_gpu(0), kv_lens.on_gpu(0)};
-    problem.upper_bounds = true;
-    for (int64_t& length : problem.q_lens) length += random.pick({0, 3});
-    for (int64_t& length : problem.kv_lens) length += random.pick({0, 600});
-  }
-  run_checked(plan_attention(problem, gpu_target()), args);
+  call.expect_the_reference([&] {
+    AttentionArgs args = on_gpu(call.args);
+    AttentionProblem problem = problem_of(args);
+    const Tensor q_lens = list_of(sizes.q_lens);
+    const Tensor kv_lens = list_of(sizes.kv_lens);
+    if (!args.mask && random.chance(50)) {
+      args.q_lens = args.kv_lens = std::nullopt;
+      args.device_lengths = {q_lens.on_gpu(0), kv_lens.on_gpu(0)};
+      problem.upper_bounds = true;
+      for (int64_t& length : problem.q_lens) length += random.pick({0, 3});
+      for (int64_t& length : problem.kv_lens) length += random.pick({0, 600});
+    }
+    run_checked(plan_attention(problem, gpu_target()), args);
+  });
   EXPECT_EQ(reported(), "");
-  EXPECT_TRUE(all_near(out, expected, attention_tolerance(call.dtype)));
-  EXPECT_TRUE(all_near(lse, expected_lse, 128 * epsilon(DType::float32)));
 }
 
 CallSizes tensor_core_sizes(Random& random) {
@@ -90,25 +86,60 @@ TEST(GpuAttention, ListsMoreRequestsThanOneRoundOfItsScan) {
   expect_the_reference(random, sizes);
 }
 
-TEST(GpuAttention, ReportsABadPageOrLengthAndStaysInBounds) {
+TEST(GpuAttention, LetsNoHiddenValueReachAResult) {
+  for (const int64_t queries : {3, 70}) {
+    const auto filled = [&](double value) {
+      return Tensor(DType::bfloat16, {queries, 1, 8}).fill([&] { return value; });
+    };
+    const Tensor ones = filled(1);
+    const Tensor v = filled(1);
+    write_element(v, v.size() - 1, NAN);
+    const Tensor out = filled(0);
+    attention(on_gpu({.q = ones, .k = ones, .v = v, .out = out, .causal = Causal::bottom_right}));
+    EXPECT_TRUE(all_near(out, v, 0));
+  }
+}
+
+TEST(GpuAttention, ReportsABadPageOrLengthAndGivesNaN) {
+  for (const DType dtype : {DType::float16, DType::float32}) {
+    Random random(0);
+    const Tensor q = random_floats(random, dtype, {1, 1, 8});
+    const Tensor pages = random_floats(random, dtype, {2, 4, 1, 8});
+    const auto report = [&](int64_t page, int64_t length) {
+      const Tensor out = random_floats(random, dtype, q.shape);
+      const Tensor table = Tensor(DType::int32, {1, 1}).fill([&] { return page; });
+      const Tensor lengths = list_of({&length, 1});
+      attention(on_gpu({.q = q,
+                        .k = pages,
+                        .v = pages,
+                        .out = out,
+                        .page_table = table,
+                        .device_lengths = {.kv_lens = lengths.on_gpu(0)}}));
+      std::string text = reported();
+      for (const double value : out.values()) EXPECT_EQ(std::isnan(value), !text.empty());
+      return text;
+    };
+    EXPECT_TRUE(mentions(report(1 << 20, 4), "page_table[0][0] is 1048576"));
+    EXPECT_TRUE(mentions(report(1, 5), "kv_lens[0] is 5"));
+    EXPECT_EQ(report(1, 4), "");
+  }
+}
+
+TEST(GpuAttention, MergesMoreStatesThanAKernelsArgumentsHold) {
   Random random(0);
-  const Tensor q = random_floats(random, DType::float16, {1, 1, 8});
-  const Tensor pages = random_floats(random, DType::float16, {2, 4, 1, 8});
-  const Tensor out(q.dtype, q.shape);
-  const auto report = [&](int64_t page, int64_t length) {
-    const Tensor table = Tensor(DType::int32, {1, 1}).fill([&] { return page; });
-    const Tensor lengths = list_of({&length, 1});
-    attention(on_gpu({.q = q,
-                      .k = pages,
-                      .v = pages,
-                      .out = out,
-                      .page_table = table,
-                      .device_lengths = {.kv_lens = lengths.on_gpu(0)}}));
-    return reported();
-  };
-  EXPECT_TRUE(mentions(report(1 << 20, 4), "page_table[0][0] is 1048576"));
-  EXPECT_TRUE(mentions(report(1, 5), "kv_lens[0] is 5"));
-  EXPECT_EQ(report(1, 4), "");
+  std::vector<Tensor> parts;
+  std::vector<AttentionState> states;
+  for (int i = 0; i < 64; ++i) {
+    parts.push_back(random_floats(random, DType::float32, {2, 3}));
+    parts.push_back(random_floats(random, DType::float32, {2}));
+    states.push_back({parts[2 * i], parts[2 * i + 1]});
+  }
+  const std::array merged{Tensor(DType::float32, {2, 3}), Tensor(DType::float32, {2, 3})};
+  const Tensor lse(DType::float32, {2});
+  merge_attention(states, merged[0], lse);
+  for (AttentionState& state : states) send_to_gpu(state.out, state.lse);
+  merge_attention(states, merged[1].on_gpu(0), lse.on_gpu(0));
+  EXPECT_TRUE(all_near(merged[1], merged[0], 4 * epsilon(DType::float32)));
 }
 
 TEST(GpuAttention, AppendAndMergeEqualTheCpus) {

@@ -102,14 +102,21 @@ TEST(GpuRows, ReportBadValuesAndStayInBounds) {
   const auto filled = [](const Dims& shape, int64_t value) {
     return Tensor(DType::int32, shape).fill([&] { return value; });
   };
-  const Tensor x(DType::float32, {2, 4});
-  const Tensor out(DType::float32, {2, 4});
+  const Tensor x = Tensor(DType::float32, {2, 4}).fill([] { return 1; });
+  const Tensor out = Tensor(DType::float32, {2, 4}).fill([] { return 0; });
+  const auto expect_nan_and = [&](std::string_view report) {
+    EXPECT_TRUE(mentions(reported(), report));
+    for (const double value : out.values()) EXPECT_TRUE(std::isnan(value)) << report;
+    out.fill([] { return 0; });
+  };
   feeds_repeat({x.on_gpu(0), filled({2}, 900).on_gpu(0), 2, out.on_gpu(0)});
-  EXPECT_TRUE(mentions(reported(), "the sum of the repeats is 1800"));
+  expect_nan_and("the sum of the repeats is 1800");
   feeds_repeat({x.on_gpu(0), filled({2}, -3).on_gpu(0), 2, out.on_gpu(0)});
-  EXPECT_TRUE(mentions(reported(), "is -3, but cannot be negative"));
+  expect_nan_and("is -3, but cannot be negative");
   combine({x.on_gpu(0), filled({2, 1}, 2).on_gpu(0), out.on_gpu(0)});
-  EXPECT_TRUE(mentions(reported(), "[0] is 2, but must be a row"));
+  expect_nan_and("[0] is 2, but must be a row");
+  permute({x.on_gpu(0), filled({2, 1}, -1).on_gpu(0), filled({2}, 5).on_gpu(0), out.on_gpu(0)});
+  expect_nan_and("is 5, but must be -1");
   dispatch_layout({filled({1, 1}, 7).on_gpu(0), 4, 2, filled({2}, 0).on_gpu(0),
                    filled({4}, 0).on_gpu(0), filled({1, 2}, 0).on_gpu(0)});
   EXPECT_TRUE(mentions(reported(), "topk_idx[0][0] is 7"));
@@ -117,6 +124,17 @@ TEST(GpuRows, ReportBadValuesAndStayInBounds) {
       mentions(refusal([&] { feeds_repeat({x.on_gpu(0), filled({2}, 1), 2, out.on_gpu(0)}); }),
                "is on the CPU"));
   EXPECT_TRUE(mentions(refusal([&] { lut_quantize(x.on_gpu(0), 4); }), "no GPU kernel"));
+}
+
+TEST(GpuRows, ReportAtExitWhatNoLaterCallHasRead) {
+  const auto last_call = [] {
+    const Tensor x(DType::float32, {1, 4});
+    const Tensor repeats = Tensor(DType::int32, {1}).fill([] { return -3; });
+    feeds_repeat({x.on_gpu(0), repeats.on_gpu(0), 1, Tensor(x.dtype, x.shape).on_gpu(0)});
+    std::exit(0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(last_call(), testing::ExitedWithCode(0), "tilery: feeds_repeat: repeats.0. is -3");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/math.hpp"
+#include "gpu/faults.hpp"
 #include "gpu/sort.hpp"
 
 namespace tilery {
@@ -23,9 +24,12 @@ Target describe_device(int /*device*/) {
   return target;
 }
 
-int make_current(int /*device*/) { return 0; }
+void* make_current(int /*device*/) { return nullptr; }
+void restore_context(void* /*context*/) noexcept {}
+void note_use(const Queue& /*queue*/) noexcept {}
+void wait_for_device(int /*device*/) noexcept {}
 
-std::shared_ptr<void> allocate(const Queue& /*queue*/, int64_t bytes) {
+std::shared_ptr<void> allocate(const Queue& /*queue*/, int64_t bytes, Lifetime /*lifetime*/) {
   auto memory = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xff});
   return {memory, memory->data()};
 }
@@ -37,8 +41,8 @@ void copy(const Queue& /*queue*/, void* to, const void* from, int64_t bytes) {
 void wait(const Queue& /*queue*/) {}
 
 void* allocate_mapped(int64_t bytes) {
-  static const std::shared_ptr<void> memory = allocate({}, bytes);
-  return memory.get();
+  static std::array<Fault, 64> memory;
+  return bytes <= int64_t{sizeof memory} ? memory.data() : nullptr;
 }
 
 void sort_pairs(const Queue& /*queue*/, const uint64_t* keys, const int32_t* values, int32_t count,

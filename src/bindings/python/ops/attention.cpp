@@ -124,7 +124,8 @@ void append(nb::handle arguments) {
                     .k_scale = scales("k_scale"),
                     .v_scale = scales("v_scale"),
                     .fixed_scales = fixed,
-                    .device_cache_lens = on_device};
+                    .device_cache_lens = on_device,
+                    .k_offset = call.optional_floats("k_offset")};
   if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
   without_gil([&, stream = call.stream()] { append_kv(args, {.stream = stream}); });
 }

@@ -57,8 +57,10 @@ nb::object copy_out_indices(const Map& map) {
   const bool flat = map.value.data().flat;
   if (from.device != kOnHost) {
     call.use_device("the map", from.device);
-    gpu::copy(gpu::OpenQueue(kMapChecks, from.device, call.stream()),
-              call.output(map.like, from.dtype, from.shape).data, from.data, 16 * from.shape[0]);
+    const gpu::OpenQueue queue(kMapChecks, from.device, call.stream());
+    queue.use_kept_memory();
+    gpu::copy(queue, call.output(map.like, from.dtype, from.shape).data, from.data,
+              16 * from.shape[0]);
     return flat ? array_helper("without_depth")(call.results()) : call.results();
   }
   const auto* voxels = static_cast<const int32_t*>(from.data);
@@ -75,7 +77,35 @@ Map inverse_of(const Map& map) {
   const nb::dict no_arguments;
   Call call(kMapChecks, no_arguments);
   call.use_device("the map", map.value.device());
-  return {map.value.inverse({.stream = call.stream()}), map.like};
+  return {
+      without_gil([&, stream = call.stream()] { return map.value.inverse({.stream = stream}); }),
+      map.like};
+}
+
+// A pickle holds the arguments that make the map again.
+nb::dict state_of_map(const Map& map) {
+  const MapData& data = map.value.data();
+  const SparseGeometry& geometry = data.geometry;
+  const auto sizes = [&](const Size3& size) {
+    return to_python(std::span(size).subspan(data.flat ? 1 : 0));
+  };
+  nb::dict state;
+  state["indices"] = copy_out_indices(data.inverted ? map : inverse_of(map));
+  state["spatial_shape"] = sizes(geometry.spatial_shape);
+  state["kernel_size"] = sizes(geometry.kernel_size);
+  state["stride"] = sizes(geometry.stride);
+  state["padding"] = sizes(geometry.padding);
+  state["dilation"] = sizes(geometry.dilation);
+  state["output_padding"] = sizes(geometry.output_padding);
+  state["submanifold"] = geometry.submanifold;
+  state["transposed"] = geometry.transposed;
+  state["inverted"] = data.inverted;
+  return state;
+}
+
+void restore_map(Map& self, nb::handle state) {
+  const Map made = build_map(state);
+  new (&self) Map(Fields(kMapChecks, state).flag("inverted") ? inverse_of(made) : made);
 }
 
 // The output voxels and the number of pairs.
@@ -131,6 +161,14 @@ nb::dict describe_conv(const Plan& plan) {
   return dict;
 }
 
+Plan restore_conv(const Fields& problem, const Tiling& tiling) {
+  return restore_conv_plan(
+      {problem.integer("num_inputs"), problem.integer("num_outputs"), problem.integer("num_pairs"),
+       problem.size3("kernel_size"), problem.integer("in_channels"),
+       problem.integer("out_channels"), problem.dtype("dtype")},
+      tiling);
+}
+
 SparseConv3dPairsArgs read_pairs_arguments(Call& call) {
   SparseConv3dPairsArgs args;
   args.indices = call.index_tensor("indices", DType::int32);
@@ -183,10 +221,13 @@ void bind_sparse_conv3d(nb::module_& module) {
       .def("inverse", inverse_of,
            "The map from these outputs back to the inputs, in their order, through the same taps.")
       .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
+      .def("__getstate__", state_of_map)
+      .def("__setstate__", restore_map)
       .def("__repr__", [](const Map& map) {
         return concat("<tilery.SparseMap: ", map.value.data().in->count, " inputs, ",
                       map.value.data().out->count, " outputs, ", map.value.num_pairs(), " pairs>");
       });
+  module.attr("SparseMap").attr("__module__") = "tilery";  // What pickles name.
   module.def("sparse_map", build_map);
   module.def("sparse_max_pool", max_pool);
   module.def("voxelize", voxelize_points);
@@ -216,6 +257,7 @@ void bind_sparse_conv3d(nb::module_& module) {
       .space = [](const Fields& problem) { return conv_space(problem.integer("num_outputs")); },
       .replay = [](const Fields& problem,
                    const Tiling& tiling) { return replay(read_map(problem), tiling); },
+      .restore = restore_conv,
   });
   add_operator({
       .name = kPairsChecks.op(),

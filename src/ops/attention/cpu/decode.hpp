@@ -16,6 +16,7 @@ class Decode {
     load_queries();
     const Range chunks = job_.chunks_of(job_.keys);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      allow_interrupt();
       clear_states();
       while (stream_.advance((chunk + 1) * job_.chunk_keys)) attend_block(stream_.block());
       deliver_states(chunks, chunk);
@@ -93,10 +94,9 @@ class Decode {
     }
   }
 
-  // Calls visit(KV head, first row, slot) for each kRows rows.
+  // Calls visit(KV head, first row, slot) for each kRows rows, with slots counted from `heads`.
   template <class Visit>
-  TILERY_INLINE void for_each_row_group(const Visit& visit) const {
-    const Range heads = job_.kv_heads;
+  TILERY_INLINE void for_each_row_group(Range heads, const Visit& visit) const {
     const int64_t rows = rows_;
     int64_t slot = 0;
     for (int64_t head = heads.begin; head < heads.end; ++head) {
@@ -106,46 +106,79 @@ class Decode {
 
   void attend_block(const Block& block) {
     for (int first = 0; first < kDecodeKeys; first += kStretches) score_batch(first);
-    weigh(block);
-    for (int first = 0; first < kDecodeKeys; first += Products::kValueBatch) add_batch(first);
+    const uint32_t seen_by_all = block.bits_of(seen_by_all_) & ~block.masked;
+    weigh(block, seen_by_all == ~0U);
+    if constexpr (!kScaled) {
+      const uint32_t hidden = block.bits_of(block.keys) & ~seen_by_all;
+      if (hidden != 0 && !stream_.template values_are_finite<typename Products::Element>(hidden)) {
+        return add_row_by_row(block);
+      }
+    }
+    add_block(job_.kv_heads, scores_of(0), sums_of(0));
   }
 
   [[gnu::noinline]] void score_batch(int64_t first) const {
     const float* queries = query_of(0);
     float* scores = scores_of(0) + first * kRows;
     const int64_t size = job_.head_dim;
-    for_each_row_group([&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
-      Products::compute_scores(stream_.keys(first, head), queries + slot * padded(size), size,
-                               statistics_of(slot).scale, scores + slot * kDecodeKeys);
-    });
+    for_each_row_group(
+        job_.kv_heads, [&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
+          Products::compute_scores(stream_.keys(first, head), queries + slot * padded(size), size,
+                                   statistics_of(slot).scale, scores + slot * kDecodeKeys);
+        });
   }
 
-  [[gnu::noinline]] void add_batch(int64_t first) {
-    const float* weights = scores_of(0);
-    float* sums = sums_of(0);
+  TILERY_INLINE void add_block(Range heads, const float* weights, float* sums) {
+    for (int first = 0; first < kDecodeKeys; first += Products::kValueBatch) {
+      add_batch(first, heads, weights, sums);
+    }
+  }
+
+  [[gnu::noinline]] void add_batch(int64_t first, Range heads, const float* weights, float* sums) {
     const int64_t size = job_.value_dim;
-    for_each_row_group([&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
+    for_each_row_group(heads, [&](int64_t head, int64_t, int64_t slot) TILERY_INLINE_LAMBDA {
       Products::add_values(stream_.values(first, head), size, weights + slot * kDecodeKeys, first,
                            sums + slot * padded(size));
     });
   }
 
-  [[gnu::noinline]] void weigh(const Block& block) const {
-    const Range seen_by_all =
-        job_.keys.intersect({job_.queries.end - 1 + job_.low, job_.queries.begin + job_.high + 1});
-    const bool plain = job_.cap == 0 && job_.slopes == nullptr && !block.masked &&
-                       seen_by_all.begin <= block.start &&
-                       block.start + kDecodeKeys <= seen_by_all.end;
-    for_each_row_group([&](int64_t head, int64_t row, int64_t slot) TILERY_INLINE_LAMBDA {
-      float* scores = scores_of(slot);
-      if constexpr (kScaled) scale_by_key(block.k_scale, head * job_.k_scale.head_step, scores);
-      if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
-      scores_to_weights(slot, scores);
-      if constexpr (kScaled) scale_by_key(block.v_scale, head * job_.v_scale.head_step, scores);
-      Products::prepare_weights(scores);
+  // A weight of zero does not cancel a value that is not finite. So each row has a turn on a copy
+  // of its head's sums, in which the keys that it cannot see are zeros.
+  [[gnu::cold]] void add_row_by_row(const Block& block) {
+    float* copy = reinterpret_cast<float*>(zeros_) + row_stride(job_.value_dim);
+    for_each_row([&](int64_t slot, int64_t query, int64_t head) {
+      uint32_t seen = block.bits_of(job_.keys_seen_by({query, query + 1}));
+      if (block.masked != 0) {
+        seen &= mask_bits(job_, job_.mask.at<uint8_t>(query, head), block.start, block.keys);
+      }
+      stream_.show_only(seen);
+      const int64_t first = round_down(slot, slots_per_head_);
+      std::memcpy(copy, sums_of(first), slots_per_head_ * sum_stride_ * sizeof(float));
+      add_block({head / job_.group, head / job_.group + 1}, scores_of(first), copy);
+      const float* own = copy + (sums_of(slot) - sums_of(first));
+      for (int64_t j = 0; j < job_.value_dim; j += kStep) {
+        std::memcpy(sums_of(slot) + j * kRows, own + j * kRows, kStep * sizeof(float));
+      }
     });
   }
 
+  [[gnu::noinline]] void weigh(const Block& block, bool all_seen) const {
+    const bool plain = all_seen && job_.cap == 0 && job_.slopes == nullptr;
+    for_each_row_group(
+        job_.kv_heads, [&](int64_t head, int64_t row, int64_t slot) TILERY_INLINE_LAMBDA {
+          float* scores = scores_of(slot);
+          if constexpr (kScaled)
+            scale_by_key<false>(block.k_scale, head * job_.k_scale.head_step, scores);
+          if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
+          scores_to_weights(slot, scores);
+          if constexpr (kScaled)
+            scale_by_key<true>(block.v_scale, head * job_.v_scale.head_step, scores);
+          Products::prepare_weights(scores);
+        });
+  }
+
+  // If kWeights, a zero stays one: a hidden key's scale may be anything.
+  template <bool kWeights>
   TILERY_INLINE static void scale_by_key(const std::byte* const* scales, int64_t offset,
                                          float* scores) {
     TILERY_UNROLL
@@ -156,7 +189,9 @@ class Decode {
         const F32 scale = splat<F32>(load<float>(scales[v * kKeysPerVector + i] + offset));
         factors = lane_numbers() / kRows >= i ? scale : factors;
       }
-      store(scores + v * kLanes, load<F32>(scores + v * kLanes) * factors);
+      const F32 plain = load<F32>(scores + v * kLanes);
+      if constexpr (kWeights) factors = plain == 0 ? plain : factors;
+      store(scores + v * kLanes, plain * factors);
     }
   }
 
@@ -166,7 +201,8 @@ class Decode {
     const I32 first = first_key_[first_row / kRows];
     const I32 end = end_key_[first_row / kRows];
     U32 shown = ~U32{};
-    for (int64_t row = first_row; block.masked && row < lesser(first_row + kRows, rows_); ++row) {
+    for (int64_t row = first_row; block.masked != 0 && row < lesser(first_row + kRows, rows_);
+         ++row) {
       const auto* mask = job_.mask.at<uint8_t>(job_.queries.begin + row / job_.group,
                                                kv_head * job_.group + row % job_.group);
       const uint32_t bits = mask_bits(job_, mask, block.start, block.keys);
@@ -245,7 +281,9 @@ class Decode {
   const int64_t slots_ = slots_per_head_ * job_.kv_heads.size();
   const int64_t query_stride_ = padded(job_.head_dim);
   const int64_t sum_stride_ = padded(job_.value_dim);
-  // Decode needs only the first of the states.
+  const Range seen_by_all_{job_.queries.end - 1 + job_.low, job_.queries.begin + job_.high + 1};
+  // Decode needs only the first of the states. Zeros follow it, and then room for a head's sums.
+  static_assert(2 + kMaxDecodeRows <= kWidestLanes);
   std::byte* zeros_ = scratch_ + job_.layout->states + row_stride(job_.value_dim) * sizeof(float);
   KeyStream stream_{job_, zeros_};
 };

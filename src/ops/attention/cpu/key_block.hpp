@@ -12,6 +12,9 @@ inline constexpr int64_t kStrip = int64_t{kStripVectors} * kLanes;
 inline constexpr int kTileRows = kRegisters / 4;  // Three quarters of the registers hold sums.
 inline constexpr int64_t kKeysPerWord = kHasPairDot ? 2 : 1;
 
+// A vector of words, with a lane for each element in them.
+using ElementBits = std::conditional_t<kHasPairDot, U16, U32>;
+
 TILERY_INLINE Range whole_tiles(Range keys) {
   return {round_down(keys.begin, kTileRows), round_up(keys.end, kTileRows)};
 }
@@ -27,7 +30,7 @@ class KeyBlock {
     head_ = head;
     start_ = start;
     keys_ = keys;
-    loaded_ = false;
+    loaded_ = scanned_ = false;
     ahead_ = KeyWalk(job_, next_keys.begin);
     keys_ahead_ = next_keys.size();
     prefetching_ = false;
@@ -47,6 +50,13 @@ class KeyBlock {
   float* value_tile(int64_t key, int64_t element) const {
     return value_words_ + element / kLanes * value_stride_ +
            (key - start_) / kKeysPerWord * kLanes + element % kLanes;
+  }
+
+  // Of a block that has been loaded.
+  bool values_are_finite() {
+    if (!scanned_) finite_ = scan_values();
+    scanned_ = true;
+    return finite_;
   }
 
   void start_prefetching() { prefetching_ = true; }
@@ -80,6 +90,19 @@ class KeyBlock {
   TILERY_INLINE Source<T> source(const Rows& rows, const Rows& scales, Place place) const {
     return {rows.at<T>(place, head_),
             std::is_same_v<T, int8_t> ? *scales.at<float>(place, head_) : 1};
+  }
+
+  [[gnu::noinline]] bool scan_values() const {
+    const auto exponent = bits_as<ElementBits>(splat<U32>(kHasPairDot ? 0x7f807f80U : 0x7f800000U));
+    const Range tiles = whole_tiles(keys_);
+    U8 found{};
+    for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
+      for (const float* at = value_tile(tiles.begin, j); at < value_tile(tiles.end, j);
+           at += kLanes) {
+        found |= bits_as<U8>((load<ElementBits>(at) & exponent) == exponent);
+      }
+    }
+    return nonzero_bytes(found) == 0;
   }
 
   // Keys that only fill out a tile become zeros: what memory holds there may be NaN.
@@ -138,6 +161,8 @@ class KeyBlock {
   int64_t start_ = 0;
   Range keys_;
   bool loaded_ = false;
+  bool scanned_ = false;
+  bool finite_ = true;
   KeyWalk ahead_{job_, 0};
   int64_t keys_ahead_ = 0;
   bool prefetching_ = false;

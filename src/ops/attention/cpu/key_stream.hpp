@@ -18,6 +18,10 @@ TILERY_INLINE constexpr Index key_at(Index place) {
   return place % kStretches * (kDecodeKeys / kStretches) + place / kStretches;
 }
 
+TILERY_INLINE constexpr int place_of_key(int key) {
+  return key % (kDecodeKeys / kStretches) * kStretches + key / (kDecodeKeys / kStretches);
+}
+
 // One head's rows of K or V in a batch, and the rows to prefetch while they are read.
 struct HeadRows {
   const std::byte* const* tokens;
@@ -43,10 +47,16 @@ class KeyStream {
   struct Block {
     int64_t start = 0;
     Range keys;
-    bool masked = false;                       // The explicit mask hides some of its pairs.
+    uint32_t masked = 0;  // A bit for each key that the explicit mask hides from some row.
     const std::byte* rows[kRowsOfBlock] = {};  // K's, then V's; each for KV head 0.
     const std::byte* k_scale[kDecodeKeys] = {};
     const std::byte* v_scale[kDecodeKeys] = {};
+
+    // A bit for each of `some` that is one of `keys`.
+    TILERY_INLINE uint32_t bits_of(Range some) const {
+      const Range inside = keys.intersect(some);
+      return inside.empty() ? 0 : ~0U >> (kDecodeKeys - inside.size()) << (inside.begin - start);
+    }
   };
 
   KeyStream(const Job& job, const std::byte* zeros) : job_(job), zeros_(zeros) {
@@ -60,6 +70,7 @@ class KeyStream {
     now_ = next_;
     next_ = done;
     find_block(now_->start + kDecodeKeys, *next_);
+    shown_ = now_->bits_of(now_->keys);
     const Block& later = next_->keys.empty() ? *now_ : *next_;
     // NOLINTBEGIN(bugprone-multi-level-implicit-pointer-conversion): the pointers are the data.
     std::memcpy(later_, now_->rows + lead_, (kRowsOfBlock - lead_) * sizeof(void*));
@@ -75,8 +86,27 @@ class KeyStream {
   }
   TILERY_INLINE HeadRows values(int64_t first, int64_t head) {
     const int64_t offset = head * job_.v.head_step;
-    if (now_->keys.size() < kDecodeKeys) return {values_or_zeros(offset) + first, later_, 0};
+    if (shown_ != ~0U) return {values_or_zeros(offset) + first, later_, 0};
     return {now_->rows + kDecodeKeys + first, later_ + kDecodeKeys + first, offset};
+  }
+
+  // Until the next block, the other keys' values read as zeros.
+  void show_only(uint32_t keys) { shown_ = keys; }
+
+  // Of some keys of the block, for all of the tile's heads. T is not int8.
+  template <class T>
+  [[gnu::noinline]] bool values_are_finite(uint32_t keys) const {
+    F32 largest{};
+    for (; keys != 0; keys &= keys - 1) {
+      const std::byte* row = now_->rows[kDecodeKeys + place_of_key(__builtin_ctz(keys))];
+      for (int64_t head = job_.kv_heads.begin; head < job_.kv_heads.end; ++head) {
+        const auto* values = reinterpret_cast<const T*>(row + head * job_.v.head_step);
+        for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
+          largest = larger_magnitude(abs(load_floats(values + j, job_.value_dim - j)), largest);
+        }
+      }
+    }
+    return nonzero_bytes(~bits_as<U8>(largest < kInfinity)) == 0;
   }
 
  private:
@@ -91,8 +121,8 @@ class KeyStream {
   // A weight of zero would make NaN of an infinite value.
   [[gnu::noinline]] const std::byte* const* values_or_zeros(int64_t offset) {
     for (int place = 0; place < kDecodeKeys; ++place) {
-      const bool inside = now_->keys.contains(now_->start + key_at(place));
-      ragged_[place] = inside ? now_->rows[kDecodeKeys + place] + offset : zeros_;
+      const bool shown = (shown_ >> key_at(place) & 1) != 0;
+      ragged_[place] = shown ? now_->rows[kDecodeKeys + place] + offset : zeros_;
     }
     return ragged_;
   }
@@ -110,8 +140,7 @@ class KeyStream {
     for (int step = 0; step < kDecodeKeys; ++step) {
       const int64_t key = block.start + step;
       if (key > block.keys.begin && key < block.keys.end) place = walk.next();
-      const int i =
-          step % (kDecodeKeys / kStretches) * kStretches + step / (kDecodeKeys / kStretches);
+      const int i = place_of_key(step);
       block.rows[i] = job_.k.at<std::byte>(place, 0);
       block.rows[kDecodeKeys + i] = job_.v.at<std::byte>(place, 0);
       if (job_.k_scale.data == nullptr) continue;
@@ -138,12 +167,13 @@ class KeyStream {
         by_all &= bits;
       }
     }
-    block.masked = __builtin_popcount(by_all) != block.keys.size();
+    block.masked = block.bits_of(block.keys) & ~by_all;
     return by_any != 0;
   }
 
   const Job& job_;
   const std::byte* zeros_;  // A row of them.
+  uint32_t shown_ = 0;
   const std::byte* ragged_[kDecodeKeys] = {};
   const int64_t lead_ = lead_for(job_);
   const std::byte* later_[kRowsOfBlock] = {};

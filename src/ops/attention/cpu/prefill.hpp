@@ -126,6 +126,7 @@ class Prefill {
   }
 
   void attend_key_block() {
+    allow_interrupt();
     for (int64_t row = 0; row < rows_; row += kStrip) {
       const Strip strip = strip_at(row);
       const Statistics& statistics = strip.statistics;
@@ -148,10 +149,14 @@ class Prefill {
   template <int kVectors>
   void attend_strip(const Strip& strip, Range keys) {
     compute_scores<kVectors>(strip, keys);
-    adjust_scores(strip, keys, kVectors);
+    const bool hides_keys = adjust_scores(strip, keys, kVectors);
     F32 decay[kVectors];
     scores_to_weights(strip.statistics, keys.size(), decay);
-    add_values(strip, keys, decay);
+    if (hides_keys && !block_.values_are_finite()) {
+      add_weighted_values_only(strip, keys, kVectors, decay);
+    } else {
+      add_values(strip, keys, decay);
+    }
   }
 
   template <int kVectors>
@@ -174,12 +179,14 @@ class Prefill {
   }
 
   // The cap, ALiBi and the masks. Away from the diagonal there is usually nothing to do.
-  [[gnu::noinline]] void adjust_scores(const Strip& strip, Range keys, int vectors) const {
+  // Returns whether any key is hidden from any row.
+  [[gnu::noinline]] bool adjust_scores(const Strip& strip, Range keys, int vectors) const {
     const Statistics& statistics = strip.statistics;
     float* scores = buffer(layout_.scores);
     const bool biased = job_.cap != 0 || job_.slopes != nullptr;
     const Range seen_by_all{statistics.first_key[kStrip - 1], statistics.end_key[0]};
-    if (biased || seen_by_all.intersect(keys) != keys) {
+    const bool on_edge = seen_by_all.intersect(keys) != keys;
+    if (biased || on_edge) {
       for (int64_t lane = 0; lane < int64_t{vectors} * kLanes; lane += kLanes) {
         const I32 first = load<I32>(statistics.first_key + lane);
         const I32 end = load<I32>(statistics.end_key + lane);
@@ -193,7 +200,8 @@ class Prefill {
         }
       }
     }
-    if (job_.mask.data != nullptr) mask_.hide(keys, vectors, scores);
+    if (mask_.hides_any()) mask_.hide(keys, vectors, scores);
+    return on_edge || mask_.hides_any();
   }
 
   // One step of online softmax, in place. `decay` is what the earlier sums must be scaled by.
@@ -259,6 +267,26 @@ class Prefill {
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         store(stored + r * kStrip + v * kLanes, sums[r][v]);
       });
+    }
+  }
+
+  // add_values(), slowly but to the same bits, except that 0 times NaN or infinity is 0.
+  [[gnu::cold]] void add_weighted_values_only(const Strip& strip, Range keys, int vectors,
+                                              const F32* decay) const {
+    for (int64_t j = 0; j < job_.value_dim; ++j) {
+      for (int v = 0; v < vectors; ++v) {
+        float* stored = strip.sums + j * kStrip + v * kLanes;
+        F32 sums = load<F32>(stored) * decay[v];
+        const float* next = buffer(layout_.scores) + v * kLanes;
+        for (int64_t key = keys.begin; key < keys.end; key += kKeysPerWord, next += kStrip) {
+          const auto weights = load<ElementBits>(next);
+          const auto values =
+              bits_as<ElementBits>(splat<U32>(load<uint32_t>(block_.value_tile(key, j))));
+          sums = multiply_words<kHasPairDot>(bits_as<F32>(weights != 0 ? values : 0),
+                                             bits_as<F32>(weights), sums);
+        }
+        store(stored, sums);
+      }
     }
   }
 

@@ -6,23 +6,37 @@ namespace tilery::ops::attention {
 
 using namespace TILERY_ISA;
 
+namespace {
+
+// Calls visit(first element, vector) along a row, less its offsets if it has any.
+template <class Visit>
+TILERY_INLINE void for_each_centred(DType dtype, const void* row, const float* offsets,
+                                    int64_t size, const Visit& visit) {
+  with_float_type(dtype, [&]<class T>(T) TILERY_INLINE_LAMBDA {
+    for (int64_t j = 0; j < size; j += kLanes) {
+      const F32 values = load_floats(static_cast<const T*>(row) + j, size - j);
+      visit(j, offsets != nullptr ? values - load_floats(offsets + j, size - j) : values);
+    }
+  });
+}
+
+}  // namespace
+
 template <Isa kBuild>
-float RowKernels<kBuild>::int8_scale(DType dtype, const void* row, int64_t size) {
-  float largest = 0;
-  with_float_type(
-      dtype, [&]<class T>(T) { largest = largest_magnitude(static_cast<const T*>(row), size); });
-  return largest / 127;
+float RowKernels<kBuild>::int8_scale(DType dtype, const void* row, const float* offsets,
+                                     int64_t size) {
+  F32 largest{};
+  for_each_centred(dtype, row, offsets, size, [&](int64_t, F32 values) TILERY_INLINE_LAMBDA {
+    largest = larger_magnitude(abs(values), largest);
+  });
+  return reduce_lanes<1>(largest, [](F32 a, F32 b) { return larger_magnitude(a, b); })[0] / 127;
 }
 
 template <Isa kBuild>
-void RowKernels<kBuild>::quantise(DType dtype, const void* row, int64_t size, float scale,
-                                  int8_t* to) {
-  with_float_type(dtype, [&]<class T>(T) {
-    for (int64_t j = 0; j < size; j += kLanes) {
-      const I32 codes =
-          round_to_int8(load_floats(static_cast<const T*>(row) + j, size - j) / scale);
-      store_up_to(to + j, narrow_to_bytes(bits_as<U32>(codes)), size - j);
-    }
+void RowKernels<kBuild>::quantise(DType dtype, const void* row, const float* offsets, int64_t size,
+                                  float scale, int8_t* to) {
+  for_each_centred(dtype, row, offsets, size, [&](int64_t j, F32 values) TILERY_INLINE_LAMBDA {
+    store_up_to(to + j, narrow_to_bytes(bits_as<U32>(round_to_int8(values / scale))), size - j);
   });
 }
 

@@ -8,9 +8,11 @@ namespace tilery::ops::attention {
 
 template <Isa>
 struct RowKernels {
-  // The scale that takes the row's largest magnitude to 127. Not finite, if the row is not.
-  static float int8_scale(DType dtype, const void* row, int64_t size);
-  static void quantise(DType dtype, const void* row, int64_t size, float scale, int8_t* to);
+  // Both take `offsets` off the row first, unless that is null. The scale takes the largest
+  // magnitude to 127; it is not finite if the row is not.
+  static float int8_scale(DType dtype, const void* row, const float* offsets, int64_t size);
+  static void quantise(DType dtype, const void* row, const float* offsets, int64_t size,
+                       float scale, int8_t* to);
 
   // sums += weight * row. `sums` has room for whole vectors.
   static void accumulate(DType dtype, const void* row, int64_t size, float weight, float* sums);

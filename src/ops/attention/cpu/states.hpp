@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "base/allow_interrupt.hpp"
 #include "ops/attention/cpu/kernels.hpp"
 #include "simd/floats.hpp"
 

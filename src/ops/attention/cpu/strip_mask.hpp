@@ -34,9 +34,10 @@ class StripMask {
     return seen;
   }
 
+  bool hides_any() const { return hides_any_; }
+
   // `scores` is [key][kStrip].
   void hide(Range keys, int vectors, float* scores) const {
-    if (!hides_any_) return;
     for (int64_t key = keys.begin; key < keys.end; ++key, scores += kStrip) {
       const uint32_t* words = bits_[(key - start_) / kWordKeys];
       const uint32_t bit = 1U << (key % kWordKeys);

@@ -19,6 +19,37 @@ constexpr int kListThreads = 128;
 
 enum LengthIndex : uint8_t { kQLens, kKvLens, kKvStarts, kLengthKinds };
 
+// Every row of the result, padding included.
+struct AllRows {
+  TokenRows out, lse;  // lse.data may be null.
+  DType dtype;
+  int value_dim;
+  int heads;
+  int64_t length;  // Of a padded q's token axis; 1 for a packed one.
+  int64_t count;
+
+  AllRows(const Job& job, int64_t rows, int64_t q_capacity)
+      : out(job.out),
+        lse(job.lse),
+        dtype(job.dtype),
+        value_dim(job.value_dim),
+        heads(job.cuts.kv_heads * job.group.value()),
+        length(job.q_packed ? 1 : q_capacity),
+        count(rows) {}
+
+  TILERY_DEVICE int64_t outer_of(int64_t row) const { return row / heads / length; }
+  TILERY_DEVICE int query_of(int64_t row) const { return static_cast<int>(row / heads % length); }
+
+  // Writes every `step`-th column from `first` on. The thread with column 0 also writes the lse.
+  TILERY_DEVICE void fill(int64_t row, int first, int step, float value, float log) const {
+    const auto head = static_cast<int>(row % heads);
+    for (int column = first; column < value_dim; column += step) {
+      store_float(dtype, out.at(outer_of(row), query_of(row), head), column, value);
+    }
+    if (lse.data != nullptr && first == 0) *lse.at<float>(outer_of(row), query_of(row), head) = log;
+  }
+};
+
 struct ListJob {
   Matrix lengths[kLengthKinds];  // By default, the capacities and 0.
   Fault* bad_lengths[kLengthKinds];
@@ -29,11 +60,14 @@ struct ListJob {
   Work most;
   int batch;
   Request* requests;
+  Notes* notes;
+  AllRows results;
 
   TILERY_DEVICE int32_t length(int kind, int request, int64_t usual, int64_t longest) const {
     const int64_t value = lengths[kind] ? lengths[kind].integer(request) : usual;
     if (value >= 0 && value <= longest) return static_cast<int32_t>(value);
     raise(bad_lengths[kind], value, request);
+    set_flag(&notes->has_bad_length);
     return 0;
   }
 
@@ -47,6 +81,10 @@ struct ListJob {
 __global__ void __launch_bounds__(kListThreads) list_requests(const __grid_constant__ ListJob job) {
   auto* room = reinterpret_cast<Work*>(shared_memory());
   const int thread = thread_index();
+  for (int i = thread; i < kWidestHead; i += kListThreads)
+    job.notes->nan_row[i] = spoilt<uint16_t>();
+  if (thread == 0) job.notes->has_bad_length = job.notes->has_result_to_redo = 0;
+  __syncthreads();
   Work earlier;
   for (int first = 0; first < job.batch; first += kListThreads) {
     const int index = first + thread;
@@ -63,8 +101,16 @@ __global__ void __launch_bounds__(kListThreads) list_requests(const __grid_const
     if (job.holds(request.before) && !job.holds(after)) raise(job.too_much, index);
     earlier = earlier + room[kListThreads - 1];
   }
-  // Totals of 0 leave every later kernel nothing to do.
-  if (thread == 0) job.requests[job.batch] = {.before = job.holds(earlier) ? earlier : Work{}};
+  // One bad length may move every later request's rows, so it spoils them all. Totals of 0 leave
+  // the later kernels nothing to do.
+  const bool sound = job.notes->has_bad_length == 0 && job.holds(earlier);
+  if (thread == 0) job.requests[job.batch] = {.before = sound ? earlier : Work{}};
+  if (sound) return;
+  __syncthreads();
+  set_flag(&job.notes->has_bad_length);
+  for (int64_t row = thread; row < job.results.count; row += kListThreads) {
+    job.results.fill(row, 0, 1, kNaN, kNaN);
+  }
 }
 
 // Rows that belong to no request: a padded one's last, or the last of a packed tensor.
@@ -72,26 +118,20 @@ struct ClearPadding {
   static constexpr int kThreadsOfRow = 8;
 
   Job job;
-  int64_t length;  // Of q's token axis.
+  AllRows results;
 
   TILERY_DEVICE void operator()(int64_t i) const {
-    const int heads = job.cuts.kv_heads * job.group.value();
-    const int head = static_cast<int>(i / kThreadsOfRow % heads);
-    const int64_t token = i / kThreadsOfRow / heads;
-    const int64_t outer = job.q_packed ? token : token / length;
-    const int query = job.q_packed ? 0 : static_cast<int>(token % length);
-    if (job.q_packed ? token < total_of(job, &Work::queries) : query < job.requests[outer].q_len)
-      return;
-    for (int64_t column = i % kThreadsOfRow; column < job.value_dim; column += kThreadsOfRow) {
-      store_float(job.dtype, job.out.at(outer, query, head), column, 0);
-    }
-    if (job.lse.data != nullptr && i % kThreadsOfRow == 0)
-      *job.lse.at<float>(outer, query, head) = kNothing;
+    const int64_t row = i / kThreadsOfRow;
+    const int64_t outer = results.outer_of(row);
+    const bool is_padding = job.q_packed ? outer >= total_of(job, &Work::queries)
+                                         : results.query_of(row) >= job.requests[outer].q_len;
+    if (!is_padding || job.notes->has_bad_length != 0) return;
+    results.fill(row, static_cast<int>(i % kThreadsOfRow), kThreadsOfRow, 0, kNothing);
   }
 };
 
 void list(const Execution& execution, const Layout& layout, const AttentionArgs& args,
-          const Inputs& inputs) {
+          const Inputs& inputs, const AllRows& results) {
   const int64_t batch = inputs.batch();
   const DeviceLengths& on_device = args.device_lengths;
   ListJob job{.lengths = {on_device.q_lens, on_device.kv_lens, on_device.kv_starts},
@@ -102,7 +142,9 @@ void list(const Execution& execution, const Layout& layout, const AttentionArgs&
               .cuts = layout.cuts,
               .most = layout.most,
               .batch = static_cast<int>(batch),
-              .requests = execution.shared<Request>(layout.requests)};
+              .requests = execution.shared<Request>(layout.requests),
+              .notes = execution.shared<Notes>(layout.notes),
+              .results = results};
   if (args.q.rank() == 3) job.most.queries = lesser(job.most.queries, args.q.shape[0]);
   job.most.keys = args.k.rank() == 3 ? args.k.shape[0] : kInt64Max;
 
@@ -144,6 +186,7 @@ Job job_for(const Execution& execution, const Layout& layout, const AttentionArg
   job.pages = {args.page_table, Divisor(args.k.shape[1]), args.k.shape[0], slot_for(kBadPage)};
   job.requests = execution.shared<Request>(layout.requests);
   job.states = execution.shared<float>(layout.states);
+  job.notes = execution.shared<Notes>(layout.notes);
   job.cuts = layout.cuts;
   job.group = Divisor(layout.cuts.group);
   job.batch = static_cast<int>(inputs.batch());
@@ -170,20 +213,32 @@ bool suits_tensor_cores(const AttentionArgs& args) {
          is_in_chunks(args.k) && is_in_chunks(args.v) && is_in_chunks(args.out);
 }
 
+// Whether a block of keys that is loaded may hold one that some row does not see.
+bool loads_hidden_keys(const AttentionArgs& args, const Inputs& inputs) {
+  if (args.mask) return true;
+  if (args.causal == Causal::none && args.window.left < 0 && args.window.right < 0) return false;
+  for (int64_t request = 0; request < inputs.batch(); ++request) {
+    if (inputs.q_len(request) > 1) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void attend(const Execution& execution, const Layout& layout, const AttentionArgs& args,
             const Inputs& inputs) {
   const int64_t rows = element_count(inputs.lse_shape());
   if (rows == 0) return;
-  list(execution, layout, args, inputs);
   const Job job = job_for(execution, layout, args, inputs);
+  const AllRows results(job, rows, inputs.q_capacity());
+  list(execution, layout, args, inputs, results);
   if (args.device_lengths.q_lens || (args.q_lens && !job.q_packed)) {
-    for_each(execution, rows * ClearPadding::kThreadsOfRow, ClearPadding{job, inputs.q_capacity()});
+    for_each(execution, rows * ClearPadding::kThreadsOfRow, ClearPadding{job, results});
   }
   if (!suits_tensor_cores(args)) return attend_by_rows(execution, job, layout.most);
   prefill(execution, job, layout.most);
   decode(execution, job, layout.most);
+  if (loads_hidden_keys(args, inputs)) redo_by_rows(execution, job, layout.most);
 }
 
 }  // namespace tilery::ops::attention::cuda

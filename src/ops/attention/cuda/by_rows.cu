@@ -36,14 +36,15 @@ TILERY_DEVICE void attend_to_columns(const Job& job, const Task& task, int query
   for (int first = seen.begin; first < seen.end; first += kWarp) {
     const int key = first + lane;
     const std::byte* k = key < seen.end ? task.cached(job, job.k, key, kv_head) : nullptr;
-    float score = kNothing;
+    float dot = kNaN;  // If the page is bad.
     if (k != nullptr) {
-      float dot = 0;
+      dot = 0;
       for (int i = 0; i < job.head_dim; ++i) {
         dot = fmaf(load_float(job.dtype, q, i), load_float(job.cache_dtype, k, i), dot);
       }
-      score = task.score_of(job, dot * scale_of(job.k_scale, key), query, head, key);
+      dot *= scale_of(job.k_scale, key);
     }
+    const float score = key < seen.end ? task.score_of(job, dot, query, head, key) : kNothing;
     const float highest =
         fmaxf(peak, over_warp(score, [](float a, float b) { return fmaxf(a, b); }));
     const float base = highest == kNothing ? 0 : highest;
@@ -53,9 +54,10 @@ TILERY_DEVICE void attend_to_columns(const Job& job, const Task& task, int query
     total = fmaf(total, shrink, weight);
 
     __syncwarp();
-    weighed[lane] = score == kNothing ? Weighed{nullptr, 0}
-                                      : Weighed{task.cached(job, job.v, key, kv_head),
-                                                weight * scale_of(job.v_scale, key)};
+    weighed[lane] =
+        score == kNothing || k == nullptr
+            ? Weighed{nullptr, 0}
+            : Weighed{task.cached(job, job.v, key, kv_head), weight * scale_of(job.v_scale, key)};
     __syncwarp();
     TILERY_UNROLL
     for (int i = 0; i < kColumnsOfLane; ++i) {
@@ -79,22 +81,43 @@ TILERY_DEVICE void attend_to_columns(const Job& job, const Task& task, int query
   }
 }
 
+TILERY_DEVICE bool has_finite_result(const Job& job, const Task& task, int query, int head) {
+  bool finite = true;
+  for (int column = lane_index(); column < job.value_dim; column += kWarp) {
+    finite &= is_finite(load_float(job.dtype, job.out.at(task.q_outer, query, head), column));
+  }
+  return !__any_sync(kAllLanes, !finite);
+}
+
+template <bool kRedo>
 __global__ void __launch_bounds__(kWarp) attend_to_rows(const __grid_constant__ Job job) {
+  if (kRedo && job.notes->has_result_to_redo == 0) return;
   const int heads = job.cuts.kv_heads * job.group.value();
   for (int64_t row = blockIdx.x; row < total_of(job, &Work::queries) * heads; row += gridDim.x) {
     const Task task = Task::holding(job, &Work::queries, row / heads);
+    const auto query = static_cast<int>(row / heads - task.before.queries);
+    const auto head = static_cast<int>(row % heads);
+    if (kRedo && has_finite_result(job, task, query, head)) continue;
     for (int column = 0; column < job.value_dim; column += kColumnsOfLane * kWarp) {
-      attend_to_columns(job, task, static_cast<int>(row / heads - task.before.queries),
-                        static_cast<int>(row % heads), column);
+      attend_to_columns(job, task, query, head, column);
     }
   }
+}
+
+Grid grid_for(const Job& job, const Work& most, int64_t most_blocks) {
+  const int64_t rows = saturating_product(most.queries, job.cuts.kv_heads, job.group.value());
+  return {lesser(rows, most_blocks), kWarp, kWarp * sizeof(Weighed)};
 }
 
 }  // namespace
 
 void attend_by_rows(const Queue& queue, const Job& job, const Work& most) {
-  const int64_t rows = saturating_product(most.queries, job.cuts.kv_heads, job.group.value());
-  launch(queue, attend_to_rows, {lesser(rows, 1 << 20), kWarp, kWarp * sizeof(Weighed)}, job);
+  launch(queue, attend_to_rows<false>, grid_for(job, most, 1 << 20), job);
+}
+
+// Few blocks, because they nearly always have nothing to do.
+void redo_by_rows(const Queue& queue, const Job& job, const Work& most) {
+  launch(queue, attend_to_rows<true>, grid_for(job, most, 1024), job);
 }
 
 }  // namespace tilery::ops::attention::cuda

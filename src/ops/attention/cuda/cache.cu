@@ -1,4 +1,5 @@
 // The calls around attention: filling a cache, rotating what goes into it, and merging results.
+#include "gpu/upload.cuh"
 #include "ops/attention/cuda/entries.hpp"
 #include "ops/attention/cuda/job.cuh"
 
@@ -104,6 +105,7 @@ struct RotateElement {
     float value = load_float(dtype, row, column);
     if (first < 0 || first > last_position) {
       raise(bad_position, first, request);
+      value = kNaN;
     } else if (column < 2 * pairs) {
       const int64_t position = first + (advance ? token : 0);
       const int64_t pair = interleaved ? column / 2 : column % pairs;
@@ -116,7 +118,8 @@ struct RotateElement {
 };
 
 struct MergeElement {
-  static constexpr int kMostStates = 64;  // These take 19 of the 32 KB of a kernel's arguments.
+  static constexpr int kMostStates = 64;
+  static constexpr int kStatesInArguments = 12;
 
   struct State {
     void* out;
@@ -137,25 +140,30 @@ struct MergeElement {
   };
 
   State merged;
-  State states[kMostStates];
+  State first_states[kStatesInArguments];
+  const State* later_states;
   int count;
   DType dtype;
   int64_t size;
+
+  TILERY_DEVICE const State& state(int j) const {
+    return j < kStatesInArguments ? first_states[j] : later_states[j - kStatesInArguments];
+  }
 
   TILERY_DEVICE void operator()(int64_t i) const {
     const int64_t row = i / greater(size, 1);
     const int64_t column = i % greater(size, 1);
     float peak = kNothing;
-    for (int j = 0; j < count; ++j) peak = fmaxf(peak, states[j].lse_of(row));
+    for (int j = 0; j < count; ++j) peak = fmaxf(peak, state(j).lse_of(row));
     float total = 0;
     float sum = 0;
     for (int j = 0; j < count; ++j) {
-      const float own = states[j].lse_of(row);
+      const float own = state(j).lse_of(row);
       if (own == kNothing) continue;  // Its values may be anything.
       const float weight = expf(own - peak);
       total += weight;
       if (size > 0)
-        sum = fmaf(weight, load_float(dtype, states[j].out, states[j].out_rows(row) + column), sum);
+        sum = fmaf(weight, load_float(dtype, state(j).out, state(j).out_rows(row) + column), sum);
     }
     if (size > 0)
       store_float(dtype, merged.out, merged.out_rows(row) + column, total == 0 ? 0 : sum / total);
@@ -193,10 +201,25 @@ void merge(const Queue& queue, std::span<const AttentionState> states, const Mut
            const MutableTensorView& lse) {
   Checks("merge_attention")
       .in_range("on a GPU, the number of states", std::ssize(states), 1, MergeElement::kMostStates);
-  MergeElement step{MergeElement::State::of(out, lse), {}, 0, out.dtype, out.shape.back()};
-  for (const AttentionState& state : states) {
-    step.states[step.count++] = MergeElement::State::of(state.out, state.lse);
-  }
+  using State = MergeElement::State;
+  constexpr int kFirst = MergeElement::kStatesInArguments;
+  std::array<State, MergeElement::kMostStates> all{};
+  std::ranges::transform(states, all.begin(),
+                         [](const AttentionState& own) { return State::of(own.out, own.lse); });
+  const int64_t later_words = greater(std::ssize(states) - kFirst, 0) * sizeof(State) / 4;
+  const Array<int32_t> later(queue, later_words);
+  upload(queue, later.data(), later_words, [&](int64_t i) {
+    int32_t word = 0;
+    memcpy(&word, reinterpret_cast<const std::byte*>(all.data() + kFirst) + 4 * i, 4);
+    return word;
+  });
+  MergeElement step{.merged = State::of(out, lse),
+                    .first_states = {},
+                    .later_states = reinterpret_cast<const State*>(later.data()),
+                    .count = static_cast<int>(states.size()),
+                    .dtype = out.dtype,
+                    .size = out.shape.back()};
+  std::copy_n(all.begin(), kFirst, step.first_states);
   for_each(queue, element_count(lse.shape) * greater(step.size, 1), step);
 }
 

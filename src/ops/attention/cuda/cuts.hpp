@@ -92,10 +92,18 @@ struct Request {
 // A state's sums, then its peak and its total, padded to whole chunks.
 constexpr int64_t state_floats(int64_t value_dim) { return value_dim + 4; }
 
+// What the kernels of one call tell each other. The first one sets it up.
+struct alignas(16) Notes {
+  uint16_t nan_row[kWidestHead];  // Read in place of a page that the cache lacks.
+  int32_t has_bad_length;
+  int32_t has_result_to_redo;  // One that is not finite, perhaps only from a hidden value.
+};
+
 struct Layout {
   Cuts cuts;
   Work most;            // Sizes each grid, and the states.
-  int64_t lengths = 0;  // These three are offsets in the workspace.
+  int64_t lengths = 0;  // These four are offsets in the workspace.
+  int64_t notes = 0;
   int64_t requests = 0;
   int64_t states = 0;
 };

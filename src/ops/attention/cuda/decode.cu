@@ -69,6 +69,7 @@ TILERY_DEVICE int chunks_of(const Task& task) {
 TILERY_DEVICE void write_result(const Job& job, const Task& task, int query, int head, int column,
                                 const Folded& folded) {
   const float factor = task.finish(job, query, head, folded.peak, folded.total, column == 0);
+  if (!is_finite(folded.sum)) set_flag(&job.notes->has_result_to_redo);
   store_float(job.dtype, job.out.at(task.q_outer, query, head), column, folded.sum * factor);
 }
 
@@ -106,7 +107,7 @@ TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
   const int keys = end - begin;
   const auto address_for = [&](int first) {
     const int key = first + lane % kKeys;
-    return key < keys ? task.cached(job, lane < kKeys ? job.k : job.v, begin + key, kv_head)
+    return key < keys ? task.cached_or_nan(job, lane < kKeys ? job.k : job.v, begin + key, kv_head)
                       : nullptr;
   };
   const auto load = [&](int first, const std::byte* address, int stage) {

@@ -58,6 +58,7 @@ struct Job {
   Pages pages;
   const Request* requests = nullptr;
   float* states = nullptr;
+  Notes* notes = nullptr;
   Cuts cuts;
   Divisor group;
   int batch = 0;
@@ -118,6 +119,13 @@ struct Task : Request {
     return job.pages.find(request, outer, key) ? rows.at<T>(outer, key, kv_head) : nullptr;
   }
 
+  // For tensor cores, whose rows all fit the one of NaN.
+  TILERY_DEVICE const std::byte* cached_or_nan(const Job& job, const TokenRows& rows, int key,
+                                               int kv_head) const {
+    const std::byte* row = cached(job, rows, key, kv_head);
+    return row != nullptr ? row : reinterpret_cast<const std::byte*>(job.notes->nan_row);
+  }
+
   // For a key that the query's window holds.
   TILERY_DEVICE float score_of(const Job& job, float dot, int query, int head, int key) const {
     float score = dot * job.scale;
@@ -166,5 +174,9 @@ void with_mma_types(const Job& job, const Visit& visit) {
 void prefill(const Queue& queue, const Job& job, const Work& most);
 void decode(const Queue& queue, const Job& job, const Work& most);
 void attend_by_rows(const Queue& queue, const Job& job, const Work& most);
+
+// A tensor core multiplies a hidden value by 0, which does not cancel NaN. This computes again,
+// by rows, the results that are not finite.
+void redo_by_rows(const Queue& queue, const Job& job, const Work& most);
 
 }  // namespace tilery::ops::attention::cuda

@@ -63,7 +63,8 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
     if (thread >= 2 * kKeys) return;
     const int key = first_key + thread % kKeys;
     memory.addresses[turn][thread] =
-        key < latest.end ? task.cached(job, thread < kKeys ? job.k : job.v, key, kv_head) : nullptr;
+        key < latest.end ? task.cached_or_nan(job, thread < kKeys ? job.k : job.v, key, kv_head)
+                         : nullptr;
   };
   const auto load_keys = [&](int turn) {
     load_rows<kHead, kKeys, kThreads>(memory.keys[0], memory.addresses[turn], job.head_dim, thread);
@@ -108,10 +109,13 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
     const int head = (kv_head - query) * job.group.value() + first_row + row;
     const float factor = task.finish(job, query, head, warp.peaks[tile][half],
                                      warp.totals[tile][half], thread % 4 == 0);
+    float all = 0;
     warp.for_each_pair(tile, half, [&](int column, float first, float second) {
+      all += first + second;
       *reinterpret_cast<uint32_t*>(memory.queries[row] + 2 * column) =
           pack<T>(first * factor, second * factor);
     });
+    if (!is_finite(all)) set_flag(&job.notes->has_result_to_redo);
   });
   __syncthreads();
   constexpr int kChunks = kHead / 8;

@@ -73,11 +73,11 @@ MoveJob job_for(const TensorView& from, const MutableTensorView& to, const Tenso
           slot_for(rule),          slots.shape[0]};
 }
 
-// -1 for none, and for a bad one.
+// -1 for none, and less for a bad one.
 TILERY_DEVICE int32_t slot_at(const MoveJob& job, int64_t token, int64_t first, int i) {
   const int32_t* slots = job.slots + token * job.width + first;
   const int32_t slot = i < static_cast<int>(job.width - first) ? slots[i] : -1;
-  return slot < job.rows ? slot : -1;
+  return slot < job.rows ? slot : -2;
 }
 
 // Kept apart from the copies, so that their loads need not wait for a branch.
@@ -120,7 +120,11 @@ TILERY_DEVICE void clear_padding(const MoveJob& job, int64_t first, int64_t unit
        row += job.threads.units) {
     const int32_t entry = job.sources[row];
     const bool sound = entry >= 0 && entry < job.tokens * job.width && job.slots[entry] == row;
-    if (entry != -1 && !sound) raise(job.bad_source, entry, row);
+    if (entry == -1 || sound) continue;
+    raise(job.bad_source, entry, row);
+    auto* spoilt_row = reinterpret_cast<Unit*>(job.to + row * job.to_stride);
+    TILERY_UNROLL_BY(1)
+    for (int64_t i = 0; i < job.threads.units; ++i) spoilt_row[i] = spoilt<Unit>();
   }
 }
 
@@ -173,7 +177,7 @@ __global__ void __launch_bounds__(kMoveThreads) add_up_tokens(const __grid_const
     load_weights(job, token, first, weights);
     TILERY_UNROLL
     for (int i = 0; i < kTermsAtOnce; ++i) {
-      const float weight = slots[i] >= 0 ? weights[i] : 0;
+      const float weight = slots[i] >= 0 ? weights[i] : slots[i] == -1 ? 0 : kNaN;
       memcpy(values, &terms[i], sizeof values);
       TILERY_UNROLL
       for (int j = 0; j < kLength; ++j) sums[j] = fmaf(widen(values[j]), weight, sums[j]);

@@ -23,7 +23,7 @@ struct ReadRepeat {
   TILERY_DEVICE void operator()(int64_t row) const {
     const int64_t count = repeats.integer(row);
     if (count < 0) raise(negative, count, row);
-    counts[row] = greater(count, 0);
+    counts[row] = count < 0 ? kInt64Max : count;  // Too many, which spoils the whole result.
   }
 };
 
@@ -77,6 +77,10 @@ __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__
   // Rows are cut only if they are alone in their block, so the block's output is all of a piece.
   const int count = rows * bytes / static_cast<int>(sizeof(Unit));
   Unit* out = reinterpret_cast<Unit*>(job.out + first_row * job.row_bytes + first_byte);
+  if (job.rows > 0 && job.ends[job.rows - 1] > job.output_size) {
+    for (int unit = thread_index(); unit < count; unit += kThreads) out[unit] = spoilt<Unit>();
+    return;
+  }
   for (int first = thread_index(); first < count; first += kAtOnce * kThreads) {
     Unit values[kAtOnce] = {};
     TILERY_UNROLL

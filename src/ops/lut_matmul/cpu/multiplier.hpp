@@ -18,6 +18,7 @@
 #ifdef TILERY_NEON
 #include "ops/lut_matmul/cpu/neon_dot.hpp"
 #else
+#include "base/allow_interrupt.hpp"
 #include "ops/lut_matmul/cpu/dot.hpp"
 #endif
 
@@ -39,12 +40,14 @@ class Multiplier {
         pack_activations(rows);
       }
       for (int64_t column = job_.columns.begin; column < job_.columns.end; column += kColumns) {
+        if ((column - job_.columns.begin) % kColumnsBetweenInterrupts == 0) allow_interrupt();
         multiply_columns(rows, column);
       }
     }
   }
 
  private:
+  static constexpr int64_t kColumnsBetweenInterrupts = 512;
   static constexpr int kDirectRows = 4;  // Tables and codes take the rest of the registers.
   // Plain NEON needs registers for the products on their way to the sums.
   static constexpr int kSlabRows = kIsNeon && !kHasByteDot ? 4 : 6;

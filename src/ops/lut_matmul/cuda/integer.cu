@@ -70,11 +70,13 @@ struct IntegerJob {
   TILERY_DEVICE void write(const int32_t* totals, int step, int64_t first_row, int rows,
                            int64_t column) const {
     int64_t term = bias ? bias.integer(column) : 0;
+    auto scale = static_cast<float>(scales.at(column));
     if (term > largest_bias || -term > largest_bias) {
       raise(large_bias, term, column);
       term = 0;
+      scale = kNaN;
     }
-    const auto scale = static_cast<float>(scales.at(column));
+    if (!is_finite(scale)) scale = kNaN;
     const float offset = limited(static_cast<float>(rint(offsets.at(column))), -256, 255);
     const auto write_as = [&]<class T>(T, const auto& convert) {
       T* to = static_cast<T*>(product.out) + first_row * product.out_stride + column;
@@ -90,8 +92,8 @@ struct IntegerJob {
       case DType::bfloat16:
         return write_as(BFloat16{}, [](int32_t, float value) { return narrow<BFloat16>(value); });
       case DType::float16:
-        return write_as(Float16{}, [](int32_t, float value) {
-          return narrow<Float16>(limited(value, -65504, 65504));
+        return write_as(Float16{}, [&](int32_t, float value) {
+          return narrow<Float16>(is_finite(scale) ? limited(value, -65504, 65504) : kNaN);
         });
       default:
         return write_as(int8_t{}, [&](int32_t, float value) {
@@ -105,6 +107,7 @@ struct IntegerJob {
 
 void multiply(const Execution& execution, const Layout& layout, const LutMatmulArgs& args) {
   if (layout.blocks == 0) return;
+  execution.use_kept_memory();
   Product product = product_for(args.weights, args.x.shape[0], args.out);
   product.x = static_cast<const int8_t*>(args.x.data);
   product.x_stride = args.x.strides[0];

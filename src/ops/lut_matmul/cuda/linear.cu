@@ -87,6 +87,7 @@ struct LinearJob {
 
 void multiply(const Execution& execution, const Layout& layout, const LutLinearArgs& args) {
   if (layout.blocks == 0) return;
+  execution.use_kept_memory();
   Product product = product_for(args.weights, element_count(leading_axes(args.x.shape)), args.out);
   const Format& format = product.format;
   const QuantiseJob job{format,

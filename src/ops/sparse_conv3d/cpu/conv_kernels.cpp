@@ -3,6 +3,7 @@
 // A block of outputs keeps its float32 sums in L2. Tap by tap, the block's live pairs go through a
 // register tile whose rows are gathered as they are used. Each output adds its taps in order, so
 // its bits do not depend on the blocks.
+#include "base/allow_interrupt.hpp"
 #include "ops/sparse_conv3d/cpu/kernels.hpp"
 #include "simd/gemm.hpp"
 
@@ -50,6 +51,7 @@ class BlockWalk {
     }
     for (int64_t first = outputs.begin; first < outputs.end; first += job_.layout.output_block) {
       block_ = outputs.intersect({first, first + job_.layout.output_block});
+      allow_interrupt();
       begin_block(start);
       for (int64_t tap = 0; tap < job_.tap_count; ++tap) {
         if (const int64_t count = link_pairs(tap); count > 0) add(tap, links_, count);
@@ -220,6 +222,7 @@ void add_tap(const ConvJob& job, int64_t tap, const Link* links, int64_t count, 
   const int64_t channels = job.in_channels;
   const bool in_place = kHasPairDot ? channels % 2 == 0 : job.dtype == DType::float32;
   for (int64_t c = 0; c < job.out_channels; c += kPanelChannels) {
+    if (c > 0) allow_interrupt();  // With many channels, one block takes long.
     const int64_t vectors = vectors_in_panel(job, c);
     Slice slice{links,         count, panel_of(job, tap, c),
                 {0, channels}, c,     in_place ? nullptr : gathered};

@@ -249,12 +249,14 @@ void convolve_as(const Execution& execution, const Layout& layout, const SparseC
 }  // namespace
 
 void convolve(const Execution& execution, const Layout& layout, const SparseConv3dArgs& args) {
+  execution.use_kept_memory();
   with_float_type(args.features.dtype,
                   [&]<class T>(T) { convolve_as<T>(execution, layout, args); });
 }
 
-void pool(const Queue& queue, const TensorView& features, const MapData& map,
+void pool(const OpenQueue& queue, const TensorView& features, const MapData& map,
           const MutableTensorView& out) {
+  queue.use_kept_memory();
   for_each(queue, element_count(out.shape),
            PoolElement{{features},
                        map.gpu->neighbours.data(),

@@ -22,11 +22,11 @@ struct Map {
 };
 
 // Fills in all of the map but its kernel and `flat`. Waits for the stream once.
-TILERY_GPU_ENTRY void build_map(const gpu::Queue& queue, const TensorView& indices,
+TILERY_GPU_ENTRY void build_map(const gpu::OpenQueue& queue, const TensorView& indices,
                                 const SparseGeometry& geometry, detail::MapData& map);
 
 // For a map whose inputs and outputs have just been swapped.
-TILERY_GPU_ENTRY void invert_map(const gpu::Queue& queue, detail::MapData& map);
+TILERY_GPU_ENTRY void invert_map(const gpu::OpenQueue& queue, detail::MapData& map);
 
 inline constexpr int kBlockOutputs = 128;
 inline constexpr int kStageBytes = 128;  // Of each gathered row, and each filter.
@@ -45,7 +45,7 @@ struct Layout {
 TILERY_GPU_ENTRY void convolve(const gpu::Execution& execution, const Layout& layout,
                                const SparseConv3dArgs& args);
 
-TILERY_GPU_ENTRY void pool(const gpu::Queue& queue, const TensorView& features,
+TILERY_GPU_ENTRY void pool(const gpu::OpenQueue& queue, const TensorView& features,
                            const detail::MapData& map, const MutableTensorView& out);
 
 }  // namespace tilery::ops::sparse_conv3d::cuda

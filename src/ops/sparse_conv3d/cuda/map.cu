@@ -227,13 +227,14 @@ __global__ void __launch_bounds__(kMapThreads)
 }
 
 Voxels room_for(const Queue& queue, int64_t count) {
-  return {{queue, 4 * count}, {queue, count}, {queue, count}};
+  constexpr Lifetime kKept = Lifetime::kept;
+  return {{queue, 4 * count, kKept}, {queue, count, kKept}, {queue, count, kKept}};
 }
 
 void search(const Queue& queue, const MapData& data, Map& map, Tally* tally) {
   const int64_t outputs = data.out->count;
   const int64_t taps = volume_of(data.kernel);
-  map.neighbours = {queue, taps * outputs};
+  map.neighbours = {queue, taps * outputs, Lifetime::kept};
   launch(queue, find_neighbours,
          {ceil_div(outputs, kMapThreads) * (taps / data.kernel[2]), kMapThreads},
          SearchJob{{map.geometry, !map.geometry.transposed, {data.in->shape}},
@@ -378,12 +379,14 @@ class Builder {
 
 }  // namespace
 
-void build_map(const Queue& queue, const TensorView& indices, const SparseGeometry& geometry,
+void build_map(const OpenQueue& queue, const TensorView& indices, const SparseGeometry& geometry,
                MapData& map) {
+  queue.use_kept_memory();
   Builder(queue, indices, geometry, map).run();
 }
 
-void invert_map(const Queue& queue, MapData& map) {
+void invert_map(const OpenQueue& queue, MapData& map) {
+  queue.use_kept_memory();
   auto inverse = std::make_shared<Map>(*map.gpu);
   std::swap(inverse->in, inverse->out);
   inverse->geometry.transposed = !inverse->geometry.transposed;

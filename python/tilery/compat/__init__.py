@@ -5,6 +5,9 @@ import importlib.util
 import sys
 
 from tilery._core import Error
+from tilery._versions import require_recent
+
+require_recent("torch")
 
 __all__ = ["install"]
 

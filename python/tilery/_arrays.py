@@ -65,7 +65,7 @@ def require_plain(op: str, name: str, array: Any) -> None:
     """Refuses an instance of a subclass whose values are not just what its memory holds."""
     kind = type(array).__name__
     if isinstance(array, np.ndarray):
-        if np.ma.is_masked(array):  # type: ignore[no-untyped-call]
+        if np.ma.is_masked(array):
             raise Error(f"{op}: {name} is a {kind} with masked entries; call filled() on it first")
     elif type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
         way = next((f"its {way}()" for way in _UNWRAPPERS if hasattr(array, way)), "a plain tensor")

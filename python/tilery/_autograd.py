@@ -50,7 +50,8 @@ def tensors_among(values: Sequence[object]) -> list[Tensor]:
 
 def refuse_tangents(op: str, values: Sequence[object]) -> None:
     if forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(x).tangent is not None for x in tensors_among(values)
+        forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
+        for x in tensors_among(values)
     ):
         raise Error(f"{op}: tilery is for inference only, and has no forward-mode derivative")
 
@@ -59,7 +60,7 @@ def refuse_backward(op: str, results: Any, inputs: Sequence[object]) -> Any:
     """Ties new results to the inputs that want gradients."""
     if wanting := _wanting_gradients(inputs):
         for result in tensors_among([results]):
-            _tie(op, result, wanting)
+            _tie(op, _whole(result), wanting)
     return results
 
 
@@ -79,10 +80,23 @@ def run_forward_only(
         # Whatever the mode, what the graph remembers of an overwritten tensor is no longer true.
         if wanting or _whole(target).grad_fn is not None:
             with torch.inference_mode(False), torch.enable_grad():
-                _tie(op, target, wanting)
+                _tie(op, _whole(target), wanting)
+            follow_writes(target)
     fresh = [x for x in tensors_among([results]) if all(x is not target for target in targets)]
     refuse_backward(op, fresh, wanting)
     return results
+
+
+def follow_writes(tensor: Tensor) -> None:
+    """Keeps a view usable once what it views has been tied to a refusal.
+
+    Autograd bars a view from `unbind`, or one made under no_grad, after such a write, because it
+    could not give the gradient. There is none to give, and caches are often made in those ways.
+    """
+    if not tensor.requires_grad or torch.compiler.is_dynamo_compiling():
+        return
+    if tensor._base is not None and tensor.output_nr == 0:
+        torch._C._autograd._set_creation_meta(tensor, torch._C._autograd.CreationMeta.DEFAULT)
 
 
 def _wanting_gradients(inputs: Sequence[object]) -> list[Tensor]:
@@ -99,10 +113,5 @@ def _is_parameter(tensor: Tensor) -> bool:
 
 
 def _tie(op: str, result: Tensor, inputs: list[Tensor]) -> None:
-    if not (result.is_floating_point() or result.is_complex()):
-        return
-    if result._base is not None:
-        # Autograd lets nothing write to a view from unbind, or to one made under no_grad, because
-        # it could not give the gradient. There is none to give here.
-        torch._C._autograd._set_creation_meta(result, torch._C._autograd.CreationMeta.DEFAULT)
-    _ForwardOnly.apply(result, op, *inputs)
+    if result.is_floating_point() or result.is_complex():
+        _ForwardOnly.apply(result, op, *inputs)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from tilery import _core
 from tilery._arrays import is_traced
+from tilery._versions import require_recent
 
 # Takes a call's name and its arguments, as `_core.run` does.
 Run: TypeAlias = Callable[[str, dict[str, Any]], Any]
@@ -30,11 +31,18 @@ def call(
 
     Args:
         inputs: the arguments that the results have a derivative for.
-        written: those that the call writes to, other than `out`.
+        written: those that it writes to, if it has no `out`.
     """
+    if (out := arguments.get("out")) is not None:
+        written = out if isinstance(out, (tuple, list)) else (out,)
     if (torch := sys.modules.get("torch")) is None:
         return run(op, arguments)
-    if not torch.compiler.is_dynamo_compiling():
+    try:
+        compiling = torch.compiler.is_dynamo_compiling()
+    except AttributeError:
+        require_recent("torch")
+        raise
+    if not compiling:
         try:
             return run_now(op, run, arguments, inputs, written)
         except _core.Error:
@@ -52,8 +60,6 @@ def run_now(
     inputs: Sequence[object],
     written: Sequence[object],
 ) -> Any:
-    if (out := arguments.get("out")) is not None:
-        written = out if isinstance(out, (tuple, list)) else (out,)
     if not _concerns_autograd(*inputs, *written):
         return run(op, arguments)
     from tilery._autograd import run_forward_only

@@ -68,6 +68,19 @@ def test_the_matmuls_pass_opcheck_and_refuse_other_bytes():
             ops.lut_linear(x, *wrong)
 
 
+def test_the_calls_around_attention_pass_opcheck():
+    k, lens, ops = normal(2, 1, 2, 8), torch.tensor([0, 2]), torch.ops.tilery
+    floats, scales = (k.new_zeros(2, 4, 2, 8) for _ in "kv"), (k.new_ones(2, 4, 2) for _ in "kv")
+    codes = (torch.zeros(2, 4, 2, 8, dtype=torch.int8) for _ in "kv")
+    for op, arguments in [
+        (ops.append_kv, (k, -k, *floats, lens, None, None, None, None)),
+        (ops.append_kv, (k, -k, *codes, lens, None, None, *scales)),
+        (ops.merge_attention, ([k, -k], [k[..., 0].clone(), k[..., 1].clone()])),
+        (ops.sparse_conv3d_pairs, (torch.ones(1, 4).int(), *([size] * 3 for size in (3, 4, 1, 1)))),
+    ]:
+        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+
+
 def test_routing_and_repeat_pass_opcheck():
     ids, x, ops = torch.tensor([[0, 1], [-1, 3], [1, 2]]), normal(3, 8), torch.ops.tilery
     slots, sources, _, _ = ops.dispatch_slots(ids, 4, alignment=2)

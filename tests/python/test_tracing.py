@@ -104,7 +104,7 @@ def test_numpy_arrays_are_constants_to_a_tracer():
     assert torch.equal(traced(torch.ones(8)), torch.full((2, 1, 8), 2.0))
 
 
-def test_a_decode_step_is_one_graph_for_every_length_and_every_layer():
+def test_a_decode_step_is_one_graph_for_every_length_and_follows_its_weights():
     def step(x, k_cache, v_cache, lens, weights):
         q, k, v = tilery.lut_linear(x, weights).view(-1, 1, 3, 2, 8).unbind(2)
         tilery.append_kv(k, v, k_cache, v_cache, cache_lens=lens)
@@ -116,11 +116,22 @@ def test_a_decode_step_is_one_graph_for_every_length_and_every_layer():
     torch.compiler.reset()
     traced = torch.compile(step, fullgraph=True, dynamic=True)
     ours, theirs = ([torch.zeros(3, 6, 2, 8) for _ in "kv"] for _ in range(2))
-    for length in range(12):
-        weights = tilery.lut_quantize(normal(48, 40), bits=4)
+    layers = [tilery.lut_quantize(normal(48, 40), bits=4) for _ in range(2)]
+    for length, weights in enumerate(layers * 6):
         x, lens = normal(3, 40), torch.tensor([length % 6, 0, 2])
         assert torch.equal(traced(x, *ours, lens, weights), step(x, *theirs, lens, weights))
         assert all(map(torch.equal, ours, theirs))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know|Graph break")
+def test_a_compiled_function_keeps_its_layers_apart():
+    def layers(x, first, second):
+        return tilery.lut_linear(tilery.lut_linear(x, first), second)
+
+    a, b = (tilery.lut_quantize(normal(40, 40), bits=4) for _ in range(2))
+    traced = compiled(layers, [x := normal(3, 40), a, b], fullgraph=False)
+    for weights in [(a, b), (b, a), (b, b)]:
+        assert torch.equal(traced(x, *weights), layers(x, *weights))
 
 
 def test_a_compiled_call_refuses_fractional_lengths():

@@ -85,10 +85,13 @@ def _rotate(
     return result
 
 
-_WRITTEN = ("k_cache", "v_cache", "k_scale", "v_scale")
-
 _attention_op = inference_op("attention", _attention, _fake_attention)
-_append_op = inference_op("append_kv", _append, lambda *arguments: None, _WRITTEN)
+_append_op = inference_op(
+    "append_kv",
+    _append,
+    lambda *arguments: None,
+    writes=("k_cache", "v_cache", "k_scale", "v_scale"),
+)
 _merge_op = inference_op("merge_attention", _merge, _fake_merge)
 record_rotate = inference_op("_rotate", _rotate, lambda x, *others: x.new_empty(x.shape))
 

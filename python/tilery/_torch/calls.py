@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from tilery._calls import Run, run_now
 from tilery._torch import attention, lut_calls, routing, sparse_conv3d
@@ -27,7 +28,7 @@ _RECORDERS: dict[str, Callable[..., Any]] = {
 }
 
 # torch.compile ends its graph before this. Under any other tracer, C++ refuses the call.
-_run_outside_graph = torch._disable_dynamo(run_now)
+_run_outside_graph = _disable_dynamo(run_now)
 
 
 def _fits_op(op: str, arguments: dict[str, Any]) -> bool:
@@ -36,6 +37,8 @@ def _fits_op(op: str, arguments: dict[str, Any]) -> bool:
     if op == "merge_attention":
         is_list = isinstance(first, (tuple, list)) and len(first) > 0
         return is_list and all(_is_state(state) for state in first)
+    if not lut_calls.can_be_recorded(arguments.get("weights")):
+        return False
     numbers = ("scale", "softcap") if op == "attention" else ()
     return (
         isinstance(first, Tensor)
@@ -49,6 +52,13 @@ def _is_state(state: Any) -> bool:
     return is_pair and isinstance(state[0], Tensor) and isinstance(state[1], Tensor)
 
 
+def _hides_a_write(written: Sequence[object]) -> bool:
+    """A graph made under no_grad would leave an overwritten tensor its old values' gradient."""
+    return not torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad and not x.is_leaf for x in written
+    )
+
+
 def record(
     op: str,
     run: Run,
@@ -56,7 +66,7 @@ def record(
     inputs: Sequence[object],
     written: Sequence[object],
 ) -> Any:
-    if op not in _RECORDERS or not _fits_op(op, arguments):
+    if op not in _RECORDERS or not _fits_op(op, arguments) or _hides_a_write(written):
         return _run_outside_graph(op, run, arguments, inputs, written)
     for_op = {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value

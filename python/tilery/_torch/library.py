@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch._library.infer_schema import infer_schema
 
 from tilery._autograd import run_forward_only
@@ -53,7 +54,7 @@ def inference_op(
         ("Autograd", with_autograd),
         ("FuncTorchDynamicLayerFrontMode", transformed),
     ]:
-        _LIBRARY.impl(name, torch._disable_dynamo(kernel), key)
+        _LIBRARY.impl(name, _disable_dynamo(kernel), key)
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     return op
 

@@ -10,6 +10,14 @@ from tilery._torch.layer_weight import LayerWeight
 from tilery._torch.library import as_dtype, as_floats, deliver
 from tilery._torch.lut_matmul import gpu_weights_tensor, weights_tensor
 
+# Older compilers cannot be relied on to take an object as a constant, and to notice another.
+_COMPILER_HOLDS_OBJECTS = torch.__version__ >= "2.16"
+
+
+def can_be_recorded(weights: object) -> bool:
+    is_constant = isinstance(weights, _core.LutWeights) and torch.compiler.is_compiling()
+    return _COMPILER_HOLDS_OBJECTS or not is_constant
+
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _packed(weights: _core.LutWeights) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 import tilery
 from tilery import _core
@@ -133,7 +134,7 @@ class Buffer:
         per_rank, per_expert, flags = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
         return per_rank, None, per_expert, flags, EventOverlap()
 
-    @torch._disable_dynamo  # What is sent depends on values, which a graph cannot hold.
+    @_disable_dynamo  # What is sent depends on values, which a graph cannot hold.
     def dispatch(
         self,
         x: Tensor | tuple[Tensor, Tensor],
@@ -205,7 +206,7 @@ class Buffer:
                 refuse_backward("dispatch", weights, [topk_weights])
         return recv_x, ids, weights, aligned, route, EventOverlap()
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def combine(
         self,
         x: Tensor,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import tilery
+from tilery._autograd import follow_writes
 from tilery._ops.attention import rotate
 
 __version__ = "2.8.3"  # The release whose arguments these follow.
@@ -178,6 +179,8 @@ def flash_attn_with_kvcache(
     """Appends k and v, if given, to the cache in place; then attends to the cache."""
     call = "flash_attn_with_kvcache"
     _refuse_unsupported(call, 0, others)
+    for cache in (k_cache, v_cache):
+        follow_writes(cache)
     lens: Any = cache_seqlens
     if isinstance(lens, Integral):
         lens = torch.full((len(q),), int(lens), device=q.device)

@@ -245,3 +245,49 @@ def test_the_example_draws_four_stages(tmp_path, rng):
     command = [sys.executable, example, tmp_path / "scan.bin", tmp_path / "stages.png"]
     assert subprocess.check_output(command, text=True).count(" voxels, ") == 4
     assert (tmp_path / "stages.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_points_whose_features_are_not_finite_are_kept():
+    points = torch.rand(102, 4) * 4
+    points[:50, 3], points[50, 3] = torch.nan, torch.inf
+    points[100, 0], points[101, 2] = torch.nan, -torch.inf
+    options = ([1.0, 1.0, 1.0], [0, 0, 0, 4, 4, 4], 4, 64, 20)
+    found = ours.utils.PointToVoxel(*options).generate_voxel_with_id(points)
+    wanted = spconv.pytorch.utils.PointToVoxel(*options).generate_voxel_with_id(points)
+    assert found[2].sum() == 100
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("method", ["__call__", "_call_impl", "forward"])
+@pytest.mark.parametrize(
+    ("base", "arguments"), [(ours.SubMConv3d, (4, 4, 3)), (ours.SparseReLU, ())]
+)
+def test_a_sequence_calls_what_a_subclass_overrides(base, arguments, method):
+    def shifted(self, x):
+        out = getattr(base, method)(self, x)
+        return out.replace_feature(out.features + 100)
+
+    layer = type("Shifted", (base,), {method: shifted})(*arguments)
+    x = ours.SparseConvTensor(*random_input((5, 5, 5)))
+    found = ours.SparseSequential(layer, nn.ReLU())(x).features
+    assert found.min() > 90
+    assert torch.equal(found, layer(x).features)
+
+
+def test_a_norm_that_learns_after_a_frozen_convolution_gets_its_gradient():
+    convolution, norm = ours.SubMConv3d(4, 3, 3).requires_grad_(False), nn.BatchNorm1d(3)
+    model = ours.SparseSequential(convolution, norm, nn.ReLU()).eval()
+    x = ours.SparseConvTensor(*random_input((5, 5, 5)))
+    found, wanted = (
+        torch.autograd.grad(features.square().sum(), [norm.weight, norm.bias])
+        for features in (model(x).features, norm(convolution(x).features).relu())
+    )
+    assert all(map(torch.equal, found, wanted))
+
+
+def test_folding_a_frozen_norm_does_not_hide_the_convolutions_refusal():
+    convolution = ours.SubMConv3d(4, 3, 3)
+    model = ours.SparseSequential(convolution, nn.BatchNorm1d(3).requires_grad_(False)).eval()
+    loss = model(ours.SparseConvTensor(*random_input((5, 5, 5)))).features.sum()
+    with pytest.raises(tilery.Error, match="inference only"):
+        torch.autograd.grad(loss, convolution.weight)

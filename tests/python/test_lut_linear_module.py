@@ -40,8 +40,8 @@ def by_copying_into_the_state_dict(source, target, folder):
 
 
 def by_distributed_checkpoint(source, target, folder):
-    torch.distributed.checkpoint.save(source.state_dict(), checkpoint_id=folder, no_dist=True)
-    torch.distributed.checkpoint.load(target.state_dict(), checkpoint_id=folder, no_dist=True)
+    torch.distributed.checkpoint.save(source.state_dict(), checkpoint_id=folder)
+    torch.distributed.checkpoint.load(target.state_dict(), checkpoint_id=folder)
 
 
 def by_safetensors(source, target, folder):
@@ -270,6 +270,10 @@ class Doubled(Linear):
         return 2 * super().forward(x)
 
 
+def with_own_class(layer):
+    layer.__class__ = Doubled
+
+
 def with_hook(layer):
     layer.register_forward_hook(lambda layer, x, out: out + 1)
 
@@ -291,7 +295,7 @@ def with_own_forward(layer):
         parametrizations.weight_norm,
         lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
         lambda layer: prune.l1_unstructured(layer, "bias", 0.5),
-        lambda layer: setattr(layer, "__class__", Doubled),
+        with_own_class,
         with_hook,
         with_pre_hook,
         with_own_forward,
@@ -308,6 +312,19 @@ def test_a_layer_that_does_more_than_multiply_is_left(alter):
 def test_from_float_refuses_a_weight_that_may_be_stale():
     with pytest.raises(tilery.Error, match="may be stale"):
         LutLinear.from_float(torch.nn.utils.spectral_norm(Linear(4, 4)), bits=4)
+
+
+@pytest.mark.parametrize("alter", [with_hook, with_pre_hook, with_own_forward, with_own_class])
+def test_from_float_refuses_to_drop_what_else_a_layer_does(alter):
+    alter(layer := Linear(4, 4))
+    with pytest.raises(tilery.Error, match="would be lost"):
+        LutLinear.from_float(layer, bits=4)
+
+
+def test_from_float_takes_a_parametrised_weights_present_value():
+    layer = parametrizations.weight_norm(Linear(40, 20))
+    layer.parametrizations.weight.original0.data *= 9
+    assert (LutLinear.from_float(layer, bits=4)(X) - layer(X)).norm() < 0.1 * layer(X).norm()
 
 
 def test_a_subclass_that_only_starts_differently_is_quantised_and_keeps_its_attributes():

@@ -13,7 +13,7 @@ from tilery import _core
 from tilery._arrays import is_traced
 from tilery._calls import run_now
 from tilery._torch.layer_weight import LayerWeight
-from tilery._torch.layers import aligned, weight_of
+from tilery._torch.layers import aligned, is_linear, weight_of
 from tilery._torch.lut_matmul import (
     forget_gpu_forms,
     gpu_form,
@@ -35,6 +35,16 @@ def _packed_copy(weights: tilery.LutWeights | LayerWeight) -> Tensor:
     """Loading writes to a layer's tensor, which must not change the weights that it was made of."""
     with torch.inference_mode(False):
         return weights_tensor(weights).clone()
+
+
+def _require_only_multiplies(layer: torch.nn.Module) -> None:
+    """A parametrised weight passes, since its value is all that a call would use."""
+    is_plain = is_linear(layer) or type(layer).forward is torch.nn.Linear.forward
+    if not is_plain or "forward" in vars(layer) or layer._forward_hooks or layer._forward_pre_hooks:
+        raise tilery.Error(
+            f"LutLinear: this {type(layer).__name__} has a hook or a forward of its own, which "
+            "would be lost; for its weights alone, use LutLinear(lut_quantize(weight), bias)"
+        )
 
 
 def _tell_transformers() -> None:
@@ -73,6 +83,7 @@ class LutLinear(torch.nn.Module):
     def from_float(cls, layer: torch.nn.Module, *, bits: int, group_size: int = 128) -> "LutLinear":
         """From a `torch.nn.Linear`, or transformers' `Conv1D`. The fitting is done on the CPU."""
         weight = weight_of(layer)
+        _require_only_multiplies(layer)
         bias: Any = layer.bias
         return cls(fit(weight, bits, group_size), bias).to(weight.device, weight.dtype)
 

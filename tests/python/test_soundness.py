@@ -113,6 +113,22 @@ def test_a_misspelt_key_is_found_in_a_problem_and_where_it_is_required():
         tilery.check(custom(buffers=[{"memory": "ub", "byte": 1}]))
 
 
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        (
+            "check",
+            json.dumps(custom(buffers=[BUFFER | {"bytes": 1 << 20}]))[:-1] + ',"buffers":[]}',
+        ),
+        ("sweep feeds_repeat --target", '{"name": "Ascend910B1", "ub_bytes": 9, "ub_bytes": 9999}'),
+        (f"tiling attention --target {CHIP} --problem", '{"q_heads": 1, "q_heads": 2}'),
+    ],
+)
+def test_a_repeated_key_does_not_hide_its_first_value(refused, tmp_path, command, text):
+    (tmp_path / "file.json").write_text(text)
+    assert "is given twice" in refused(*command.split(), tmp_path / "file.json")
+
+
 def test_other_keys_are_legal_and_get_advice(cli, tmp_path):
     own = dict.fromkeys(["author", "score", "clock", "block_dim", "code", "num_tiles"], 1)
     plan = custom(**own, buffers=[BUFFER | {"dtype": "int8"}] * 2)

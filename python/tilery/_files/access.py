@@ -138,9 +138,18 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise Error(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
 
 
-def parse_json(text: str, source: object) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if members.setdefault(key, value) is not value and members[key] != value:
+            raise ValueError(f"the key {key[:40]!r} is given twice, with different values")
+    return members
+
+
+def parse_json(text: str, source: object, *, last_key_wins: bool = False) -> Any:
+    """`last_key_wins` is for the files of another library, which reads them so."""
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=None if last_key_wins else _without_repeats)
     except (ValueError, RecursionError) as error:
         raise Error(f"{source}: not valid JSON: {error}") from None
 

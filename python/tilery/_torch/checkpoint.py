@@ -59,7 +59,7 @@ def save_quantized(model: Any, folder: str | PathLike[str], tokenizer: Any = Non
 
 def read_config(path: Path) -> Any:
     text = read_text(path)
-    parse_json(text, path)
+    parse_json(text, path, last_key_wins=True)
     # From a copy, because transformers trips over the byte order mark that some editors add.
     with tempfile.TemporaryDirectory() as scratch, blaming(path):
         Path(scratch, path.name).write_text(text, "utf-8")
@@ -70,7 +70,7 @@ def _read_generation_config(path: Path) -> Any:
     """transformers would pass over a damaged one."""
     if not path.exists():
         return None
-    settings = parse_json(read_text(path), path)
+    settings = parse_json(read_text(path), path, last_key_wins=True)
     with blaming(path):
         return transformers.GenerationConfig.from_dict(settings)
 

@@ -32,7 +32,6 @@ class PointToVoxel:
         self._options: dict[str, Any] = {
             "voxel_size": vsize_xyz,
             "bounds": coors_range_xyz,
-            "any_features": True,
             "max_points": max_num_points_per_voxel,
             "max_voxels": max_num_voxels,
         }
@@ -44,7 +43,7 @@ class PointToVoxel:
                 f"PointToVoxel: points has shape {list(points.shape)}, but must be "
                 f"[N, {self._columns}]"
             )
-        return voxels_of(self._options | {"points": points, "reduce": reduce})
+        return voxels_of(self._options | {"points": points, "reduce": reduce, "any_features": True})
 
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False

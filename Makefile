@@ -75,4 +75,4 @@ $(VENV)/build-tools: pyproject.toml
 	@$(PIP) 'pip>=23.1' 'cmake>=3.25' ninja 'scikit-build-core>=0.10' 'nanobind>=2.12,<4'
 	@touch $@
 
-include tests/arm.mk tests/proof.mk
+include tests/arm.mk tests/oldest.mk tests/proof.mk

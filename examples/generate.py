@@ -58,7 +58,8 @@ def forms(model: Any) -> Iterator[tuple[str, Any, float]]:
             gguf.quantize(weight.contiguous().numpy(), gguf.GGMLQuantizationType.Q4_0), "Q4_0"
         )
         weight.copy_(torch.from_numpy(weights.dequantize()))
-        imported.set_submodule(name, LutLinear(weights, layer.bias))
+        parent, _, child = name.rpartition(".")
+        setattr(imported.get_submodule(parent), child, LutLinear(weights, layer.bias))
     yield "Q4_0, imported", imported, 4.5
     model.set_attn_implementation("sdpa")
     yield "Q4_0 in float32", model, 4.5

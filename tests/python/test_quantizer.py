@@ -67,7 +67,8 @@ def quantised_in_part(source):
 def swapped_by_hand(source):
     model = llama()
     codes, tables = torch.randint(2, (48, 32)).byte(), torch.tensor([[[-1, 1]]], dtype=torch.int8)
-    model.set_submodule(UP, LutLinear(tilery.lut_pack(codes, tables, bits=1, group=(48, 32))))
+    weights = tilery.lut_pack(codes, tables, bits=1, group=(48, 32))
+    model.model.layers[0].mlp.up_proj = LutLinear(weights)
     model.lm_head = LutLinear.from_float(model.lm_head, bits=4)
     return model
 

@@ -1,5 +1,7 @@
 """Under each of PyTorch's tracers, a call is recorded or refused."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,14 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
     pytest.mark.filterwarnings("ignore:.*torch.jit.trace.* is deprecated"),
 ]
+
+# Older compilers run these between their graphs, or cannot take their constants and sizes.
+NEED_A_RECENT_COMPILER = {
+    *((name, t) for name in ("lut_linear", "lut_matmul") for t in ("compile", "export")),
+    *((name, "strict_export") for name in ("lut_linear", "lut_matmul", "permute", "combine")),
+    ("dispatch_slots", "compile"),
+}
+recent_compiler = pytest.mark.skipif(torch.__version__ < "2.16", reason="needs PyTorch 2.16")
 
 
 class Wrapped(torch.nn.Module):
@@ -59,8 +69,13 @@ def assert_same_as_eager(name, traced):
     torch.testing.assert_close((*found, *ours), (*wanted, *theirs), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize(
+    ("name", "tracer"),
+    [
+        pytest.param(*case, marks=[recent_compiler] * (case in NEED_A_RECENT_COMPILER))
+        for case in itertools.product(RECORDED, TRACERS)
+    ],
+)
 def test_a_call_on_tensors_is_recorded(name, tracer):
     assert_same_as_eager(name, TRACERS[tracer](*prepared(name)))
 
@@ -73,7 +88,9 @@ def test_a_call_that_has_no_op_is_refused(name, tracer):
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know|Graph break")
-@pytest.mark.parametrize("name", UNRECORDED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[recent_compiler] * (n == "out_indices")) for n in UNRECORDED]
+)
 def test_a_call_that_has_no_op_runs_between_compiled_graphs(name):
     assert_same_as_eager(name, compiled(*prepared(name), fullgraph=False))
 
@@ -104,6 +121,7 @@ def test_numpy_arrays_are_constants_to_a_tracer():
     assert torch.equal(traced(torch.ones(8)), torch.full((2, 1, 8), 2.0))
 
 
+@recent_compiler
 def test_a_decode_step_is_one_graph_for_every_length_and_follows_its_weights():
     def step(x, k_cache, v_cache, lens, weights):
         q, k, v = tilery.lut_linear(x, weights).view(-1, 1, 3, 2, 8).unbind(2)
@@ -139,6 +157,7 @@ def test_a_compiled_call_refuses_fractional_lengths():
         compiled(lambda q: tilery.attention(q, q, q, kv_lens=[1.5]), [normal(1, 2, 1, 8)])
 
 
+@recent_compiler
 def test_lists_and_numbers_go_to_the_device_of_the_tensors():
     """The meta device stands for a GPU. Lengths stay on the host, where the planner reads them."""
 

@@ -156,10 +156,10 @@ class TileryQuantizer(HfQuantizer):
                 del layer.weight
                 layer.weight = hollow  # No parameter, so that transformers does not miss it.
         read = "|".join(map(re.escape, {*names, *names.values()}))
-        model._keys_to_ignore_on_load_unexpected = {
-            *(model._keys_to_ignore_on_load_unexpected or ()),
-            rf"(^|\.)({read})\.({'|'.join(ARRAYS)}|weight)$",
-        }
+        ours = rf"(^|\.)({read})\.({'|'.join(ARRAYS)}|weight)$"
+        ignored = model._keys_to_ignore_on_load_unexpected
+        kind = set if isinstance(ignored, set) else list  # Which it is depends on the release.
+        model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), ours])
 
     def update_weight_conversions(self, conversions: list[Any], *args: Any) -> list[Any]:
         return [] if self._has_own_names else conversions

@@ -232,7 +232,9 @@ bool is_on_gpu(nb::handle value) {
 }
 
 void mark_changed(nb::handle array) {
-  if (is_numpy(array)) return;
+  // A tensor made in inference mode counts no writes, and PyTorch 2.4 raises an error for one.
+  static const nb::handle is_inference = interned("is_inference");
+  if (is_numpy(array) || array.attr(is_inference)().is(nb::bool_(true))) return;
   static const nb::handle increment_version =
       nb::object(nb::module_::import_("torch.autograd.graph").attr("increment_version")).release();
   PythonFunction{increment_version}(array);

@@ -1,0 +1,29 @@
+# make test-oldest   a short suite, on the oldest release of each library that pyproject.toml allows
+#
+# It needs Python 3.11: the oldest NumPy has no wheel for a later one.
+
+OLDEST := build/oldest
+OLDEST_PIP = $(VENV)/bin/python -m pip --python $(OLDEST)/venv/bin/python install --quiet --no-compile
+OLDEST_TESTS := $(patsubst %,tests/python/test_%.py,arrays cli files flash_attn gradients \
+  lut_linear_module odd_tensors page quantize quantizer torch_ops tracing transformers versions)
+# These start processes or fetch models, which takes long and shows nothing more.
+OLDEST_SLOW := example or pretrained or sigterm or spawned or real_process or generates
+
+.PHONY: test-oldest oldest-suite
+
+test-oldest: $(OLDEST)/pins.txt
+	rm -f $(OLDEST)/*.whl
+	$(VENV)/bin/python -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(OLDEST) \
+	  --config-settings=build-dir=build/main .
+	$(OLDEST_PIP) --no-deps --force-reinstall $(OLDEST)/*.whl
+	$(MAKE) oldest-suite
+
+oldest-suite:
+	$(OLDEST)/venv/bin/python -m pytest $(OLDEST_TESTS) -k 'not ($(OLDEST_SLOW))'
+
+# Kept between runs, since PyTorch takes gigabytes.
+$(OLDEST)/pins.txt: $(VENV)/build-tools tests/oldest_requirements.py
+	$(PYTHON) -m venv --clear --without-pip $(OLDEST)/venv
+	$(VENV)/bin/python tests/oldest_requirements.py > $@.new
+	$(OLDEST_PIP) --requirement $@.new gguf hypothesis pytest
+	mv $@.new $@

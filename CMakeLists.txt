@@ -8,9 +8,6 @@ option(TILERY_WERROR "Treat warnings as errors" OFF)
 option(TILERY_UNITY "Compile each folder as one unit, which builds faster from nothing" ON)
 option(TILERY_FUZZ "With clang: build the fuzzers and the CPU tests, under ASan and UBSan" OFF)
 
-# The one list of operators. Each is a folder in src/ops and a file in src/bindings/python/ops.
-set(TILERY_OPERATORS attention lut_matmul sparse_conv3d dispatch_layout feeds_repeat)
-
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -29,10 +26,20 @@ target_include_directories(tilery_settings INTERFACE include src)
 target_compile_options(tilery_settings INTERFACE
   -Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${TILERY_WERROR}>:-Werror>)
 
-list(TRANSFORM TILERY_OPERATORS REPLACE "(.+)" "X(\\1)" OUTPUT_VARIABLE each_operator)
-list(JOIN each_operator " " each_operator)
+# The folders of src/ops that hold `file`, as a list and as a macro for C++.
+function(tilery_list_operators list file macro)
+  file(GLOB found CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/ops src/ops/*/${file})
+  list(TRANSFORM found REPLACE "/.*" "")
+  set(${list} ${found} PARENT_SCOPE)
+  list(TRANSFORM found REPLACE "(.+)" "X(\\1)")
+  list(JOIN found " " found)
+  set(${macro} "#define ${macro}(X) ${found}\n" PARENT_SCOPE)
+endfunction()
+
+tilery_list_operators(TILERY_OPERATORS kernels.cpp TILERY_EACH_OPERATOR)
+tilery_list_operators(TILERY_ASCEND_RULES ascend/rule.cpp TILERY_EACH_ASCEND_RULE)
 file(CONFIGURE OUTPUT generated/operator_list.hpp
-  CONTENT "#define TILERY_EACH_OPERATOR(X) ${each_operator}\n")
+  CONTENT "${TILERY_EACH_OPERATOR}${TILERY_EACH_ASCEND_RULE}")
 file(CONFIGURE OUTPUT generated/version.hpp
   CONTENT "#define TILERY_VERSION \"${PROJECT_VERSION}\"\n")
 target_include_directories(tilery_settings INTERFACE ${PROJECT_BINARY_DIR}/generated)
@@ -46,8 +53,10 @@ target_link_libraries(tilery_objects PUBLIC tilery_settings)
 target_compile_options(tilery_objects PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
 set_target_properties(tilery_objects PROPERTIES UNITY_BUILD ${TILERY_UNITY} UNITY_BUILD_MODE GROUP)
 
+# With its subfolders, but not the sources that are built for each instruction set.
 function(tilery_add_folder folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/cpu/[a-z0-9_]*kernels\\.cpp$|/gpu/absent/[a-z_]+\\.cpp$")
   get_filename_component(group ${folder} NAME)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
   target_sources(tilery_objects PRIVATE ${sources})

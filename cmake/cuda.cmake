@@ -35,7 +35,7 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows this from 3.25.2 on.
 set(CMAKE_CUDA_EXTENSIONS OFF)
 target_sources(tilery_gpu PRIVATE src/gpu/cuda/sort.cu src/gpu/cuda/runtime.cu ${TILERY_GPU_KERNELS})
-target_include_directories(tilery_gpu PRIVATE include src)
+target_include_directories(tilery_gpu PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
 set_target_properties(tilery_gpu PROPERTIES
   CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_ARCHITECTURES "${TILERY_CUDA_ARCHITECTURES}")
 # As on the CPU, only an explicit fmaf is fused. With TILERY_WERROR, a register spill is an error.

@@ -34,6 +34,8 @@ struct AttentionProblem {
   // For a GPU: the plan serves every batch whose lengths are at most these, with any kv_starts.
   bool upper_bounds = false;
   std::optional<int64_t> max_queries{};  // A further bound, on the sum of q_lens.
+  // Of k and v: `dtype`, or int8. The plan then has only the kernels for that. Default: either.
+  std::optional<DType> cache_dtype{};
 };
 
 // Lengths that only a GPU knows: int32 or int64 [B]. They need a plan from upper bounds.
@@ -70,7 +72,7 @@ struct AttentionArgs {
 };
 
 // The problem that these inputs pose. Outputs are not looked at. Lengths on a device are bounded
-// by what the tensors can hold.
+// by what the tensors can hold. `cache_dtype` is set only for an int8 cache.
 TILERY_API AttentionProblem problem_of(const AttentionArgs& args);
 
 TILERY_API Plan plan_attention(AttentionProblem problem, const Target& target = host_target());

@@ -16,6 +16,12 @@ struct LutGroup {
   int64_t k = 0;
 };
 
+// The lowest and the highest entry of any table.
+struct LutTableRange {
+  int64_t lowest = -128;
+  int64_t highest = 127;
+};
+
 namespace detail {
 struct PackedCodes;
 }
@@ -42,6 +48,7 @@ class TILERY_API LutWeights {
   int64_t k() const;
   int64_t bits() const;
   LutGroup group() const;
+  LutTableRange table_range() const;
   int64_t nbytes() const;
   std::optional<DType> scale_dtype() const;  // Empty if there are no scales.
 
@@ -64,17 +71,19 @@ class TILERY_API LutWeights {
 // codes: uint8 [N, K]. tables: int8 [ceil(N / group.n), ceil(K / group.k), 2^bits].
 // scales: float32, float16 or bfloat16 [N, ceil(K / group.k)]; they multiply that, in lut_linear.
 TILERY_API LutWeights lut_pack(const TensorView& codes, const TensorView& tables, int64_t bits,
-                               LutGroup group, const std::optional<TensorView>& scales = {});
+                               LutGroup group, const std::optional<TensorView>& scales = {},
+                               const Context& context = {});
 
 TILERY_API LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits,
-                                      LutGroup group);
+                                      LutGroup group, const Context& context = {});
 
 // Fits a table and scales to float weights [N, K], with a scale to each `group_size` along K.
-TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits,
-                                   int64_t group_size = 128);
+TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size = 128,
+                                   const Context& context = {});
 
 // blocks: uint8 [N, bytes of a row]. type: "Q4_0", "IQ4_NL", "MXFP4" or "TQ2_0".
-TILERY_API LutWeights lut_from_gguf(const TensorView& blocks, std::string_view type);
+TILERY_API LutWeights lut_from_gguf(const TensorView& blocks, std::string_view type,
+                                    const Context& context = {});
 
 struct LutMatmulProblem {
   int64_t m = 0;
@@ -82,6 +91,9 @@ struct LutMatmulProblem {
   int64_t k = 0;
   int64_t bits = 0;
   LutGroup group;
+  // The plan serves weights whose tables lie within this. Some CPUs have faster kernels for narrow
+  // tables, and a plan names the one for the widest that it serves. problem_of leaves it as it is.
+  LutTableRange table_range{};
 };
 
 struct LutMatmulArgs {

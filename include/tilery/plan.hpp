@@ -74,6 +74,9 @@ struct Tiling {
   std::vector<Buffer> buffers{};
   int64_t workspace_bytes = 0;
   std::vector<Tile> tiles{};
+  std::string kernel{};  // The one that runs the tiles.
+  // Those that take part of the work, or that a call may need instead. The buffers serve them all.
+  std::vector<std::string> other_kernels{};
 };
 
 namespace detail {

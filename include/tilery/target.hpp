@@ -28,6 +28,10 @@ struct TILERY_API Target {
   int64_t shared_cache_bytes = 0;
   int64_t system_workspace_bytes = 0;  // What Ascend's runtime reserves for a matmul.
   std::string isa{};                   // The instruction set in use: "avx2", "sm_90", ...
+  // A CPU's features, as bits, which decide its kernels. 0 stands for those of `isa` or, if that
+  // is empty, for those of this CPU.
+  uint64_t features = 0;
+  std::string core_family{};  // A CPU's: "zen", "skylake", "icelake", or empty for any other.
 
   // The size of a memory, or 0 if the target has none of that name.
   int64_t bytes_of(std::string_view memory) const;

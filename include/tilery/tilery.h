@@ -120,6 +120,7 @@ typedef struct TileryPlanInfo {
   int64_t num_tiles;
   int64_t num_axes;
   const char* axes[TILERY_MAX_RANK];
+  const char* kernel;
 } TileryPlanInfo;
 
 typedef struct TileryTileInfo {
@@ -166,6 +167,7 @@ typedef struct TileryAttentionProblem {
   const int64_t* kv_starts;
   int64_t upper_bounds; /* True or false. */
   int64_t max_queries;
+  int64_t cache_dtype; /* Of k and v: `dtype`, or int8. Default: either. */
 } TileryAttentionProblem;
 
 typedef struct TileryAttentionArgs {
@@ -242,6 +244,22 @@ TILERY_API TileryStatus tilery_lut_from_arrays(const TileryTensor* codes,
                                                const TileryTensor* scales, int64_t k, int64_t bits,
                                                int64_t group_n, int64_t group_k,
                                                TileryLutWeights** weights);
+
+/* The same arrays, in a struct that can gain more. */
+typedef struct TileryLutPlanes {
+  size_t struct_size;
+  int64_t k;
+  int64_t bits;
+  int64_t group_n;
+  int64_t group_k;
+  const TileryTensor* codes;
+  const TileryTensor* tables;
+  const TileryTensor* scales; /* Optional. */
+} TileryLutPlanes;
+
+TILERY_API TileryStatus tilery_lut_from_planes(const TileryLutPlanes* planes,
+                                               const TileryContext* context,
+                                               TileryLutWeights** weights);
 TILERY_API TileryStatus tilery_lut_to_arrays(const TileryLutWeights* weights,
                                              const TileryTensor* codes, const TileryTensor* tables,
                                              const TileryTensor* scales);
@@ -274,6 +292,7 @@ typedef struct TileryLutMatmulProblem {
   int64_t bits;
   int64_t group_n;
   int64_t group_k;
+  const int64_t* table_range; /* Optional. Two: the lowest and the highest entry of any table. */
 } TileryLutMatmulProblem;
 
 typedef struct TileryLutMatmulArgs {

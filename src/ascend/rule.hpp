@@ -1,4 +1,5 @@
-// What an operator supplies to have an Ascend tiling: src/ops/<op>/ascend.cpp defines one Rule.
+// What an operator supplies to have an Ascend tiling: src/ops/<op>/ascend/rule.cpp defines one
+// Rule.
 #pragma once
 
 #include <unordered_map>
@@ -38,7 +39,7 @@ struct detail::Rule {
 };
 
 #define TILERY_DECLARE_RULE(op) detail::Rule op##_rule();
-TILERY_EACH_OPERATOR(TILERY_DECLARE_RULE)
+TILERY_EACH_ASCEND_RULE(TILERY_DECLARE_RULE)
 
 const detail::Rule& find_rule(std::string_view op);
 std::vector<std::string> rule_names();

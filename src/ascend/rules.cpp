@@ -8,7 +8,7 @@ namespace {
 
 const std::vector<detail::Rule>& rules() {
 #define TILERY_MAKE_RULE(op) op##_rule(),
-  static const std::vector<detail::Rule> all{TILERY_EACH_OPERATOR(TILERY_MAKE_RULE)};
+  static const std::vector<detail::Rule> all{TILERY_EACH_ASCEND_RULE(TILERY_MAKE_RULE)};
   return all;
 }
 

@@ -15,6 +15,7 @@ Walk::Walk(const Target& target, const Record& record) : record_(record) {
 void Walk::begin(std::string_view op, Problem problem, CoreKind cores, Space space) {
   Tiling& own = tiling();
   own.op = op;
+  own.kernel = "ascend.vendor";
   own.cores = require_cores(Checks(record_.op()), target(), cores);
   own.space = std::move(space);
   own.workspace_bytes = record_.workspace_bytes;

@@ -7,6 +7,13 @@
 
 #define TILERY_INLINE [[gnu::always_inline]] inline
 
+// For what both CPU and CUDA kernels call.
+#ifdef __CUDACC__
+#define TILERY_IN_KERNELS __device__ __forceinline__
+#else
+#define TILERY_IN_KERNELS TILERY_INLINE
+#endif
+
 namespace tilery {
 
 inline constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();

@@ -50,26 +50,26 @@ void launch(const Queue& queue, void (*kernel)(Job), const Grid& grid, const Job
         static_cast<int>(grid.shared_bytes), grid.starts_early, job);
 }
 
-template <class Step>
-struct Steps {
-  Step step;
+template <class Body>
+struct Loop {
+  Body body;
   int64_t count;
 };
 
-template <class Step>
-__global__ void take_steps(const __grid_constant__ Steps<Step> steps) {
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < steps.count;
+template <class Body>
+__global__ void run_loop(const __grid_constant__ Loop<Body> loop) {
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < loop.count;
        i += int64_t{gridDim.x} * blockDim.x) {
-    steps.step(i);
+    loop.body(i);
   }
 }
 
-// Calls step(i) for each i below `count`, in any order. For the small jobs around a real kernel.
-template <class Step>
-void for_each(const Queue& queue, int64_t count, const Step& step) {
+// Calls body(i) for each i below `count`, in any order. For the small jobs around a real kernel.
+template <class Body>
+void for_each(const Queue& queue, int64_t count, const Body& body) {
   constexpr int kThreads = 128;
-  launch(queue, take_steps<Step>, {lesser(ceil_div(count, kThreads), 1 << 16), kThreads},
-         Steps<Step>{step, count});
+  launch(queue, run_loop<Body>, {lesser(ceil_div(count, kThreads), 1 << 16), kThreads},
+         Loop<Body>{body, count});
 }
 
 template <class T>

@@ -30,9 +30,12 @@ OpenQueue::~OpenQueue() {
   restore_context(callers_context_);
 }
 
-Execution::Execution(const Plan& plan, int index, const Context& context)
+Execution::Execution(const Plan& plan, int index, const Context& context,
+                     std::span<const Kernel* const> kernels)
     : OpenQueue(Checks(plan.tiling().op), index, context.stream),
-      shared_(aligned_workspace(plan, TargetKind::cuda, context)) {}
+      common_(aligned_workspace(plan, TargetKind::cuda, context)) {
+  for (const Kernel* kernel : kernels) admit(*kernel, Checks(plan.tiling().op));
+}
 
 Target target_of(int device) { return device == kOnHost ? host_target() : gpu_target(device); }
 

@@ -25,16 +25,20 @@ class OpenQueue : public Queue {
 
 class Execution : public OpenQueue {
  public:
-  // Refuses a plan for another kind of target, and a workspace that is too small.
-  Execution(const Plan& plan, int index, const Context& context);
+  // Refuses a plan for another kind of target, and a workspace that is too small. `kernels` are
+  // those of the plan's that this call takes.
+  Execution(const Plan& plan, int index, const Context& context,
+            std::span<const Kernel* const> kernels);
+  Execution(const Plan& plan, int index, const Context& context)
+      : Execution(plan, index, context, plan.state().kernels) {}
 
   template <class T>
-  T* shared(int64_t offset) const {
-    return reinterpret_cast<T*>(shared_ + offset);
+  T* common(int64_t offset) const {
+    return reinterpret_cast<T*>(common_ + offset);
   }
 
  private:
-  std::byte* shared_;
+  std::byte* common_;
 };
 
 // Device memory that its owners share.

@@ -1,6 +1,7 @@
 // Elements of any dtype, in device memory.
 #pragma once
 
+#include "gpu/chunks.hpp"
 #include "gpu/device.cuh"
 
 namespace tilery::gpu {
@@ -48,18 +49,6 @@ void with_unit(std::initializer_list<int64_t> multiples, const Visit& visit) {
   visit(uint8_t{});
 }
 
-inline int64_t address_of(const void* data) { return reinterpret_cast<intptr_t>(data); }
-
-// Whether each row of the last axis is whole chunks.
-inline bool is_in_chunks(const TensorView& tensor) {
-  const int64_t bytes = size_of(tensor.dtype);
-  int64_t bits = address_of(tensor.data) | tensor.shape.back() * bytes;
-  for (int axis = 0; axis + 1 < tensor.rank(); ++axis) {
-    if (tensor.shape[axis] > 1) bits |= tensor.strides[axis] * bytes;
-  }
-  return bits % 16 == 0;
-}
-
 // These two are for values that are read or written once, where a branch costs nothing.
 TILERY_DEVICE float load_float(DType dtype, const void* data, int64_t i) {
   switch (dtype) {
@@ -87,25 +76,25 @@ struct Matrix {
     if (!tensor) return;
     data = tensor->data;
     dtype = tensor->dtype;
-    if (tensor->rank() > 0 && tensor->shape[0] != 1) row_step = tensor->strides[0];
-    if (tensor->rank() > 1) column_step = tensor->strides[1];
+    if (tensor->rank() > 0 && tensor->shape[0] != 1) row_stride = tensor->strides[0];
+    if (tensor->rank() > 1) column_stride = tensor->strides[1];
   }
 
   constexpr explicit operator bool() const { return data != nullptr; }
 
   TILERY_DEVICE int64_t integer(int64_t row, int64_t column = 0) const {
-    const int64_t i = row * row_step + column * column_step;
+    const int64_t i = row * row_stride + column * column_stride;
     return dtype == DType::int32 ? static_cast<const int32_t*>(data)[i]
                                  : static_cast<const int64_t*>(data)[i];
   }
 
   TILERY_DEVICE float number(int64_t row, int64_t column = 0) const {
-    return load_float(dtype, data, row * row_step + column * column_step);
+    return load_float(dtype, data, row * row_stride + column * column_stride);
   }
 
   const void* data = nullptr;
-  int64_t row_step = 0;
-  int64_t column_step = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
   DType dtype = DType::int32;
 };
 

@@ -7,7 +7,7 @@ namespace tilery {
 Execution::Execution(const Plan& plan, const Context& context)
     : state_(plan.state()),
       workers_(context.executor, std::ssize(state_.core_tiles)),
-      shared_(aligned_workspace(plan, TargetKind::cpu, context)) {}
+      common_(aligned_workspace(plan, TargetKind::cpu, context)) {}
 
 void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const {
   const std::vector<Range>& queues = state_.core_tiles;

@@ -16,8 +16,8 @@ class Execution {
   const Workers& workers() const { return workers_; }
 
   template <class T>
-  T* shared(int64_t offset) const {
-    return reinterpret_cast<T*>(shared_ + offset);
+  T* common(int64_t offset) const {
+    return reinterpret_cast<T*>(common_ + offset);
   }
 
   std::byte* scratch(int worker) const { return core_part(worker) + kLineBytes; }
@@ -28,12 +28,12 @@ class Execution {
 
  private:
   std::byte* core_part(int64_t core) const {
-    return shared_ + state_.shared_bytes + core * (kLineBytes + state_.scratch_bytes);
+    return common_ + state_.common_bytes + core * (kLineBytes + state_.scratch_bytes);
   }
 
   const detail::PlanState& state_;
   Workers workers_;
-  std::byte* shared_;
+  std::byte* common_;
 };
 
 }  // namespace tilery

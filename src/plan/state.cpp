@@ -2,6 +2,7 @@
 
 #include "plan/memory_use.hpp"
 #include "target/catalogue.hpp"
+#include "target/cpu.hpp"
 
 namespace tilery {
 namespace {
@@ -31,7 +32,13 @@ std::vector<double> core_loads(const Tiling& tiling) {
   return loads;
 }
 
-int64_t detail::PlanState::add_shared(int64_t bytes) { return reserve(shared_bytes, bytes); }
+void detail::PlanState::add_kernel(const Kernel& kernel) {
+  if (std::ranges::find(kernels, &kernel) != kernels.end()) return;
+  (kernels.empty() ? tiling.kernel : tiling.other_kernels.emplace_back()) = kernel.name();
+  kernels.push_back(&kernel);
+}
+
+int64_t detail::PlanState::add_common(int64_t bytes) { return reserve(common_bytes, bytes); }
 
 int64_t detail::PlanState::add_scratch(const char* name, int64_t bytes) {
   const int64_t offset = reserve(scratch_bytes, bytes);
@@ -47,8 +54,10 @@ Tiling begin_tiling(const Checks& checks, const Target& target, CoreKind cores, 
   const int64_t count = cores == CoreKind::matrix ? target.cores : target.vector_cores;
   checks.require(count >= 1, "target '", target.name, "' has no ",
                  cores == CoreKind::matrix ? "" : "vector ", "cores; it needs at least 1");
-  return {
+  Tiling tiling{
       .op = std::string(checks.op()), .target = target, .cores = count, .space = std::move(space)};
+  if (target.kind == TargetKind::cpu) complete_features(tiling.target, checks);
+  return tiling;
 }
 
 Plan finish_plan(std::shared_ptr<detail::PlanState> state) {
@@ -62,15 +71,15 @@ Plan finish_plan(std::shared_ptr<detail::PlanState> state) {
   }
 
   if (tiling.target.kind == TargetKind::cpu) {
-    // The layout is that of Execution: slack to align with, the shared part, then for each core
+    // The layout is that of Execution: slack to align with, the common part, then for each core
     // a line for its queue and its scratch.
     const int64_t cores = greater(std::ssize(state->core_tiles), 1);
     const int64_t per_core = saturating_add(kLineBytes, state->scratch_bytes);
-    tiling.workspace_bytes = saturating_add(saturating_add(kLineBytes, state->shared_bytes),
+    tiling.workspace_bytes = saturating_add(saturating_add(kLineBytes, state->common_bytes),
                                             saturating_product(cores, per_core));
   } else {
-    const bool aligns = tiling.target.kind == TargetKind::cuda && state->shared_bytes > 0;
-    tiling.workspace_bytes = saturating_add(state->shared_bytes, aligns ? kLineBytes : 0);
+    const bool aligns = tiling.target.kind == TargetKind::cuda && state->common_bytes > 0;
+    tiling.workspace_bytes = saturating_add(state->common_bytes, aligns ? kLineBytes : 0);
     for (const Buffer& buffer : tiling.buffers) {
       const int64_t needed = bytes_needed(tiling.buffers, buffer.memory, tiling.target);
       const int64_t held = tiling.target.bytes_of(buffer.memory);

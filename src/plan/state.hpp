@@ -5,6 +5,7 @@
 
 #include "base/checks.hpp"
 #include "base/math.hpp"
+#include "plan/kernel.hpp"
 #include "tilery/context.hpp"
 #include "tilery/plan.hpp"
 
@@ -16,12 +17,16 @@ struct detail::PlanState {
 
   Tiling tiling;
 
+  // The first becomes the tiling's kernel, and later ones its other kernels.
+  void add_kernel(const Kernel& kernel);
+
   // Each reserves part of the plan's workspace, and returns its offset in that part.
-  int64_t add_shared(int64_t bytes);
+  int64_t add_common(int64_t bytes);                     // One copy, for all the cores.
   int64_t add_scratch(const char* name, int64_t bytes);  // A copy for each busy core.
 
-  int64_t shared_bytes = 0;
+  int64_t common_bytes = 0;
   int64_t scratch_bytes = 0;
+  std::vector<const Kernel*> kernels;
   std::vector<Range> core_tiles;  // Indices into tiling.tiles, for each core that has any.
 };
 
@@ -34,7 +39,7 @@ Tiling begin_tiling(const Checks& checks, const Target& target, CoreKind cores, 
 // the target cannot hold.
 Plan finish_plan(std::shared_ptr<detail::PlanState> state);
 
-// Where the shared part begins. Refuses a plan for another kind of target, and too little room.
+// Where the common part begins. Refuses a plan for another kind of target, and too little room.
 std::byte* aligned_workspace(const Plan& plan, TargetKind kind, const Context& context);
 
 template <class State>

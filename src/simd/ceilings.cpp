@@ -43,28 +43,18 @@ TILERY_INLINE U32 multiply_bytes(U32 sums, U8 a, U8 b) {
 #endif
 }
 
-}  // namespace
+double float32(int64_t rounds) { return float_rounds<false>(rounds); }
 
-template <Isa kBuild>
-double CeilingKernels<kBuild>::float32(int64_t rounds) {
-  return float_rounds<false>(rounds);
-}
+double bfloat16(int64_t rounds) { return float_rounds<kHasPairDot>(rounds); }
 
-template <Isa kBuild>
-double CeilingKernels<kBuild>::bfloat16(int64_t rounds) {
-  return float_rounds<kHasPairDot>(rounds);
-}
-
-template <Isa kBuild>
-double CeilingKernels<kBuild>::int8(int64_t rounds) {
+double int8(int64_t rounds) {
   return multiply_rounds(
       rounds, U32{} + 0x1b375a73, U32{} + 0x9d2cf164, kHasBlockDot ? 8 : 4,
       [](U32 a, U32 b, U32 sums) { return multiply_bytes(sums, bits_as<U8>(a), bits_as<U8>(b)); });
 }
 
 // Four streams and a prefetch: one plain stream leaves some CPUs short of their bandwidth.
-template <Isa kBuild>
-void CeilingKernels<kBuild>::read(const std::byte* data, int64_t bytes) {
+void read(const std::byte* data, int64_t bytes) {
   constexpr int kStreams = 4;
   const int64_t length = bytes / kStreams;
   U32 seen{};
@@ -79,8 +69,7 @@ void CeilingKernels<kBuild>::read(const std::byte* data, int64_t bytes) {
   keep_in_register(seen);
 }
 
-template <Isa kBuild>
-void CeilingKernels<kBuild>::write(std::byte* data, int64_t bytes, bool streaming) {
+void write(std::byte* data, int64_t bytes, bool streaming) {
   U8 pattern = bits_as<U8>(lane_numbers() * 0x01234567);
   keep_in_register(pattern);
   for (int64_t at = 0; at < bytes; at += kVectorBytes) {
@@ -94,9 +83,7 @@ void CeilingKernels<kBuild>::write(std::byte* data, int64_t bytes, bool streamin
   finish_streaming();
 }
 
-template <Isa kBuild>
-void CeilingKernels<kBuild>::copy(std::byte* to, const std::byte* from, int64_t bytes,
-                                  bool streaming) {
+void copy(std::byte* to, const std::byte* from, int64_t bytes, bool streaming) {
   for (int64_t at = 0; at < bytes; at += kVectorBytes) {
     prefetch(from + at + 2048, 1);
     if (streaming) {
@@ -109,6 +96,13 @@ void CeilingKernels<kBuild>::copy(std::byte* to, const std::byte* from, int64_t 
   finish_streaming();
 }
 
-template struct CeilingKernels<kIsa>;
+constexpr CeilingEntries kEntries{float32, bfloat16, int8, read, write, copy};
+
+}  // namespace
+
+template <>
+const CeilingEntries& entries_in<CeilingEntries, TILERY_ISA::kIsa>() {
+  return kEntries;
+}
 
 }  // namespace tilery

@@ -8,17 +8,16 @@
 
 namespace tilery {
 
-template <Isa>
-struct CeilingKernels {
+struct CeilingEntries {
   // Each multiplies in registers for some rounds, and returns the operations done.
-  static double float32(int64_t rounds);
-  static double bfloat16(int64_t rounds);  // As float32, where the CPU has no such instruction.
-  static double int8(int64_t rounds);
+  double (*float32)(int64_t rounds);
+  double (*bfloat16)(int64_t rounds);  // As float32, where the CPU has no such instruction.
+  double (*int8)(int64_t rounds);
 
   // `data` is aligned to a line, and `bytes` is a multiple of 256.
-  static void read(const std::byte* data, int64_t bytes);
-  static void write(std::byte* data, int64_t bytes, bool streaming);
-  static void copy(std::byte* to, const std::byte* from, int64_t bytes, bool streaming);
+  void (*read)(const std::byte* data, int64_t bytes);
+  void (*write)(std::byte* data, int64_t bytes, bool streaming);
+  void (*copy)(std::byte* to, const std::byte* from, int64_t bytes, bool streaming);
 };
 
 }  // namespace tilery

@@ -21,22 +21,15 @@
 namespace tilery::TILERY_ISA {
 
 inline constexpr Isa kIsa = Isa::TILERY_ISA;
-#if defined(__AVX512F__)
-inline constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-inline constexpr int kVectorBytes = 32;
-#else
-inline constexpr int kVectorBytes = 16;
-#endif
-inline constexpr bool kIsNeon = includes(kIsa, Isa::neon);
-inline constexpr int kRegisters = kVectorBytes == 64 || kIsNeon ? 32 : 16;
+inline constexpr int kVectorBytes = vector_bytes_of(kIsa);
+inline constexpr int kRegisters = registers_of(kIsa);
+inline constexpr bool kIsNeon = has_any(kIsa, features_named("asimd"));
 inline constexpr int kLanes = kVectorBytes / 4;
 
 // Whether one instruction does dot_bytes(), dot_blocks() and dot_pairs().
-inline constexpr bool kHasByteDot = includes(kIsa, Isa::avx512vnni) || includes(kIsa, Isa::neondot);
-inline constexpr bool kHasBlockDot = includes(kIsa, Isa::neoni8mm);
-inline constexpr bool kHasPairDot =
-    includes(kIsa, Isa::avx512bf16) || includes(kIsa, Isa::neonbf16);
+inline constexpr bool kHasByteDot = has_any(kIsa, features_named("avx512_vnni avx_vnni asimddp"));
+inline constexpr bool kHasBlockDot = has_any(kIsa, features_named("i8mm"));
+inline constexpr bool kHasPairDot = has_any(kIsa, features_named("avx512_bf16 bf16"));
 
 using F32 [[gnu::vector_size(kVectorBytes)]] = float;
 using I64 [[gnu::vector_size(kVectorBytes)]] = int64_t;

@@ -2,11 +2,8 @@
 // at commit 681ef76. They are not measurements.
 #include "target/catalogue.hpp"
 
-#include <charconv>
-
 #include "base/math.hpp"
 #include "base/spelling.hpp"
-#include "tilery/gpu.hpp"
 
 namespace tilery {
 namespace {
@@ -126,15 +123,6 @@ std::vector<std::string> chips_of_family(std::string_view name) {
   return names;
 }
 
-std::optional<int> gpu_index_in(std::string_view name) {
-  if (name == "cuda") return 0;
-  if (!name.starts_with("cuda:")) return std::nullopt;
-  int index = 0;
-  const char* end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data() + 5, end, index);
-  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(index) : std::nullopt;
-}
-
 }  // namespace
 
 int64_t Target::bytes_of(std::string_view memory) const {
@@ -189,13 +177,6 @@ std::string_view family_of(const Target& chip) {
     if (target.name == chip.name) return family.name;
   }
   return chip.name.starts_with(kKirin) ? kKirin : "";
-}
-
-Target find_target(std::string_view name) {
-  if (std::optional<Target> target = known_target(name)) return *std::move(target);
-  if (const std::optional<int> index = gpu_index_in(name)) return gpu_target(*index);
-  refuse_family(name);
-  fail("target: '", name, "' is not in the catalogue; `tilery targets` lists the names");
 }
 
 std::vector<std::string> target_names() {

@@ -1,6 +1,7 @@
 #include <fstream>
 #include <string>
 
+#include "target/cpu.hpp"
 #include "target/isa.hpp"
 #include "tilery/context.hpp"
 #include "tilery/target.hpp"
@@ -35,8 +36,25 @@ Target host_target() {
                 .memories = {{"l1", l1_bytes}, {"l2", l2_bytes}},
                 .shared_cache_bytes = l3_bytes};
   target.cores = target.vector_cores = num_threads();
-  target.isa = name_of(active_isa());
+  target.features = active_features();
+  target.isa = name_of(best_isa_with(target.features));
+  target.core_family = cpu_core_family();
   return target;
+}
+
+void complete_features(Target& cpu, const Checks& checks) {
+  if (cpu.features != 0) return;
+  if (cpu.isa.empty()) {
+    cpu.features = active_features();
+    cpu.isa = name_of(best_isa_with(cpu.features));
+    if (cpu.core_family.empty()) cpu.core_family = cpu_core_family();
+  } else if (const std::optional<Isa> isa = isa_named(cpu.isa)) {
+    cpu.features = facts_of(*isa).features;
+  } else {
+    std::vector<std::string> names(kIsas.size());
+    std::ranges::transform(kIsas, names.begin(), &IsaFacts::name);
+    checks.fail("the target's isa is '", cpu.isa, "', but must be ", one_of(names));
+  }
 }
 
 bool detail::compile_with_the_same_standard_library_as_tilery(

@@ -46,9 +46,13 @@ if(NOT TILERY_EXTRA_ISAS)
   return()
 endif()
 
-foreach(isa IN LISTS TILERY_VECTOR_ISAS TILERY_EXTRA_ISAS)
+set(vector_isas ${TILERY_COMMON_ISAS} ${TILERY_EXTRA_ISAS})
+list(REMOVE_ITEM vector_isas portable)
+foreach(isa IN LISTS vector_isas)
+  list(FIND TILERY_ISAS ${isa} number)
   add_test(NAME kernels_share_no_code.${isa}
-    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} "-DOBJECTS=$<TARGET_OBJECTS:tilery_${isa}>"
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DNUMBER=${number}
+            "-DOBJECTS=$<TARGET_OBJECTS:tilery_${isa}>"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/kernels_share_no_code.cmake)
 endforeach()
 

@@ -27,7 +27,7 @@ CallSizes random_sizes(Random& random) {
 }
 
 TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
-  for_each_isa_and_seed(150, [](Random& random) {
+  for_each_kernel("attention", 150, [](Random& random) {
     RandomCall call(random, random_sizes(random));
     Target target = random_cpu(random);
     const auto [out, lse] = call.expect_the_reference(
@@ -97,7 +97,7 @@ TEST(AttentionKernels, PassEverySixteenBitValueThrough) {
 }
 
 TEST(AttentionKernels, AppendRoundsEachRowToItsOwnScaleAndWritesNothingElse) {
-  for_each_isa_and_seed(20, [](Random& random) {
+  for_each_kernel("append_kv, merge_attention", 20, [](Random& random) {
     const int64_t size = random.between(1, 70);
     const int64_t held = random.between(0, 5);
     const Tensor k =

@@ -130,7 +130,8 @@ TEST_F(CInterface, AttentionWithEveryOption) {
                                          window.data(),
                                          a.kv_starts ? a.kv_starts->data() : nullptr,
                                          0,
-                                         0};
+                                         0,
+                                         c(a.k.dtype)};
     EXPECT_OK(tilery_plan_attention(&problem, nullptr, new_plan()));
     const TileryAttentionArgs args{sizeof args,
                                    c(a.q),
@@ -200,7 +201,8 @@ TEST_F(CInterface, MatmulWithWeightsThatWentThroughTheirStoredForm) {
   const Tensor offset = integers(DType::int32, {7}, -9, 9);
   const Tensor expected(DType::int8, {3, 7});
   lut_matmul({x, lut_pack(codes, tables, 2, {4, 8}), expected, bias, scale, offset});
-  const TileryLutMatmulProblem problem{sizeof problem, 3, 7, 20, 2, 4, 8};
+  const std::array<int64_t, 2> table_range{-9, 9};
+  const TileryLutMatmulProblem problem{sizeof problem, 3, 7, 20, 2, 4, 8, table_range.data()};
   EXPECT_OK(tilery_plan_lut_matmul(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
   expect_result(tilery_lut_matmul,
@@ -230,8 +232,8 @@ TEST_F(CInterface, LinearWithQuantisedWeights) {
   const Tensor bias = integers(DType::float32, {5}, -9, 9);
   const Tensor expected(x.dtype, {2, 5});
   lut_linear({x, own, expected, bias});
-  const TileryLutMatmulProblem problem{sizeof problem, 2,           info.n, info.k, info.bits,
-                                       info.group_n,   info.group_k};
+  const TileryLutMatmulProblem problem{
+      sizeof problem, 2, info.n, info.k, info.bits, info.group_n, info.group_k, nullptr};
   EXPECT_OK(tilery_plan_lut_linear(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
   expect_result(tilery_lut_linear, {sizeof(TileryLutLinearArgs), c(x), weights, c(out), c(bias)},

@@ -18,7 +18,7 @@ struct Outputs {
 };
 
 TEST(DispatchLayoutKernels, EqualTheReferenceAndFindAnyOneBadId) {
-  for_each_isa_and_seed(100, [](Random& random) {
+  for_each_kernel("dispatch_layout", 100, [](Random& random) {
     DispatchLayoutArgs args;
     args.num_ranks = random.pick({1, 2, 7, 32, 64, 65, 200});
     args.num_experts = args.num_ranks * random.between(1, 5);
@@ -59,7 +59,7 @@ TEST(DispatchLayoutKernels, EqualTheReferenceAndFindAnyOneBadId) {
 }
 
 TEST(PermuteKernels, MoveEveryRowToItsSlotsAndCombineAddsThemBack) {
-  for_each_isa_and_seed(40, [](Random& random) {
+  for_each_kernel("permute, combine", 40, [](Random& random) {
     const int64_t tokens = random.between(0, 30);
     const auto size = random.pick<int64_t>({1, 31, random.between(100, 700)});
     const Tensor ids = Tensor(DType::int32, {tokens, random.between(0, 5)}).fill([&] {

@@ -1,15 +1,14 @@
 #include <cstring>
 
-#include "ops/feeds_repeat/cpu/kernels.hpp"
+#include "ops/feeds_repeat/kernels.hpp"
 #include "ops/feeds_repeat/reference.hpp"
-#include "simd/dispatch.hpp"
 #include "support.hpp"
 
 namespace tilery::test {
 namespace {
 
 TEST(FeedsRepeatKernels, EqualTheReference) {
-  for_each_isa_and_seed(200, [](Random& random) {
+  for_each_kernel("feeds_repeat", 200, [](Random& random) {
     const DType dtype = random.pick({DType::uint8, DType::int16, DType::float32, DType::int64});
     const auto width = random.pick<int64_t>({0, 1, 1, 2, random.between(3, 300), 40'000});
     const auto rows = random.pick<int64_t>({0, 1, 3, width < 100 ? 2500 : width < 1000 ? 100 : 2});
@@ -31,7 +30,6 @@ TEST(FeedsRepeatKernels, EqualTheReference) {
   });
 }
 
-// Some CPUs never choose streaming stores, so they are asked for here.
 TEST(FeedsRepeatKernels, StreamToAnyAddressAndTouchNothingAround) {
   using namespace ops::feeds_repeat;
   for_each_isa_and_seed(200, [](Random& random) {
@@ -68,7 +66,7 @@ TEST(FeedsRepeatKernels, StreamToAnyAddressAndTouchNothingAround) {
                   .out = out.data() + start,
                   .out_rows = out_rows,
                   .streaming = true};
-    with_kernels<Kernels>([&](auto kernels) { kernels.repeat(job, scratch.data()); });
+    choose_cpu_kernel(0, host_target()).entries(kChecks).repeat(job, scratch.data());
     EXPECT_EQ(out, expected);
   });
 }

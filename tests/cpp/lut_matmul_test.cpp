@@ -1,14 +1,17 @@
 #include <cmath>
+#include <cstring>
 #include <map>
 
+#include "ops/lut_matmul/kernels.hpp"
 #include "ops/lut_matmul/reference.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 #include "support.hpp"
 
 namespace tilery::test {
 namespace {
 
 TEST(LutMatmulKernels, EqualTheReferenceForAnyGroupsAndOutput) {
-  for_each_isa_and_seed(300, [](Random& random) {
+  for_each_kernel("lut_matmul", 300, [](Random& random) {
     const auto m =
         random.pick<int64_t>({0, 1, 2, 3, 4, random.between(5, 10), random.between(11, 70)});
     const int64_t n = random.between(1, 200);
@@ -55,7 +58,7 @@ TEST(LutMatmulKernels, EqualTheReferenceForAnyGroupsAndOutput) {
 // Activations are either normal, and then judged by the bound on their rounding; or all of one
 // size, which rounds exactly and is the worst case for the 16-bit sums.
 TEST(LutLinearKernels, StayWithinTheRoundingOfXAndKeepARowsBitsInAnyBatch) {
-  for_each_isa_and_seed(300, [](Random& random) {
+  for_each_kernel("lut_linear", 300, [](Random& random) {
     const auto m =
         random.pick<int64_t>({0, 1, 2, 3, 4, random.between(5, 10), random.between(11, 40)});
     const int64_t n = random.between(1, 150);
@@ -82,7 +85,7 @@ TEST(LutLinearKernels, StayWithinTheRoundingOfXAndKeepARowsBitsInAnyBatch) {
 
     const Tensor expected(DType::float64, {m, n});
     LutLinearArgs args{x, lut_pack(codes, tables, bits, group, scales), expected, bias};
-    ops::lut_matmul::reference(args);
+    ops::lut_matmul::reference(args, codes, tables, scales);
     const Tensor out(x.dtype, {m, n});
     args.out = out;
     run_checked(plan_lut_linear(problem_of(args), random_cpu(random)), args);
@@ -110,9 +113,33 @@ TEST(LutLinearKernels, StayWithinTheRoundingOfXAndKeepARowsBitsInAnyBatch) {
   });
 }
 
+TEST(LutLinearKernels, KeepThePlainSumOfEachSpanOfX) {
+  using namespace ops::lut_matmul;
+  for_each_isa_and_seed(8, [](Random& random) {
+    const int64_t k = random.between(1, 300);
+    const Tensor x = Tensor(DType::float32, {1, k}).fill([&] { return random.normal(); });
+    const LutWeights weights = lut_quantize(x, random.pick({2, 4}), random.pick({7, 32, 128}));
+    const CpuKernels<LinearEntries> kernels({1, 1, k, weights.bits(), weights.group()},
+                                            host_target());
+    const CpuKernel<LinearEntries>& kernel = kernels.for_tables(weights.table_range());
+    const Spans spans(k, weights.group().k, true, kernel.sums == Sums::narrow);
+    const Tensor row(DType::int8, {spans.row_bytes()});
+    auto* bytes = static_cast<std::byte*>(row.data);
+    kernel.entries(kLinearChecks)
+        .quantise(weights.packed().codes, kernel.sums, x.dtype, x.data, 0, bytes);
+    for (int64_t span = 0; span < spans.count; ++span) {
+      double sum = 0;
+      for (int64_t i = 0; i < 4 * spans.quads; ++i) sum += row[span * 4 * spans.quads + i];
+      int32_t kept = 0;
+      std::memcpy(&kept, bytes + spans.sums_offset() + 4 * span, sizeof kept);
+      EXPECT_EQ(kept, sum);
+    }
+  });
+}
+
 TEST(LutQuantizeKernels, GiveTheSameWeightsOnEveryInstructionSet) {
   std::map<int64_t, std::vector<double>> first_found;
-  for_each_isa_and_seed(6, [&](Random& random) {
+  for_each_kernel("lut_quantize", 6, [&](Random& random) {
     const int64_t key = random.between(0, kInt32Max);
     const Tensor weight =
         Tensor(random.float_dtype(), {random.between(1, 40), random.between(1, 150)}).fill([&] {

@@ -1,6 +1,7 @@
 // What holds of every planner, on every target.
 #include <set>
 
+#include "ops/kernels.hpp"
 #include "support.hpp"
 
 namespace tilery::test {
@@ -70,6 +71,10 @@ Plan random_plan(Random& random) {
 
 TEST(Planners, NeverYieldAFindingButAnyDamageDoes) {
   std::set<std::pair<std::string, TargetKind>> reached;
+  std::set<std::string> names;
+  for (const KernelList& list : ops::all_kernel_lists()) {
+    for (const Kernel* kernel : list.kernels) names.insert(kernel->name());
+  }
   int plans = 0;
   for_each_seed(3000, [&](Random& random) {
     const Plan plan = random_plan(random);
@@ -77,6 +82,7 @@ TEST(Planners, NeverYieldAFindingButAnyDamageDoes) {
     ++plans;
     SCOPED_TRACE(plan.tiling().op + " on " + plan.tiling().target.name);
     for (const Finding& finding : check(plan)) ADD_FAILURE() << finding.message;
+    EXPECT_TRUE(names.contains(plan.tiling().kernel)) << plan.tiling().kernel;
     if (plan.tiling().tiles.empty()) return;
 
     const int64_t victim = random.between(0, std::ssize(plan.tiling().tiles) - 1);

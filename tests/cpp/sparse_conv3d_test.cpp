@@ -6,7 +6,7 @@ namespace tilery::test {
 namespace {
 
 TEST(SparseConvKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
-  for_each_isa_and_seed(120, [](Random& random) {
+  for_each_kernel("sparse_conv3d", 120, [](Random& random) {
     const SparseGeometry geometry = random_geometry(random);
     const Tensor indices = random_voxels(random, geometry.spatial_shape);
     ReferenceMap wanted = reference_map(indices, geometry);
@@ -65,7 +65,7 @@ TEST(SparseConvKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
 }
 
 TEST(SparsePairsKernels, EqualTheReference) {
-  for_each_isa_and_seed(100, [](Random& random) {
+  for_each_kernel("sparse_map, sparse_conv3d_pairs", 100, [](Random& random) {
     const SparseGeometry geometry = random_geometry(random);
     const Tensor indices = random_voxels(random, {9, 12, 14});
     const int64_t slots = indices.shape[0] * volume_of(geometry.kernel_size);

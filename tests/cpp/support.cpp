@@ -1,4 +1,5 @@
 #include "support.hpp"
+#include "ops/kernels.hpp"
 
 #include <sys/mman.h>
 
@@ -24,6 +25,44 @@ class ThreadExecutor final : public Executor {
     for (int worker = 0; worker < workers; ++worker) threads.emplace_back(task, state, worker);
   }
 };
+
+void run_seed(int seed, const std::function<void(Random&)>& test) {
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  constexpr std::array kTurns{Placement::at_end, Placement::one_element_in, Placement::at_end,
+                              Placement::at_start};
+  placement = kTurns[seed % kTurns.size()];
+  Random random(seed);
+  test(random);
+  placement = Placement::at_end;
+}
+
+void for_each_isa(const std::function<void(Isa)>& test) {
+  if (isas_under_test().empty()) GTEST_SKIP() << "this CPU lacks AVX-512";
+  const Isa usual = active_isa();
+  for (const Isa isa : isas_under_test()) {
+    SCOPED_TRACE(name_of(isa));
+    force_isa(isa);
+    test(isa);
+  }
+  force_isa(usual);
+}
+
+void reach_rows(std::string_view calls, TargetKind kind, Isa isa, int seeds,
+                const std::function<void(Random&)>& test) {
+  const std::vector<KernelList> lists = ops::all_kernel_lists();
+  const auto list = std::ranges::find(lists, calls, &KernelList::calls);
+  ASSERT_NE(list, lists.end()) << calls;
+  const KernelLog log;
+  for_each_seed(seeds, test);
+  if (std::getenv("TILERY_TEST_CASES") != nullptr) return;
+  int seed = seeds;
+  for (const Kernel* row : list->kernels) {
+    if (row->kind != kind || row->isa != isa) continue;
+    while (!log.kernels().contains(row) && seed < 10 * seeds && !testing::Test::HasFailure())
+      run_seed(seed++, test);
+    EXPECT_TRUE(log.kernels().contains(row)) << "no case reached " << row->name();
+  }
+}
 
 }  // namespace
 
@@ -57,26 +96,20 @@ std::vector<double> Tensor::values() const {
 void for_each_seed(int seeds, const std::function<void(Random&)>& test) {
   // Emulated CPUs get fewer.
   if (const char* cap = std::getenv("TILERY_TEST_CASES")) seeds = std::min(seeds, std::stoi(cap));
-  for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    constexpr std::array kTurns{Placement::at_end, Placement::one_element_in, Placement::at_end,
-                                Placement::at_start};
-    placement = kTurns[seed % kTurns.size()];
-    Random random(seed);
-    test(random);
-  }
-  placement = Placement::at_end;
+  for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) run_seed(seed, test);
 }
 
 void for_each_isa_and_seed(int seeds, const std::function<void(Random&)>& test) {
-  if (isas_under_test().empty()) GTEST_SKIP() << "this CPU lacks AVX-512";
-  const Isa usual = active_isa();
-  for (const Isa isa : isas_under_test()) {
-    SCOPED_TRACE(name_of(isa));
-    force_isa(isa);
-    for_each_seed(seeds, test);
-  }
-  force_isa(usual);
+  for_each_isa([&](Isa) { for_each_seed(seeds, test); });
+}
+
+void for_each_kernel(std::string_view calls, int seeds, const std::function<void(Random&)>& test) {
+  for_each_isa([&](Isa isa) { reach_rows(calls, TargetKind::cpu, isa, seeds, test); });
+}
+
+void for_each_gpu_kernel(std::string_view calls, int seeds,
+                         const std::function<void(Random&)>& test) {
+  reach_rows(calls, TargetKind::cuda, Isa::portable, seeds, test);
 }
 
 Target random_cpu(Random& random) {
@@ -84,6 +117,7 @@ Target random_cpu(Random& random) {
   target.cores = target.vector_cores = random.pick({1, 2, 3, 7, 64});
   if (random.chance(40)) target.memories = {{"l1", 4096}, {"l2", 32768}};
   if (random.chance(50)) target.shared_cache_bytes = 0;
+  target.core_family = target.cores == 7 ? "skylake" : "zen";
   return target;
 }
 
@@ -91,8 +125,15 @@ void run_checked(const Plan& plan, const std::function<void(const Context&)>& ru
   for (const Finding& finding : check(plan)) ADD_FAILURE() << finding.message;
   const Tensor workspace(DType::uint8, {plan.workspace_bytes()});
   ThreadExecutor threads;
+  const KernelLog log;
   run({.workspace = std::span(static_cast<std::byte*>(workspace.data), workspace.size()),
        .executor = &threads});
+  const Tiling& tiling = plan.tiling();
+  for (const Kernel* kernel : log.kernels()) {
+    EXPECT_TRUE(kernel->name() == tiling.kernel ||
+                std::ranges::count(tiling.other_kernels, kernel->name()) == 1)
+        << "the plan does not name " << kernel->name();
+  }
 }
 
 double epsilon(DType dtype) {

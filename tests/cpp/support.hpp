@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/elements.hpp"
-#include "target/isa.hpp"
+#include "plan/kernel.hpp"
 #include "tilery/tilery.hpp"
 
 namespace tilery::test {
@@ -60,10 +60,17 @@ void for_each_seed(int seeds, const std::function<void(Random&)>& test);
 // The same, once for each instruction set.
 void for_each_isa_and_seed(int seeds, const std::function<void(Random&)>& test);
 
-// This CPU with another number of cores, and sometimes with tiny caches.
+// The same, for the kernel table of these calls. It goes on with more seeds until each row that
+// this machine runs has been reached, and fails if one never is.
+void for_each_kernel(std::string_view calls, int seeds, const std::function<void(Random&)>& test);
+void for_each_gpu_kernel(std::string_view calls, int seeds,
+                         const std::function<void(Random&)>& test);
+
+// This CPU with another number of cores and core family, and sometimes with tiny caches.
 Target random_cpu(Random& random);
 
 // Checks the plan, then runs it on real threads in a junk-filled workspace of exactly its size.
+// Fails if a kernel runs that the plan does not name.
 void run_checked(const Plan& plan, const std::function<void(const Context&)>& run);
 
 template <class Args>

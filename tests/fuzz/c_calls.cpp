@@ -92,8 +92,8 @@ class Case {
                                      tensors_.make(float_, {m, n}), tensors_.maybe(float_, {n})};
       works(tilery_lut_linear(nullptr, &args, context()));
     } else {
-      const TileryLutMatmulProblem problem{sizeof problem, choose_.usually(m), n,           k,
-                                           info.bits,      info.group_n,       info.group_k};
+      const TileryLutMatmulProblem problem{sizeof problem, choose_.usually(m), n,      k, info.bits,
+                                           info.group_n,   info.group_k,       nullptr};
       works(tilery_plan_lut_matmul(&problem, nullptr, &plan_));
       const TileryLutMatmulArgs args{
           sizeof args,

@@ -94,9 +94,12 @@ def plan_attention(
     value_dim: int | None = None,
     upper_bounds: bool = False,
     max_queries: int | None = None,
+    cache_dtype: DType | None = None,
     target: Target = "host",
 ) -> _core.Plan:
     """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask.
+
+    `cache_dtype` is that of k and v: `dtype`, or "int8". Without it, the plan serves either.
 
     With `upper_bounds`, a GPU's plan serves every batch whose lengths are at most these, and add up
     to at most `max_queries` queries. The kernels read the true lengths, so a graph can replay it.

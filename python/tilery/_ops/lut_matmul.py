@@ -125,9 +125,19 @@ def lut_matmul(
 
 
 def plan_lut_matmul(
-    *, m: int, n: int, k: int, bits: int, group: Sequence[int], target: Target = "host"
+    *,
+    m: int,
+    n: int,
+    k: int,
+    bits: int,
+    group: Sequence[int],
+    table_range: Sequence[int] | None = None,
+    target: Target = "host",
 ) -> _core.Plan:
-    """A plan for [m, k] activations and [n, k] weights, whatever the output's dtype."""
+    """A plan for [m, k] activations and [n, k] weights, whatever the output's dtype.
+
+    With `table_range`, as `LutWeights.table_range` gives it, it serves only tables within that.
+    """
     return make_plan("lut_matmul", locals())
 
 
@@ -149,7 +159,14 @@ def lut_linear(
 
 
 def plan_lut_linear(
-    *, m: int, n: int, k: int, bits: int, group: Sequence[int], target: Target = "host"
+    *,
+    m: int,
+    n: int,
+    k: int,
+    bits: int,
+    group: Sequence[int],
+    table_range: Sequence[int] | None = None,
+    target: Target = "host",
 ) -> _core.Plan:
     """A plan for m rows of x in all, whatever its dtype. The target must be a CPU or a GPU."""
     return make_plan("lut_linear", locals())

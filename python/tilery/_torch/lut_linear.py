@@ -22,9 +22,6 @@ from tilery._torch.lut_matmul import (
     weights_tensor,
 )
 
-# The names of the stored arrays, which a state dict may hold in place of `packed`.
-ARRAYS = ("codes", "tables", "scales", "layout")
-
 
 def fit(weight: Tensor, bits: int, group_size: int) -> tilery.LutWeights:
     on_host = weight.cpu() if weight.is_cuda else weight
@@ -115,7 +112,7 @@ class LutLinear(torch.nn.Module):
             f"bits={header and header[2]}, bias={self.bias is not None}"
         )
 
-    def _header(self) -> tuple[int, int, int, int, int, bool] | None:
+    def _header(self) -> tuple[int, int, int, int, int, tuple[str, ...]] | None:
         """None on the meta device, and from `to_empty` until the layer is loaded."""
         try:
             return _core.describe_packed(self.packed)
@@ -175,10 +172,10 @@ class LutLinear(torch.nn.Module):
         _tell_transformers()
 
     def _packed_from(self, arrays: dict[str, Any], prefix: str, missing: list[str]) -> Any:
-        """Weights need not have scales, so they count as lost if this layer has some."""
+        """An array counts as lost if the layer's weights have one of that name."""
         header = self._header()
-        optional = {"scales"} if header and not header[5] else set()
-        if lost := [prefix + name for name in ARRAYS if name not in {*arrays, *optional}]:
+        needed = header[5] if header else _core.lut_array_names
+        if lost := [prefix + name for name in needed if name not in arrays]:
             missing += lost
             return None
         on_host = {name: a.cpu() if isinstance(a, Tensor) else a for name, a in arrays.items()}
@@ -203,7 +200,11 @@ class LutLinear(torch.nn.Module):
         errors: list[str],
     ) -> None:
         key = f"{prefix}packed"
-        names = [] if key in state else [name for name in ARRAYS if prefix + name in state]
+        names = (
+            []
+            if key in state
+            else [name for name in _core.lut_array_names if prefix + name in state]
+        )
         arrays = {name: state.pop(prefix + name) for name in names}
         packed = None
         try:

@@ -22,8 +22,9 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 import tilery
+from tilery._core import lut_array_names
 from tilery._torch.layers import as_rows, is_linear, layers_to_quantize, untie
-from tilery._torch.lut_linear import ARRAYS, LutLinear, fit
+from tilery._torch.lut_linear import LutLinear, fit
 from tilery._torch.stored_layers import Entry, list_tensors, read_layer, stored_state
 from tilery._torch.swap import fit_layers, stand_in, swap
 
@@ -137,7 +138,7 @@ class TileryQuantizer(HfQuantizer):
 
     def _read_layers(self, model: Any, entries: dict[str, Entry]) -> None:
         parts = (key.rpartition(".") for key in entries)
-        stored = {name for name, _, last in parts if last in ARRAYS}
+        stored = {name for name, _, last in parts if last in lut_array_names}
         # A checkpoint has its model's own names, but a later transformers may have changed those.
         conversions = get_model_conversion_mapping(model)
         renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
@@ -156,7 +157,7 @@ class TileryQuantizer(HfQuantizer):
                 del layer.weight
                 layer.weight = hollow  # No parameter, so that transformers does not miss it.
         read = "|".join(map(re.escape, {*names, *names.values()}))
-        ours = rf"(^|\.)({read})\.({'|'.join(ARRAYS)}|weight)$"
+        ours = rf"(^|\.)({read})\.({'|'.join(lut_array_names)}|weight)$"
         ignored = model._keys_to_ignore_on_load_unexpected
         kind = set if isinstance(ignored, set) else list  # Which it is depends on the release.
         model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), ours])

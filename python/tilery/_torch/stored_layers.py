@@ -9,7 +9,8 @@ import safetensors
 import torch
 
 import tilery
-from tilery._torch.lut_linear import ARRAYS, LutLinear
+from tilery._core import lut_array_names
+from tilery._torch.lut_linear import LutLinear
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,7 @@ def read_tensor(path: Path, name: str) -> torch.Tensor:
 
 
 def read_layer(entries: dict[str, Entry], name: str, shape: tuple[int, ...]) -> tilery.LutWeights:
-    keys = {array: f"{name}.{array}" for array in ARRAYS}
+    keys = {array: f"{name}.{array}" for array in lut_array_names}
     with blaming(next(entries[key].path for key in keys.values() if key in entries)):
         if missing := [key for key in keys.values() if key not in entries]:
             raise tilery.Error(f"{missing[0]} is missing")

@@ -1,6 +1,5 @@
-#include "tilery/attention.hpp"
-
 #include "bindings/c/context.hpp"
+#include "ops/attention/problem.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -54,6 +53,7 @@ TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
     if (given.value_dim != 0) own.value_dim = given.value_dim;
     if (given.kv_starts != nullptr) own.kv_starts = per_request("kv_starts", given.kv_starts);
     if (given.max_queries != 0) own.max_queries = given.max_queries;
+    if (given.cache_dtype != 0) own.cache_dtype = call.dtype_of("the cache", given.cache_dtype);
     return plan_attention(std::move(own), target_or_host(target));
   });
 }
@@ -84,7 +84,7 @@ TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs*
                       .device_lengths = {q_lens.on_device, kv_lens.on_device, kv_starts.on_device}};
     if (given.softcap != nullptr) own.softcap = *given.softcap;
     if (given.scale != nullptr) own.scale = *given.scale;
-    run_operator({call, context}, plan, own, own.q.device, plan_attention);
+    run_operator({call, context}, plan, ops::attention::resolve(own));
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/c/call.hpp"
-#include "gpu/plan_and_run.hpp"
+#include "ops/run.hpp"
 
 namespace tilery::c {
 
@@ -35,12 +35,9 @@ class LentContext final : private Executor {
 };
 
 // Makes the plan and finds the workspace, where the caller has not.
-template <class Args, class Planner>
-void run_operator(LentContext&& lent, const TileryPlan* given, const Args& args, int device,
-                  const Planner& planner) {
-  const Plan plan =
-      given != nullptr ? given->value : planner(problem_of(args), gpu::target_of(device));
-  run_on(device, plan, args, lent.get());
+template <class Checked>
+void run_operator(LentContext&& lent, const TileryPlan* given, const Checked& call) {
+  run_with_workspace(call, plan_for(call, given != nullptr ? &given->value : nullptr), lent.get());
 }
 
 }  // namespace tilery::c

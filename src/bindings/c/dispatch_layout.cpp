@@ -1,6 +1,5 @@
-#include "tilery/dispatch_layout.hpp"
-
 #include "bindings/c/context.hpp"
+#include "ops/dispatch_layout/problem.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -41,7 +40,7 @@ TileryStatus tilery_dispatch_layout(const TileryPlan* plan, const TileryDispatch
         .is_token_in_rank = call.tensor("is_token_in_rank", given.is_token_in_rank),
         .ignore_invalid = given.ignore_invalid != 0,
         .expert_ranks = call.optional("expert_ranks", given.expert_ranks)};
-    run_operator({call, context}, plan, own, own.topk_idx.device, plan_dispatch_layout);
+    run_operator({call, context}, plan, ops::dispatch_layout::resolve(own));
   });
 }
 

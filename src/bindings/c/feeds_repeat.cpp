@@ -1,6 +1,5 @@
-#include "tilery/feeds_repeat.hpp"
-
 #include "bindings/c/context.hpp"
+#include "ops/feeds_repeat/problem.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -23,6 +22,6 @@ TileryStatus tilery_feeds_repeat(const TileryPlan* plan, const TileryFeedsRepeat
                               .repeats = call.tensor("repeats", given.repeats),
                               .output_size = given.output_size,
                               .out = call.tensor("out", given.out)};
-    run_operator({call, context}, plan, own, own.feeds.device, plan_feeds_repeat);
+    run_operator({call, context}, plan, ops::feeds_repeat::resolve(own));
   });
 }

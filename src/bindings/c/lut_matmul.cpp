@@ -1,6 +1,5 @@
-#include "tilery/lut_matmul.hpp"
-
 #include "bindings/c/context.hpp"
+#include "ops/lut_matmul/problem.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -13,7 +12,9 @@ namespace {
 
 LutMatmulProblem read_problem(const Call& call, const TileryLutMatmulProblem* problem) {
   const TileryLutMatmulProblem given = call.read("problem", problem);
-  return {given.m, given.n, given.k, given.bits, {given.group_n, given.group_k}};
+  LutMatmulProblem own{given.m, given.n, given.k, given.bits, {given.group_n, given.group_k}};
+  if (given.table_range != nullptr) own.table_range = {given.table_range[0], given.table_range[1]};
+  return own;
 }
 
 }  // namespace
@@ -44,10 +45,18 @@ TileryStatus tilery_lut_from_gguf(const TileryTensor* blocks, const char* type,
 TileryStatus tilery_lut_from_arrays(const TileryTensor* codes, const TileryTensor* tables,
                                     const TileryTensor* scales, int64_t k, int64_t bits,
                                     int64_t group_n, int64_t group_k, TileryLutWeights** weights) {
+  const TileryLutPlanes planes{sizeof planes, k, bits, group_n, group_k, codes, tables, scales};
+  return tilery_lut_from_planes(&planes, nullptr, weights);
+}
+
+TileryStatus tilery_lut_from_planes(const TileryLutPlanes* planes, const TileryContext* context,
+                                    TileryLutWeights** weights) {
   return create("lut_from_arrays", weights, [&](const Call& call) {
-    const LutArrays arrays{call.tensor("codes", codes), call.tensor("tables", tables),
-                           call.optional("scales", scales)};
-    return lut_from_arrays(arrays, k, bits, {group_n, group_k});
+    const TileryLutPlanes given = call.read("planes", planes);
+    const LutArrays arrays{call.tensor("codes", given.codes), call.tensor("tables", given.tables),
+                           call.optional("scales", given.scales)};
+    return lut_from_arrays(arrays, given.k, given.bits, {given.group_n, given.group_k},
+                           LentContext(call, context).get());
   });
 }
 
@@ -109,7 +118,7 @@ TileryStatus tilery_lut_matmul(const TileryPlan* plan, const TileryLutMatmulArgs
                             .bias = call.optional("bias", given.bias),
                             .scale = call.optional("scale", given.scale),
                             .offset = call.optional("offset", given.offset)};
-    run_operator({call, context}, plan, own, own.x.device, plan_lut_matmul);
+    run_operator({call, context}, plan, ops::lut_matmul::resolve(own));
   });
 }
 
@@ -128,6 +137,6 @@ TileryStatus tilery_lut_linear(const TileryPlan* plan, const TileryLutLinearArgs
                             .weights = call.at("weights", given.weights).value,
                             .out = call.tensor("out", given.out),
                             .bias = call.optional("bias", given.bias)};
-    run_operator({call, context}, plan, own, own.x.device, plan_lut_linear);
+    run_operator({call, context}, plan, ops::lut_matmul::resolve(own));
   });
 }

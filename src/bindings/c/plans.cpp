@@ -61,6 +61,7 @@ TileryStatus tilery_describe_plan(const TileryPlan* plan, TileryPlanInfo* info) 
     TileryPlanInfo own{};
     own.op = tiling.op.c_str();
     own.workspace_bytes = tiling.workspace_bytes;
+    own.kernel = tiling.kernel.c_str();
     own.cores = tiling.cores;
     own.num_tiles = std::ssize(tiling.tiles);
     for (const Axis& axis : tiling.space.axes) own.axes[own.num_axes++] = axis.name.c_str();

@@ -1,6 +1,5 @@
-#include "tilery/sparse_conv3d.hpp"
-
 #include "bindings/c/context.hpp"
+#include "ops/sparse_conv3d/problem.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -78,7 +77,7 @@ TileryStatus tilery_sparse_conv3d(const TileryPlan* plan, const TilerySparseConv
                                .out = call.tensor("out", given.out),
                                .bias = call.optional("bias", given.bias),
                                .relu = given.relu != 0};
-    run_operator({call, context}, plan, own, own.features.device, plan_sparse_conv3d);
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
   });
 }
 
@@ -113,6 +112,6 @@ TileryStatus tilery_sparse_conv3d_pairs(const TileryPlan* plan,
         .padding = std::to_array(given.padding),
         .indices_out = call.tensor("indices_out", given.indices_out),
         .indices_pair = call.tensor("indices_pair", given.indices_pair)};
-    run_operator({call, context}, plan, own, kOnHost, plan_sparse_conv3d_pairs);
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
   });
 }

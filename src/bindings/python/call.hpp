@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/python/borrow.hpp"
-#include "gpu/plan_and_run.hpp"
+#include "ops/run.hpp"
 
 namespace tilery::python {
 
@@ -73,21 +73,24 @@ template <class T>
 WithKind<T>::WithKind(T made, nb::handle array)
     : value(std::move(made)), like(new_array(Checks(""), array, DType::uint8, {0})) {}
 
+// For a struct that holds an operator's arguments beside the checked call that refers to them.
+struct Pinned {
+  Pinned() = default;
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+};
+
 // Runs with the caller's `plan=`, or else with a new plan.
-template <class Args, class Planner>
-nb::object plan_and_run(Call& call, const Args& args, const Planner& planner) {
+template <class Checked>
+nb::object plan_and_run(Call& call, const Checked& checked) {
   const Plan* given = call.has("plan") ? &call.object<Plan>("plan", "a tilery.Plan") : nullptr;
-  if (call.device() != kOnHost) {
-    const Plan plan =
-        given != nullptr ? *given : planner(problem_of(args), gpu_target(call.device()));
+  if (call.device() == kOnHost) {
+    without_gil([&] { run_with_workspace(checked, plan_for(checked, given)); });
+  } else {
+    const Plan plan = plan_for(checked, given);
     const Context context = call.gpu_context(plan);
-    without_gil([&] { run(plan, args, context); });
-    return call.results();
+    without_gil([&] { checked.run(plan, context); });
   }
-  without_gil([&] {
-    const Plan plan = given != nullptr ? *given : planner(problem_of(args), host_target());
-    run_on(kOnHost, plan, args);
-  });
   return call.results();
 }
 

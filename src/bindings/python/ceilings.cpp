@@ -6,10 +6,22 @@
 #include <cstring>
 
 #include "bindings/python/operators.hpp"
-#include "simd/dispatch.hpp"
+#include "plan/kernel.hpp"
 
 namespace tilery::python {
 namespace {
+
+constexpr std::array kCeilingKernels{
+    on_cpu<Isa::avx512bf16, CeilingEntries>("loops"),
+    on_cpu<Isa::avx512vnni, CeilingEntries>("loops"),
+    on_cpu<Isa::avx512, CeilingEntries>("loops"),
+    on_cpu<Isa::avx2, CeilingEntries>("loops"),
+    on_cpu<Isa::neonbf16, CeilingEntries>("loops"),
+    on_cpu<Isa::neoni8mm, CeilingEntries>("loops"),
+    on_cpu<Isa::neondot, CeilingEntries>("loops"),
+    on_cpu<Isa::neon, CeilingEntries>("loops"),
+    on_cpu<Isa::portable, CeilingEntries>("loops"),
+};
 
 class Ceilings {
  public:
@@ -23,27 +35,27 @@ class Ceilings {
     const Workers workers(nullptr, kMaxThreads);
     const int64_t share = round_down(memory_.size() / workers.count(), 4096);
     double done_by_each = 0;
-    with_best_kernels<CeilingKernels>([&](auto kernels) {
-      workers.run([&](int worker) {
-        std::byte* part = memory_.data() + worker * share;
-        auto done = static_cast<double>(share);
-        if (kind == "float32") {
-          done = kernels.float32(kRounds);
-        } else if (kind == "bfloat16") {
-          done = kernels.bfloat16(kRounds);
-        } else if (kind == "int8") {
-          done = kernels.int8(kRounds);
-        } else if (kind == "read") {
-          kernels.read(part, share);
-        } else if (kind == "copy" || kind == "streaming copy") {
-          kernels.copy(part, part + share / 2, share / 2, kind != "copy");
-          done /= 2;
-        } else {
-          require(kind == "write" || kind == "stream", "bench: there is no ceiling '", kind, "'");
-          kernels.write(part, share, kind == "stream");
-        }
-        if (worker == 0) done_by_each = done;
-      });
+    const CeilingEntries& kernels =
+        first_kernel(kCeilingKernels, active_features()).entries(Checks("bench"));
+    workers.run([&](int worker) {
+      std::byte* part = memory_.data() + worker * share;
+      auto done = static_cast<double>(share);
+      if (kind == "float32") {
+        done = kernels.float32(kRounds);
+      } else if (kind == "bfloat16") {
+        done = kernels.bfloat16(kRounds);
+      } else if (kind == "int8") {
+        done = kernels.int8(kRounds);
+      } else if (kind == "read") {
+        kernels.read(part, share);
+      } else if (kind == "copy" || kind == "streaming copy") {
+        kernels.copy(part, part + share / 2, share / 2, kind != "copy");
+        done /= 2;
+      } else {
+        require(kind == "write" || kind == "stream", "bench: there is no ceiling '", kind, "'");
+        kernels.write(part, share, kind == "stream");
+      }
+      if (worker == 0) done_by_each = done;
     });
     return done_by_each * workers.count();
   }

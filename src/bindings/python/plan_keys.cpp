@@ -20,6 +20,8 @@ class KeyReader {
   void read(const Fields& fields, const Names& known, const std::string& place, bool advise) {
     for (const std::string& key : fields.keys()) {
       if (std::ranges::find(known, key) != known.end()) continue;
+      // Nothing that is judged depends on a kernel's name.
+      if (place.empty() && (key == "kernel" || key == "other_kernels")) continue;
       const auto meant = std::ranges::find_if(known, [&](const std::string& name) {
         return !fields.has(name.c_str()) && is_misspelling(key, name);
       });

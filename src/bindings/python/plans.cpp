@@ -77,6 +77,13 @@ std::vector<Tile> read_tiles(const Fields& plan, size_t rank) {
   return tiles;
 }
 
+// An author's own plan may use these keys for something else, such as a convolution's size.
+void read_kernels(const Fields& plan, Tiling& tiling) {
+  if (!plan.has("kernel") || !nb::isinstance<nb::str>(plan.get("kernel"))) return;
+  tiling.kernel = plan.text("kernel");
+  if (tiling.op != "custom") tiling.other_kernels = plan.texts("other_kernels");
+}
+
 nb::list describe(const Point& point, const Space& space) {
   return to_python(std::span(point).first(space.axes.size()));
 }
@@ -111,6 +118,7 @@ Tiling read_tiling(nb::handle dict) {
   tiling.cores = plan.integer("cores", greater(tiling.target.cores, tiling.target.vector_cores));
   tiling.space = read_space(plan, tiling.op);
   tiling.merged = plan.flag("merged");
+  read_kernels(plan, tiling);
   tiling.merge_bytes = plan.integer("merge_bytes", 0);
   if (plan.has("block")) tiling.block = read_point(plan, "block", tiling.space.axes.size());
   for (const nb::handle item : plan.list("buffers")) {
@@ -156,6 +164,10 @@ nb::dict describe(const Tiling& tiling, const nb::dict& problem) {
   dict["op"] = tiling.op;
   dict["target"] = describe(tiling.target);
   dict["problem"] = problem;
+  if (!tiling.kernel.empty()) {
+    dict["kernel"] = to_python(tiling.kernel);
+    dict["other_kernels"] = tiling.other_kernels;
+  }
   dict["cores"] = tiling.cores;
   dict["axes"] = axes;
   if (tiling.space.regions.size() == 1 && !tiling.space.regions.front().band)

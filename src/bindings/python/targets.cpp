@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings/python/operators.hpp"
+#include "ops/kernels.hpp"
 #include "target/catalogue.hpp"
 #include "target/isa.hpp"
 
@@ -20,11 +21,58 @@ void read_memories(const Fields& fields, Target& target) {
   }
 }
 
+// Whichever of `isa` and `features` is given decides the other.
+void read_features(const Fields& fields, Target& target) {
+  if (fields.has("core_family")) target.core_family = fields.text("core_family");
+  if (fields.has("features")) {
+    target.features = 0;
+    for (const std::string& name : fields.texts("features")) {
+      if (feature_named(name) == 0) {
+        std::vector<std::string> known(kFeatures.size());
+        std::ranges::transform(kFeatures, known.begin(), &Feature::name);
+        fields.checks().fail("the target's features hold '", name, "', but each must be ",
+                             one_of(known));
+      }
+      target.features |= feature_named(name);
+    }
+    target.isa = name_of(best_isa_with(target.features));
+  }
+  if (fields.has("isa") && fields.text("isa") != target.isa) {
+    target.isa = fields.text("isa");
+    target.features = 0;
+  }
+}
+
+// For each group of calls, the names of those that this machine runs.
+nb::dict runnable_kernels() {
+  nb::dict all;
+  for (const KernelList& list : ops::all_kernel_lists()) {
+    nb::list names;
+    for (const Kernel* kernel : list.kernels) {
+      const bool runs = kernel->kind == TargetKind::cpu
+                            ? runs_with(*kernel, cpu_features())
+                            : kernel->kind == TargetKind::cuda && gpu_count() > 0;
+      if (runs) names.append(to_python(kernel->name()));
+    }
+    all[to_python(list.calls)] = names;
+  }
+  return all;
+}
+
+nb::list kernels_run_by(nb::handle function) {
+  const KernelLog log;
+  function();
+  nb::list names;
+  for (const Kernel* kernel : log.kernels()) names.append(to_python(kernel->name()));
+  return names;
+}
+
 // Numbers that are left out are those of the catalogue's entry of that name, if it has one.
 Target read_target_numbers(const Fields& fields) {
   fields.allow_only({"name", "soc", "kind", "cores", "cube_cores", "vector_cores", "ub_bytes",
                      "l1_bytes", "l0a_bytes", "l0b_bytes", "l0c_bytes", "l2_bytes", "shared_bytes",
-                     "registers_bytes", "shared_cache_bytes", "system_workspace_bytes", "isa"});
+                     "registers_bytes", "shared_cache_bytes", "system_workspace_bytes", "isa",
+                     "features", "core_family"});
   const char* name_key = fields.has("name") ? "name" : "soc";
   const char* cores_key = fields.has("cores") ? "cores" : "cube_cores";
   const std::string name = fields.has(name_key) ? fields.text(name_key) : "custom";
@@ -54,7 +102,7 @@ Target read_target_numbers(const Fields& fields) {
   target.shared_cache_bytes = fields.integer("shared_cache_bytes", target.shared_cache_bytes);
   target.system_workspace_bytes =
       fields.integer("system_workspace_bytes", target.system_workspace_bytes);
-  if (fields.has("isa")) target.isa = fields.text("isa");
+  read_features(fields, target);
   validate_target(target, fields.checks());
   return target;
 }
@@ -84,6 +132,13 @@ nb::dict describe(const Target& target) {
   } else {
     dict["system_workspace_bytes"] = target.system_workspace_bytes;
   }
+  if (target.kind != TargetKind::cpu) return dict;
+  nb::list features;
+  for (const Feature& feature : kFeatures) {
+    if (has_all(target.features, feature_named(feature.name))) features.append(feature.name);
+  }
+  if (target.features != 0) dict["features"] = features;
+  dict["core_family"] = to_python(target.core_family);
   return dict;
 }
 
@@ -113,6 +168,8 @@ void bind_targets(nb::module_& module) {
   module.def("complete_target", [](nb::handle arguments) {
     return describe(read_target(Fields(Checks("target"), arguments)));
   });
+  module.def("runnable_kernels", runnable_kernels);
+  module.def("kernels_run_by", kernels_run_by);
   module.def("supported_isas", [] {
     nb::list names;
     for (const Isa isa : supported_isas()) names.append(name_of(isa));

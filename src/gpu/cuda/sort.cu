@@ -10,13 +10,13 @@ namespace tilery::gpu {
 namespace {
 
 // CUB is called twice: once to learn how much scratch it needs.
-template <class Step>
-void with_scratch(const Queue& queue, std::string_view doing, const Step& step) {
+template <class Call>
+void with_scratch(const Queue& queue, std::string_view doing, const Call& call) {
   const auto stream = static_cast<cudaStream_t>(queue.stream);
   size_t bytes = 0;
-  require_success(step(nullptr, bytes, stream), doing);
+  require_success(call(nullptr, bytes, stream), doing);
   const std::shared_ptr<void> scratch = allocate(queue, greater(static_cast<int64_t>(bytes), 1));
-  require_success(step(scratch.get(), bytes, stream), doing);
+  require_success(call(scratch.get(), bytes, stream), doing);
 }
 
 struct SaturatingAdd {

@@ -6,11 +6,10 @@
 #include "base/memory.hpp"
 #include "base/overlap.hpp"
 #include "base/parallel.hpp"
-#include "ops/attention/cpu/row_kernels.hpp"
 #include "ops/attention/cuda/entries.hpp"
+#include "ops/attention/kernels.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/attention/rows.hpp"
-#include "simd/dispatch.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -81,12 +80,11 @@ class Append {
     }
     constexpr int64_t kThreadElements = 1 << 17;
     const Workers workers(context.executor, element_count(args_.k.shape) / kThreadElements);
-    with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
-      workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
-        write<Kernels>(sides_[0], stretches_[i]);
-        if (!v_is_in_k_) return write<Kernels>(sides_[1], stretches_[i]);
-        if (!args_.fixed_scales) share_scales(stretches_[i]);
-      });
+    const RowEntries& kernels = row_entries(kAppendChecks);
+    workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
+      write(kernels, sides_[0], stretches_[i]);
+      if (!v_is_in_k_) return write(kernels, sides_[1], stretches_[i]);
+      if (!args_.fixed_scales) share_scales(stretches_[i]);
     });
   }
 
@@ -261,8 +259,8 @@ class Append {
   template <class Visit>
   void for_each_scale(const Stretch& stretch, const Visit& visit) const {
     if (!sides_[0].scales || !sides_[1].scales) return;
-    const Rows k_scales = rows_of(*sides_[0].scales, 1, 0, 0);
-    const Rows v_scales = rows_of(*sides_[1].scales, 1, 0, 0);
+    const Rows k_scales = Rows(*sides_[0].scales, false);
+    const Rows v_scales = Rows(*sides_[1].scales, false);
     for (Place at = stretch.place; at.token < stretch.place.token + stretch.tokens; ++at.token) {
       for (int64_t head = 0; head < args_.k_cache.shape[2]; ++head) {
         visit(*k_scales.at<float>(at, head), *v_scales.at<float>(at, head));
@@ -288,13 +286,12 @@ class Append {
     for_each_scale(stretch, [](float k_scale, float& v_scale) { v_scale = k_scale; });
   }
 
-  template <class Kernels>
-  void write(const Side& side, const Stretch& stretch) const {
+  void write(const RowEntries& kernels, const Side& side, const Stretch& stretch) const {
     const DType dtype = side.rows.dtype;
     const int64_t size = side.rows.shape.back();
-    const Rows rows = rows_of(side.rows, packed() ? 0 : 1, stretch.request, 0);
-    const Rows cache = rows_of(side.cache, 1, 0, 0);
-    const Rows scales = side.scales ? rows_of(*side.scales, 1, 0, 0) : Rows{};
+    const Rows rows = Rows(side.rows, packed()).from(packed() ? 0 : stretch.request);
+    const Rows cache = Rows(side.cache, false);
+    const Rows scales = side.scales ? Rows(*side.scales, false) : Rows{};
     for (int64_t token = 0; token < stretch.tokens; ++token) {
       const Place place{stretch.place.page, stretch.place.token + token};
       for (int64_t head = 0; head < side.cache.shape[2]; ++head) {
@@ -306,8 +303,8 @@ class Append {
         float& scale = *scales.at<float>(place, head);
         const auto* offsets =
             side.offsets ? reinterpret_cast<const float*>(row_start(*side.offsets, head)) : nullptr;
-        if (!args_.fixed_scales) scale = Kernels::int8_scale(dtype, row, offsets, size);
-        Kernels::quantise(dtype, row, offsets, size, scale, cache.at<int8_t>(place, head));
+        if (!args_.fixed_scales) scale = kernels.int8_scale(dtype, row, offsets, size);
+        kernels.quantise(dtype, row, offsets, size, scale, cache.at<int8_t>(place, head));
       }
     }
   }

@@ -5,18 +5,16 @@
 #include "base/checks.hpp"
 #include "base/elements.hpp"
 #include "base/parallel.hpp"
-#include "ops/attention/cpu/row_kernels.hpp"
 #include "ops/attention/cuda/entries.hpp"
-#include "simd/dispatch.hpp"
+#include "ops/attention/kernels.hpp"
 
 namespace tilery::ops::attention {
 namespace {
 
 constexpr Checks kMergeChecks("merge_attention", Devices::cpu_or_gpu);
 
-template <class Kernels>
-void merge_states_of_row(std::span<const AttentionState> states, const MutableTensorView& out,
-                         const MutableTensorView& lse, int64_t row) {
+void merge_states_of_row(const RowEntries& kernels, std::span<const AttentionState> states,
+                         const MutableTensorView& out, const MutableTensorView& lse, int64_t row) {
   const int axes = lse.rank();
   const auto lse_of = [&](const AttentionState& state) {
     const float value =
@@ -34,20 +32,20 @@ void merge_states_of_row(std::span<const AttentionState> states, const MutableTe
   static_cast<float*>(lse.data)[offset_of_row(lse, axes, row)] =
       static_cast<float>(peak + std::log(total));
 
-  constexpr int64_t kSpan = 256;
+  constexpr int64_t kPiece = 256;
   const int64_t bytes = size_of(out.dtype);
-  for (int64_t j = 0; j < out.shape.back(); j += kSpan) {
-    const int64_t count = lesser(kSpan, out.shape.back() - j);
-    std::array<float, kSpan> sums{};
+  for (int64_t j = 0; j < out.shape.back(); j += kPiece) {
+    const int64_t count = lesser(kPiece, out.shape.back() - j);
+    std::array<float, kPiece> sums{};
     for (const AttentionState& state : states) {
       const double weight = weight_of(state);
       if (weight == 0) continue;  // Its values may be anything.
       const auto* values = static_cast<const std::byte*>(state.out.data);
-      Kernels::accumulate(out.dtype, values + (offset_of_row(state.out, axes, row) + j) * bytes,
-                          count, static_cast<float>(weight / total), sums.data());
+      kernels.accumulate(out.dtype, values + (offset_of_row(state.out, axes, row) + j) * bytes,
+                         count, static_cast<float>(weight / total), sums.data());
     }
-    Kernels::round(out.dtype, sums.data(), count,
-                   static_cast<std::byte*>(out.data) + (offset_of_row(out, axes, row) + j) * bytes);
+    kernels.round(out.dtype, sums.data(), count,
+                  static_cast<std::byte*>(out.data) + (offset_of_row(out, axes, row) + j) * bytes);
   }
 }
 
@@ -83,13 +81,12 @@ void tilery::merge_attention(std::span<const AttentionState> states, const Mutab
   }
   constexpr int64_t kRowsPerTask = 256;  // Worth waking a thread for.
   const int64_t rows = element_count(lse.shape);
-  with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
-    Workers(context.executor, kMaxThreads)
-        .parallel_for(ceil_div(rows, kRowsPerTask), [&](int64_t task, int) {
-          for (int64_t row = task * kRowsPerTask; row < lesser(rows, (task + 1) * kRowsPerTask);
-               ++row) {
-            merge_states_of_row<Kernels>(states, out, lse, row);
-          }
-        });
-  });
+  const RowEntries& kernels = row_entries(kMergeChecks);
+  Workers(context.executor, kMaxThreads)
+      .parallel_for(ceil_div(rows, kRowsPerTask), [&](int64_t task, int) {
+        for (int64_t row = task * kRowsPerTask; row < lesser(rows, (task + 1) * kRowsPerTask);
+             ++row) {
+          merge_states_of_row(kernels, states, out, lse, row);
+        }
+      });
 }

@@ -44,9 +44,9 @@ class RequestGrid {
         group_(short_div(plan.problem.q_heads, plan.problem.kv_heads)),
         kind_(plan.tiling.target.kind),
         query_block_(plan.tiling.block[kQuery]),
-        chunk_keys_(plan.tiling.block[kKey]) {
+        chunk_keys_(plan.tiling.block[kKey]),
+        decode_rows_(plan.requests[request].decode_rows) {
     const int64_t rows = region_.box.end[kQuery] * group_;
-    decode_rows_ = rows <= kMaxDecodeRows ? rows : 0;
     extent_[kKvHead] = plan.problem.kv_heads;
     if (kind_ == TargetKind::cuda) {
       follow_gpu_cuts(plan.gpu.cuts);
@@ -126,7 +126,7 @@ class RequestGrid {
   void follow_gpu_cuts(const cuda::Cuts& cuts) {
     const int64_t q_len = region_.box.end[kQuery];
     const int64_t kv_len = region_.box.end[kKey];
-    const int64_t rows = cuts.decodes(q_len) ? cuda::kMmaRows : cuda::prefill_rows(cuts.head);
+    const int64_t rows = cuts.decodes(q_len) ? cuda::kMmaRows : cuts.prefill_block_rows();
     query_block_ = rows / std::gcd(rows, group_);
     chunk_keys_ = cuts.decodes(q_len) ? cuts.chunk_keys(q_len, kv_len) : greater(kv_len, 1);
   }
@@ -146,7 +146,7 @@ class RequestGrid {
   TargetKind kind_;
   int64_t query_block_;
   int64_t chunk_keys_;
-  int64_t decode_rows_ = 0;
+  int64_t decode_rows_;
   Point extent_{};
   double head_cost_ = 0;
 };
@@ -157,12 +157,14 @@ class Planner {
     const AttentionProblem& problem = plan.problem;
     const int64_t batch = std::ssize(problem.q_lens);
     grids_.reserve(batch);
-    plan.requests.reserve(batch);
     int64_t query_rows = 0;
     int64_t key_rows = 0;
     for (int64_t request = 0; request < batch; ++request) {
       const RequestGrid& grid = grids_.emplace_back(plan, request);
-      plan.requests.push_back({query_rows, key_rows, grid.chunk_keys(), grid.decode_rows()});
+      RequestLayout& layout = plan.requests[request];
+      layout.first_query_row = query_rows;
+      layout.first_key_row = key_rows;
+      layout.chunk_keys = grid.chunk_keys();
       query_rows += problem.q_lens[request];
       key_rows += problem.kv_lens[request];
       total_cost_ += grid.total_cost();
@@ -181,7 +183,7 @@ class Planner {
       if (grid.total_cost() == 0) continue;
       const double cost_after = cost_before + grid.total_cost();
       const bool uncut = core + 1 >= cores_ || end_of_run(core) >= cost_after;
-      if (uncut && grid.decode_rows() > 0) {
+      if (uncut && !is_divided(grid)) {
         add_whole_request(grid, core);
         cost_before = cost_after;
         continue;
@@ -202,6 +204,11 @@ class Planner {
     return total_cost_ * static_cast<double>(core + 1) / static_cast<double>(cores_);
   }
 
+  // Prefill gains nothing from taking heads together, and an idle thread can take a piece.
+  bool is_divided(const RequestGrid& grid) const {
+    return tiling_.target.kind == TargetKind::cpu && cores_ > 1 && grid.decode_rows() == 0;
+  }
+
   // Most of a large batch, so it is kept short.
   void add_whole_request(const RequestGrid& grid, int64_t core) {
     const Box box = grid.whole_box();
@@ -212,11 +219,8 @@ class Planner {
 
   void add_run(const RequestGrid& grid, int64_t core, const Point& from, const Point& to) {
     for_each_box_between(from, to, grid.extent(), kGridRank, [&](const Box& cells) {
-      // Prefill gains nothing from taking heads together, and an idle thread can take a piece.
-      const bool divide =
-          tiling_.target.kind == TargetKind::cpu && cores_ > 1 && grid.decode_rows() == 0;
       const Range heads = along(cells, kKvHead);
-      const int64_t pieces = divide ? lesser(heads.size(), 4) : 1;
+      const int64_t pieces = is_divided(grid) ? lesser(heads.size(), 4) : 1;
       for (int64_t piece = 0; piece < pieces; ++piece) {
         const Range share = even_share(heads.size(), pieces, piece);
         Box part = cells;
@@ -255,7 +259,7 @@ class Planner {
         saturating_product(states, along(box, kHead).size(), along(box, kQuery).size());
     const int64_t size = value_dim_of(plan_.problem);
     plan_.partial_states.push_back(
-        plan_.add_shared(saturating_product(rows, 4 * row_stride(size))));
+        plan_.add_common(saturating_product(rows, 4 * row_stride(size))));
     tiling_.merge_bytes =
         saturating_add(tiling_.merge_bytes, saturating_product(2, rows, 4 * (size + 2)));
   }
@@ -267,20 +271,28 @@ class Planner {
   int64_t cores_ = 1;
 };
 
-}  // namespace
-}  // namespace tilery::ops::attention
-
-tilery::Plan tilery::plan_attention(AttentionProblem problem, const Target& target) {
-  using namespace ops::attention;
-  validate(problem);
+Plan make_plan(AttentionProblem problem, const Target& target) {
   kChecks.require(!problem.upper_bounds || target.kind == TargetKind::cuda,
                   "upper_bounds is for a GPU, but the target is '", target.name, "'");
   auto plan = std::make_shared<AttentionPlan>();
   plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, space_of(problem));
   plan->problem = std::move(problem);
-  if (target.kind == TargetKind::ascend) lay_out_ascend_buffers(plan->problem, plan->tiling);
+  plan->requests.resize(plan->problem.q_lens.size());
+  if (target.kind == TargetKind::cpu) choose_cpu_kernels(*plan);
+  if (target.kind == TargetKind::ascend) lay_out_ascend_buffers(*plan);
   if (target.kind == TargetKind::cuda) lay_out_gpu_blocks(*plan);
   Planner(*plan).cut();
   if (target.kind == TargetKind::cpu) lay_out_cpu_scratch(*plan);
   return finish_plan(std::move(plan));
+}
+
+}  // namespace
+
+Plan Checked::plan(const Target& target) const { return make_plan(problem(), target); }
+
+}  // namespace tilery::ops::attention
+
+tilery::Plan tilery::plan_attention(AttentionProblem problem, const Target& target) {
+  ops::attention::validate(problem);
+  return ops::attention::make_plan(std::move(problem), target);
 }

@@ -1,11 +1,19 @@
 #pragma once
 
-#include "ops/attention/cpu/kernels.hpp"
 #include "ops/attention/cuda/cuts.hpp"
+#include "ops/attention/kernels.hpp"
 #include "ops/attention/problem.hpp"
 #include "plan/state.hpp"
 
 namespace tilery::ops::attention {
+
+// Either is null if the problem rules out its kind of cache.
+struct CpuKernels {
+  const CpuKernel* for_floats = nullptr;
+  const CpuKernel* for_int8 = nullptr;
+
+  const CpuKernel& usual() const { return *(for_floats != nullptr ? for_floats : for_int8); }
+};
 
 // What follows from one request's own shape, and where it lies in packed tensors.
 struct RequestLayout {
@@ -13,6 +21,7 @@ struct RequestLayout {
   int64_t first_key_row = 0;
   int64_t chunk_keys = 0;
   int64_t decode_rows = 0;  // As in Job.
+  CpuKernels kernels{};
 };
 
 struct AttentionPlan : detail::PlanState {
@@ -21,15 +30,18 @@ struct AttentionPlan : detail::PlanState {
   ScratchLayout scratch;
   cuda::Layout gpu;
 
-  // For each tile, the offset of its states in the shared workspace; -1 if it finishes its rows.
+  // For each tile, the offset of its states in the common workspace; -1 if it finishes its rows.
   std::vector<int64_t> partial_states;
   // Runs of tiles that share rows, in the order of their keys.
   std::vector<Range> merges;
 };
 
-// Each chooses blocks and declares buffers for its kind of target.
+// Each names a kernel for its kind of target, and gives the plan that kernel's blocks and buffers.
 void lay_out_cpu_scratch(AttentionPlan& plan);
 void lay_out_gpu_blocks(AttentionPlan& plan);
-void lay_out_ascend_buffers(const AttentionProblem& problem, Tiling& tiling);
+void lay_out_ascend_buffers(AttentionPlan& plan);
+
+// A CPU's kernels decide how a request is cut, and so are chosen first.
+void choose_cpu_kernels(AttentionPlan& plan);
 
 }  // namespace tilery::ops::attention

@@ -7,6 +7,8 @@
 namespace tilery::ops::attention {
 namespace {
 
+constexpr int64_t kMaxQueries = int64_t{1} << 40;
+
 void check_heads(int64_t q_heads, int64_t kv_heads, int64_t head_dim, int64_t value_dim) {
   kChecks.in_range("q_heads", q_heads, 1, kMaxHeads);
   kChecks.in_range("kv_heads", kv_heads, 1, kMaxHeads);
@@ -22,15 +24,12 @@ void check_masking(Causal causal, Window window) {
                   window.right, "), but each side must be at least 0, or -1 for no limit");
 }
 
-Band band_of(Causal causal, Window window, int64_t q_len, int64_t kv_len) {
-  const int64_t diagonal = diagonal_of(causal, q_len, kv_len);
-  const auto reach = [](int64_t side) {
-    return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
-  };
+Band band_of(const Reach& reach, int64_t q_len, int64_t kv_len) {
+  const int64_t diagonal = reach.diagonal(q_len, kv_len);
   return {.row_axis = kQuery,
           .column_axis = kKey,
-          .low = diagonal - reach(window.left),
-          .high = diagonal + (causal == Causal::none ? reach(window.right) : 0)};
+          .low = diagonal - reach.left,
+          .high = diagonal + reach.right};
 }
 
 }  // namespace
@@ -39,12 +38,22 @@ std::string_view name_of(Causal causal) {
   return causal == Causal::none ? "False" : causal == Causal::top_left ? "'top_left'" : "True";
 }
 
+Reach reach_of(Causal causal, Window window) {
+  const auto keys = [](int64_t side) {
+    return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
+  };
+  return {keys(window.left), causal == Causal::none ? keys(window.right) : 0,
+          causal == Causal::top_left};
+}
+
 void validate(const AttentionProblem& problem) {
   check_heads(problem.q_heads, problem.kv_heads, problem.head_dim, value_dim_of(problem));
   kChecks.float_dtype("dtype", problem.dtype);
+  kChecks.dtype("cache_dtype", problem.cache_dtype.value_or(problem.dtype),
+                {problem.dtype, DType::int8});
   check_masking(problem.causal, problem.window);
   kChecks.require(problem.upper_bounds || !problem.max_queries, "max_queries needs upper_bounds");
-  kChecks.in_range("max_queries", problem.max_queries.value_or(0), 0, int64_t{1} << 40);
+  kChecks.in_range("max_queries", problem.max_queries.value_or(0), 0, kMaxQueries);
   const int64_t batch = std::ssize(problem.q_lens);
   kChecks.require(std::ssize(problem.kv_lens) == batch, "q_lens has ", batch,
                   " requests, but kv_lens has ", problem.kv_lens.size());
@@ -98,6 +107,7 @@ std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
 Space space_of(const AttentionProblem& problem) {
   Space space{.axes = {{"request"}, {"head"}, {"query"}, {.name = "key", .reduced = true}},
               .regions = {}};
+  const Reach reach = reach_of(problem.causal, problem.window);
   space.regions.resize(problem.q_lens.size());
   for (int64_t request = 0; request < std::ssize(problem.q_lens); ++request) {
     const int64_t first_key = problem.kv_starts.empty() ? 0 : problem.kv_starts[request];
@@ -106,13 +116,12 @@ Space space_of(const AttentionProblem& problem) {
     set_along(region.box, kHead, {0, problem.q_heads});
     set_along(region.box, kQuery, {0, problem.q_lens[request]});
     set_along(region.box, kKey, {first_key, problem.kv_lens[request]});
-    region.band =
-        band_of(problem.causal, problem.window, problem.q_lens[request], problem.kv_lens[request]);
+    region.band = band_of(reach, problem.q_lens[request], problem.kv_lens[request]);
   }
   return space;
 }
 
-Inputs::Inputs(const AttentionArgs& args) : args_(args) {
+Checked::Checked(const AttentionArgs& args) : args_(args) {
   check_tensors();
   find_batch();
   check_lengths();
@@ -121,40 +130,37 @@ Inputs::Inputs(const AttentionArgs& args) : args_(args) {
   check_head_terms();
   k_scale_ = scales_of(kChecks, "k_scale", args.k_scale, args.k);
   v_scale_ = scales_of(kChecks, "v_scale", args.v_scale, args.v);
-  kChecks.require(std::abs(scale()) < 1e30, "scale is ", scale(),
-                  ", but must be finite and below 1e30 in size");
-  const double softcap = args.softcap.value_or(1);
-  kChecks.require(softcap > 1e-30 && softcap < 1e30, "softcap is ", softcap,
-                  ", but must be between 1e-30 and 1e30; leave it out for no cap");
+  scores_.reach = reach_of(args.causal, args.window);
+  scores_.read_numbers(args, scale(), kChecks);
 }
 
-bool Inputs::has_device_lengths() const {
+bool Checked::has_device_lengths() const {
   const DeviceLengths& lengths = args_.device_lengths;
   return lengths.q_lens || lengths.kv_lens || lengths.kv_starts;
 }
 
-int64_t Inputs::q_len(int64_t request) const {
+int64_t Checked::q_len(int64_t request) const {
   return args_.q_lens ? (*args_.q_lens)[request] : q_capacity();
 }
 
-int64_t Inputs::kv_len(int64_t request) const {
+int64_t Checked::kv_len(int64_t request) const {
   return args_.kv_lens ? (*args_.kv_lens)[request] : kv_capacity();
 }
 
-int64_t Inputs::kv_capacity() const {
+int64_t Checked::kv_capacity() const {
   return saturating_product(args_.k.shape[args_.k.rank() - 3],
                             args_.page_table ? args_.page_table->shape[1] : 1);
 }
 
-double Inputs::scale() const {
+double Checked::scale() const {
   return args_.scale.value_or(1 / std::sqrt(static_cast<double>(args_.q.shape.back())));
 }
 
-Dims Inputs::out_shape() const { return with_last(args_.q.shape, args_.v.shape.back()); }
+Dims Checked::out_shape() const { return with_last(args_.q.shape, args_.v.shape.back()); }
 
-Dims Inputs::lse_shape() const { return leading_axes(args_.q.shape); }
+Dims Checked::lse_shape() const { return leading_axes(args_.q.shape); }
 
-void Inputs::check_tensors() const {
+void Checked::check_tensors() const {
   const auto& [q, k, v] = std::tie(args_.q, args_.k, args_.v);
   kChecks.float_dtype("q", q.dtype);
   check_token_rows(kChecks, "q", q);
@@ -179,7 +185,7 @@ void Inputs::check_tensors() const {
   }
 }
 
-void Inputs::find_batch() {
+void Checked::find_batch() {
   std::string_view source;
   const auto count = [&](std::string_view name, int64_t requests) {
     kChecks.require(batch_ < 0 || requests == batch_, source, " has ", batch_, " requests, but ",
@@ -214,7 +220,7 @@ void Inputs::find_batch() {
   kChecks.in_range("the number of requests", batch_, 0, 1 << 24);
 }
 
-void Inputs::check_lengths() const {
+void Checked::check_lengths() const {
   const bool q_packed = args_.q.rank() == 3;
   const bool kv_packed = args_.k.rank() == 3;
   int64_t queries = 0;
@@ -234,7 +240,7 @@ void Inputs::check_lengths() const {
                   args_.k.shape[0], " rows, but kv_lens adds up to ", keys);
 }
 
-void Inputs::check_mask() {
+void Checked::check_mask() {
   if (!args_.mask) return;
   const TensorView& mask = *args_.mask;
   kChecks.dtype("mask", mask.dtype, {DType::boolean});
@@ -256,6 +262,7 @@ void Inputs::check_mask() {
   const std::array<bool, kRank> packed_on_device{false, false,
                                                  q_packed && args_.device_lengths.q_lens,
                                                  kv_packed && args_.device_lengths.kv_lens};
+  Point strides{};
   for (int own = 0; own < mask.rank(); ++own) {
     const int axis = own + kRank - mask.rank();
     const int64_t size = mask.shape[own];
@@ -266,11 +273,13 @@ void Inputs::check_mask() {
     kChecks.require(size == 1 || per_request || !packed_on_device[axis], "mask has shape ",
                     mask.shape, ", but with packed rows whose lengths are on the GPU it needs all ",
                     "four axes, and one entry of the first for each of the ", batch_, " requests");
-    mask_strides_[axis] = size == 1 ? 0 : mask.strides[own];
+    strides[axis] = size == 1 ? 0 : mask.strides[own];
   }
+  scores_.mask = {static_cast<const uint8_t*>(mask.data), strides[kRequest], strides[kHead],
+                  strides[kQuery], strides[kKey]};
 }
 
-void Inputs::check_head_terms() {
+void Checked::check_head_terms() {
   const auto check_values = [](std::string_view name, const TensorView& terms, double lowest) {
     kChecks.float_dtype(name, terms.dtype);
     if (terms.device != kOnHost) return;  // They address nothing, and a bad one shows as NaN.
@@ -283,14 +292,16 @@ void Inputs::check_head_terms() {
   if (args_.alibi_slopes) {
     slopes_ = kChecks.broadcast("alibi_slopes", *args_.alibi_slopes, {batch_, q_heads()});
     check_values("alibi_slopes", *args_.alibi_slopes, -1e20);
+    scores_.slopes = {slopes_->data, slopes_->dtype, slopes_->strides[0], slopes_->strides[1]};
   }
   if (args_.sinks) {
     kChecks.exactly("sinks", *args_.sinks, args_.sinks->dtype, {q_heads()});
     check_values("sinks", *args_.sinks, -INFINITY);  // Which is a head with no sink.
+    scores_.sinks = {args_.sinks->data, args_.sinks->dtype, 0, args_.sinks->strides[0]};
   }
 }
 
-void Inputs::check_outputs() const {
+void Checked::check_outputs() const {
   const auto check_apart = [&](std::string_view name, const TensorView& output) {
     kChecks.writable(name, output,
                      {args_.q, args_.k, args_.v, args_.page_table, args_.mask, args_.alibi_slopes,
@@ -310,25 +321,26 @@ void Inputs::check_outputs() const {
   kChecks.writable("lse", *args_.lse, {args_.out});
 }
 
-void Inputs::check_page_table() const {
+void Checked::check_page_table() const {
   if (!args_.page_table) return;
   for (int64_t request = 0; request < batch_; ++request) {
     if (q_len(request) == 0) continue;
     // Pages that no query sees are never read, and a server frees those behind a window.
-    const Band band = band_of(args_.causal, args_.window, q_len(request), kv_len(request));
+    const Band band = band_of(scores_.reach, q_len(request), kv_len(request));
     const Range keys{kv_start(request), kv_len(request)};
     check_pages(kChecks, *args_.page_table, args_.k, request,
                 keys.intersect({band.low, q_len(request) + band.high}));
   }
 }
 
-void Inputs::check_planned(const AttentionProblem& planned) const {
+void Checked::check_planned(const AttentionProblem& planned) const {
   kChecks.as_planned("the number of requests", batch_, int64_t{std::ssize(planned.q_lens)});
   kChecks.as_planned("q_heads", q_heads(), planned.q_heads);
   kChecks.as_planned("kv_heads", kv_heads(), planned.kv_heads);
   kChecks.as_planned("head_dim", args_.q.shape.back(), planned.head_dim);
   kChecks.as_planned("value_dim", args_.v.shape.back(), value_dim_of(planned));
   kChecks.as_planned("dtype", args_.q.dtype, planned.dtype);
+  kChecks.as_planned("cache_dtype", args_.k.dtype, planned.cache_dtype.value_or(args_.k.dtype));
   kChecks.as_planned("causal", name_of(args_.causal), name_of(planned.causal));
   kChecks.as_planned("window", Dims{args_.window.left, args_.window.right},
                      Dims{planned.window.left, planned.window.right});
@@ -349,25 +361,32 @@ void Inputs::check_planned(const AttentionProblem& planned) const {
   }
 }
 
+AttentionProblem Checked::problem() const {
+  AttentionProblem posed{.q_lens = std::vector<int64_t>(batch()),
+                         .kv_lens = std::vector<int64_t>(batch()),
+                         .q_heads = q_heads(),
+                         .kv_heads = kv_heads(),
+                         .head_dim = args_.q.shape.back(),
+                         .value_dim = args_.v.shape.back(),
+                         .dtype = args_.q.dtype,
+                         .causal = args_.causal,
+                         .window = args_.window,
+                         .upper_bounds = has_device_lengths(),
+                         .cache_dtype = args_.k.dtype};
+  if (args_.device_lengths.q_lens && args_.q.rank() == 3)
+    posed.max_queries = lesser(args_.q.shape[0], kMaxQueries);
+  for (int64_t request = 0; request < batch(); ++request) {
+    posed.q_lens[request] = q_len(request);
+    posed.kv_lens[request] = kv_len(request);
+  }
+  if (args_.kv_starts) posed.kv_starts.assign(args_.kv_starts->begin(), args_.kv_starts->end());
+  return posed;
+}
+
 }  // namespace tilery::ops::attention
 
 tilery::AttentionProblem tilery::problem_of(const AttentionArgs& args) {
-  const ops::attention::Inputs inputs(args);
-  AttentionProblem problem{.q_lens = std::vector<int64_t>(inputs.batch()),
-                           .kv_lens = std::vector<int64_t>(inputs.batch()),
-                           .q_heads = inputs.q_heads(),
-                           .kv_heads = inputs.kv_heads(),
-                           .head_dim = args.q.shape.back(),
-                           .value_dim = args.v.shape.back(),
-                           .dtype = args.q.dtype,
-                           .causal = args.causal,
-                           .window = args.window,
-                           .upper_bounds = inputs.has_device_lengths()};
-  if (args.device_lengths.q_lens && args.q.rank() == 3) problem.max_queries = args.q.shape[0];
-  for (int64_t request = 0; request < inputs.batch(); ++request) {
-    problem.q_lens[request] = inputs.q_len(request);
-    problem.kv_lens[request] = inputs.kv_len(request);
-  }
-  if (args.kv_starts) problem.kv_starts.assign(args.kv_starts->begin(), args.kv_starts->end());
+  AttentionProblem problem = ops::attention::resolve(args).problem();
+  if (problem.cache_dtype != DType::int8) problem.cache_dtype.reset();
   return problem;
 }

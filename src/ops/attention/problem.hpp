@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/checks.hpp"
+#include "ops/attention/scores.hpp"
 #include "plan/geometry.hpp"
 #include "tilery/attention.hpp"
 
@@ -11,8 +12,6 @@ inline constexpr Checks kChecks("attention", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kRequest, kHead, kQuery, kKey, kRank };
 
-// Positions, rounded up to a block, must fit a 32-bit lane.
-inline constexpr int64_t kMaxLength = (int64_t{1} << 31) - 129;
 inline constexpr int64_t kMaxHeads = 1 << 20;
 inline constexpr int64_t kMaxHeadDim = 1 << 20;
 
@@ -24,10 +23,7 @@ inline int64_t value_dim_of(const AttentionProblem& problem) {
   return problem.value_dim.value_or(problem.head_dim);
 }
 
-// The key on the diagonal of a request's first query.
-inline int64_t diagonal_of(Causal causal, int64_t q_len, int64_t kv_len) {
-  return causal == Causal::top_left ? 0 : kv_len - q_len;
-}
+Reach reach_of(Causal causal, Window window);
 
 // Checks that attention shares with the calls that fill its cache.
 void check_token_rows(const Checks& checks, std::string_view name, const TensorView& tensor);
@@ -44,11 +40,18 @@ std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
 // One region per request. Queries that see no key are outside its band.
 Space space_of(const AttentionProblem& problem);
 
-// The inputs of one call, validated. Allocates nothing.
-class Inputs {
+// See ops/run.hpp. Only problem() and plan() allocate.
+class Checked {
  public:
-  explicit Inputs(const AttentionArgs& args);
+  explicit Checked(const AttentionArgs& args);
 
+  int device() const { return args_.q.device; }
+  AttentionProblem problem() const;
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+
+  const AttentionArgs& args() const { return args_; }
+  const Scores& scores() const { return scores_; }
   int64_t batch() const { return batch_; }
   bool has_device_lengths() const;
   int64_t q_capacity() const { return args_.q.shape[args_.q.rank() - 3]; }
@@ -64,9 +67,6 @@ class Inputs {
   int64_t kv_heads() const { return args_.k.shape[args_.k.rank() - 2]; }
   double scale() const;
 
-  // The mask's steps along request, head, query and key; 0 where it is broadcast.
-  const Point& mask_strides() const { return mask_strides_; }
-
   // Each broadcast to its full shape.
   const std::optional<TensorView>& slopes() const { return slopes_; }
   const std::optional<TensorView>& k_scale() const { return k_scale_; }
@@ -75,9 +75,7 @@ class Inputs {
   Dims out_shape() const;
   Dims lse_shape() const;
 
-  void check_outputs() const;
   void check_page_table() const;
-  void check_planned(const AttentionProblem& planned) const;
 
  private:
   void check_tensors() const;
@@ -85,13 +83,17 @@ class Inputs {
   void check_lengths() const;
   void check_mask();
   void check_head_terms();
+  void check_outputs() const;
+  void check_planned(const AttentionProblem& planned) const;
 
   const AttentionArgs& args_;
   int64_t batch_ = -1;
-  Point mask_strides_{};
+  Scores scores_;
   std::optional<TensorView> slopes_;
   std::optional<TensorView> k_scale_;
   std::optional<TensorView> v_scale_;
 };
+
+inline Checked resolve(const AttentionArgs& args) { return Checked(args); }
 
 }  // namespace tilery::ops::attention

@@ -25,7 +25,7 @@ class Reference {
   // Rows of the output, padding included.
   int64_t rows_of(int64_t request) const;
 
-  const Inputs& inputs() const { return inputs_; }
+  const Checked& call() const { return call_; }
 
  private:
   bool is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const;
@@ -37,21 +37,21 @@ class Reference {
   int64_t key_offset(const TensorView& tensor, int64_t request, int64_t key, int64_t head) const;
 
   const AttentionArgs& args_;
-  Inputs inputs_;
+  Checked call_;
   std::vector<int64_t> first_query_rows_{0};
   std::vector<int64_t> first_key_rows_{0};
 };
 
-Reference::Reference(const AttentionArgs& args) : args_(args), inputs_(args) {
-  inputs_.check_page_table();
-  for (int64_t request = 0; request < inputs_.batch(); ++request) {
-    first_query_rows_.push_back(first_query_rows_.back() + inputs_.q_len(request));
-    first_key_rows_.push_back(first_key_rows_.back() + inputs_.kv_len(request));
+Reference::Reference(const AttentionArgs& args) : args_(args), call_(args) {
+  call_.check_page_table();
+  for (int64_t request = 0; request < call_.batch(); ++request) {
+    first_query_rows_.push_back(first_query_rows_.back() + call_.q_len(request));
+    first_key_rows_.push_back(first_key_rows_.back() + call_.kv_len(request));
   }
 }
 
 int64_t Reference::rows_of(int64_t request) const {
-  return args_.q.rank() == 4 ? args_.q.shape[1] : inputs_.q_len(request);
+  return args_.q.rank() == 4 ? args_.q.shape[1] : call_.q_len(request);
 }
 
 int64_t Reference::query_offset(const TensorView& tensor, int64_t request, int64_t query,
@@ -76,24 +76,29 @@ double Reference::scale_of(const std::optional<TensorView>& scales, int64_t requ
 }
 
 int64_t Reference::keys_ahead(int64_t request, int64_t query, int64_t key) const {
-  const int64_t extra_keys = inputs_.kv_len(request) - inputs_.q_len(request);
+  const int64_t extra_keys = call_.kv_len(request) - call_.q_len(request);
   return key - query - (args_.causal == Causal::top_left ? 0 : extra_keys);
 }
 
 bool Reference::is_visible(int64_t request, int64_t head, int64_t query, int64_t key) const {
-  if (query >= inputs_.q_len(request) || key < inputs_.kv_start(request)) return false;
+  if (query >= call_.q_len(request) || key < call_.kv_start(request)) return false;
   const int64_t ahead = keys_ahead(request, query, key);
   if (args_.causal != Causal::none && ahead > 0) return false;
   if (args_.window.left >= 0 && -ahead > args_.window.left) return false;
   if (args_.window.right >= 0 && ahead > args_.window.right) return false;
   if (!args_.mask) return true;
-  const Point& steps = inputs_.mask_strides();
-  return read_element(*args_.mask, request * steps[kRequest] + head * steps[kHead] +
-                                       query * steps[kQuery] + key * steps[kKey]) != 0;
+  // By NumPy's rules: axes are matched from the last, and one of size 1 serves every index.
+  const TensorView& mask = *args_.mask;
+  const Point place{request, head, query, key};
+  int64_t offset = 0;
+  for (int axis = 0; axis < mask.rank(); ++axis) {
+    if (mask.shape[axis] != 1) offset += place[axis + kRank - mask.rank()] * mask.strides[axis];
+  }
+  return read_element(mask, offset) != 0;
 }
 
 Reference::State Reference::attend(int64_t request, int64_t head, int64_t query) const {
-  const int64_t kv_head = head / (inputs_.q_heads() / inputs_.kv_heads());
+  const int64_t kv_head = head / (call_.q_heads() / call_.kv_heads());
   std::vector<double> q(args_.q.shape.back());
   for (int64_t d = 0; d < std::ssize(q); ++d) {
     q[d] = read_element(args_.q, query_offset(args_.q, request, query, head) + d);
@@ -101,15 +106,15 @@ Reference::State Reference::attend(int64_t request, int64_t head, int64_t query)
 
   std::vector<std::pair<int64_t, double>> scores;
   const double sink =
-      args_.sinks && query < inputs_.q_len(request) ? element_at(*args_.sinks, head) : -INFINITY;
-  const double slope = inputs_.slopes() ? element_at(*inputs_.slopes(), request, head) : 0;
+      args_.sinks && query < call_.q_len(request) ? element_at(*args_.sinks, head) : -INFINITY;
+  const double slope = call_.slopes() ? element_at(*call_.slopes(), request, head) : 0;
   double peak = sink;
-  for (int64_t key = 0; key < inputs_.kv_len(request); ++key) {
+  for (int64_t key = 0; key < call_.kv_len(request); ++key) {
     if (!is_visible(request, head, query, key)) continue;
     const int64_t k = key_offset(args_.k, request, key, kv_head);
     double score = 0;
     for (int64_t d = 0; d < std::ssize(q); ++d) score += q[d] * read_element(args_.k, k + d);
-    score *= inputs_.scale() * scale_of(inputs_.k_scale(), request, key, kv_head);
+    score *= call_.scale() * scale_of(call_.k_scale(), request, key, kv_head);
     if (args_.softcap) score = *args_.softcap * std::tanh(score / *args_.softcap);
     score -= slope * static_cast<double>(std::abs(keys_ahead(request, query, key)));
     scores.emplace_back(key, score);
@@ -122,7 +127,7 @@ Reference::State Reference::attend(int64_t request, int64_t head, int64_t query)
   for (const auto& [key, score] : scores) {
     const int64_t v = key_offset(args_.v, request, key, kv_head);
     const double weight =
-        std::exp(score - peak) / total * scale_of(inputs_.v_scale(), request, key, kv_head);
+        std::exp(score - peak) / total * scale_of(call_.v_scale(), request, key, kv_head);
     for (int64_t j = 0; j < std::ssize(state.mean); ++j) {
       state.mean[j] += weight * read_element(args_.v, v + j);
     }
@@ -144,9 +149,9 @@ void Reference::write(const State& state, int64_t request, int64_t head, int64_t
 void reference(const AttentionArgs& args, int64_t row_step) {
   const Reference plain(args);
   int64_t row = 0;
-  for (int64_t request = 0; request < plain.inputs().batch(); ++request) {
+  for (int64_t request = 0; request < plain.call().batch(); ++request) {
     for (int64_t query = 0; query < plain.rows_of(request); ++query) {
-      for (int64_t head = 0; head < plain.inputs().q_heads(); ++head) {
+      for (int64_t head = 0; head < plain.call().q_heads(); ++head) {
         if (row++ % row_step != 0) continue;
         plain.write(plain.attend(request, head, query), request, head, query);
       }

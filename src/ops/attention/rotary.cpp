@@ -3,10 +3,9 @@
 #include <cstring>
 
 #include "base/elements.hpp"
-#include "ops/attention/cpu/row_kernels.hpp"
 #include "ops/attention/cuda/entries.hpp"
+#include "ops/attention/kernels.hpp"
 #include "ops/attention/rows.hpp"
-#include "simd/dispatch.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -50,21 +49,20 @@ void rotate(const Checks& checks, const RotaryArgs& args, void* stream) {
   const auto angles = [&](const TensorView& table, int64_t position) {
     return static_cast<const std::byte*>(table.data) + offset_of(table, position) * bytes;
   };
-  with_kernels<RowKernels>([&]<class Kernels>(Kernels) {
-    for (int64_t request = 0; request < shape[0]; ++request) {
-      const Rows from = rows_of(args.x, 1, request, 0);
-      const Rows to = rows_of(args.out, 1, request, 0);
-      for (int64_t token = 0; token < shape[1]; ++token) {
-        const int64_t position = integer_at(args.positions, request) + (args.advance ? token : 0);
-        for (int64_t head = 0; head < shape[2]; ++head) {
-          std::memcpy(to.at<void>(token, head), from.at<void>(token, head), shape[3] * bytes);
-          Kernels::rotate(args.x.dtype, from.at<void>(token, head), angles(args.cos, position),
-                          angles(args.sin, position), args.cos.shape[1], args.interleaved,
-                          to.at<void>(token, head));
-        }
+  const RowEntries& kernels = row_entries(checks);
+  for (int64_t request = 0; request < shape[0]; ++request) {
+    const Rows from = Rows(args.x, false).from(request);
+    const Rows to = Rows(args.out, false).from(request);
+    for (int64_t token = 0; token < shape[1]; ++token) {
+      const int64_t position = integer_at(args.positions, request) + (args.advance ? token : 0);
+      for (int64_t head = 0; head < shape[2]; ++head) {
+        std::memcpy(to.at<void>(token, head), from.at<void>(token, head), shape[3] * bytes);
+        kernels.rotate(args.x.dtype, from.at<void>(token, head), angles(args.cos, position),
+                       angles(args.sin, position), args.cos.shape[1], args.interleaved,
+                       to.at<void>(token, head));
       }
     }
-  });
+  }
 }
 
 }  // namespace tilery::ops::attention

@@ -4,10 +4,10 @@
 #include "base/elements.hpp"
 #include "base/memory.hpp"
 #include "base/parallel.hpp"
-#include "ops/dispatch_layout/cpu/move_kernels.hpp"
 #include "ops/dispatch_layout/cuda/entries.hpp"
+#include "ops/dispatch_layout/kernels.hpp"
 #include "ops/dispatch_layout/move.hpp"
-#include "simd/dispatch.hpp"
+#include "target/cpu.hpp"
 
 namespace tilery {
 namespace {
@@ -96,18 +96,17 @@ void permute(const PermuteArgs& args, const Context& context) {
   if (bytes == 0) return;
   const bool streaming = should_stream(args.out.shape[0] * bytes, host_target());
   const Workers workers(context.executor, kMaxThreads);
-  with_kernels<MoveKernels>([&](auto kernels) {
-    for_each_run(workers, args.x.shape[0], bytes * width, [&](Range tokens, int) {
-      kernels.scatter({.from = row_start(args.x, 0),
-                       .from_stride = args.x.strides[0] * element,
-                       .to = row_start(args.out, 0),
-                       .to_stride = args.out.strides[0] * element,
-                       .bytes = bytes,
-                       .slots = static_cast<const int32_t*>(args.slots.data),
-                       .width = width,
-                       .streaming = streaming},
-                      tokens);
-    });
+  const MoveEntries& kernels = move_entries(kPermuteChecks);
+  for_each_run(workers, args.x.shape[0], bytes * width, [&](Range tokens, int) {
+    kernels.scatter({.from = row_start(args.x, 0),
+                     .from_stride = args.x.strides[0] * element,
+                     .to = row_start(args.out, 0),
+                     .to_stride = args.out.strides[0] * element,
+                     .bytes = bytes,
+                     .slots = static_cast<const int32_t*>(args.slots.data),
+                     .width = width,
+                     .streaming = streaming},
+                    tokens);
   });
   for (int64_t row = 0; row < args.sources.shape[0]; ++row) {
     if (static_cast<const int32_t*>(args.sources.data)[row] < 0)
@@ -137,23 +136,22 @@ void combine(const CombineArgs& args, const Context& context) {
   const int64_t room = round_up(width, kLineBytes);
   ThreadWorkspace workspace;
   Term* all_terms = std::get<0>(workspace.carve<Term>({workers.count() * room}));
-  with_kernels<MoveKernels>([&](auto kernels) {
-    for_each_run(
-        workers, args.out.shape[0], size * element * (width + 1), [&](Range tokens, int worker) {
-          Term* terms = all_terms + worker * room;
-          for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-            const int32_t* slots = static_cast<const int32_t*>(args.slots.data) + token * width;
-            int64_t count = 0;
-            for (int64_t i = 0; i < width; ++i) {
-              if (slots[i] < 0) continue;
-              terms[count++] = {
-                  row_start(args.rows, slots[i]),
-                  args.weights ? static_cast<float>(element_at(*args.weights, token, i)) : 1};
-            }
-            kernels.add_up(args.rows.dtype, terms, count, size, row_start(args.out, token));
+  const MoveEntries& kernels = move_entries(checks);
+  for_each_run(
+      workers, args.out.shape[0], size * element * (width + 1), [&](Range tokens, int worker) {
+        Term* terms = all_terms + worker * room;
+        for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+          const int32_t* slots = static_cast<const int32_t*>(args.slots.data) + token * width;
+          int64_t count = 0;
+          for (int64_t i = 0; i < width; ++i) {
+            if (slots[i] < 0) continue;
+            terms[count++] = {
+                row_start(args.rows, slots[i]),
+                args.weights ? static_cast<float>(element_at(*args.weights, token, i)) : 1};
           }
-        });
-  });
+          kernels.add_up(args.rows.dtype, terms, count, size, row_start(args.out, token));
+        }
+      });
 }
 
 }  // namespace tilery

@@ -71,9 +71,13 @@ DispatchLayoutProblem check_routing(const Checks& checks, const TensorView& topk
   return problem;
 }
 
+Checked resolve(const DispatchLayoutArgs& args) {
+  return {args, check_routing(kChecks, args.topk_idx, args.num_experts, args.num_ranks,
+                              args.expert_ranks)};
+}
+
 }  // namespace tilery::ops::dispatch_layout
 
 tilery::DispatchLayoutProblem tilery::problem_of(const DispatchLayoutArgs& args) {
-  using namespace ops::dispatch_layout;
-  return check_routing(kChecks, args.topk_idx, args.num_experts, args.num_ranks, args.expert_ranks);
+  return ops::dispatch_layout::resolve(args).problem;
 }

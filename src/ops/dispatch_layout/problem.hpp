@@ -10,6 +10,18 @@ namespace tilery::ops::dispatch_layout {
 inline constexpr Checks kChecks("dispatch_layout", Devices::cpu_or_gpu);
 inline constexpr int64_t kMaxExperts = 1 << 24;
 
+// See ops/run.hpp.
+struct Checked {
+  const DispatchLayoutArgs& args;
+  DispatchLayoutProblem problem;
+
+  int device() const { return args.topk_idx.device; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+Checked resolve(const DispatchLayoutArgs& args);
+
 void validate(const DispatchLayoutProblem& problem, const Checks& checks = kChecks);
 
 // All but the values of the ids.

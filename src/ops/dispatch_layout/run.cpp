@@ -2,16 +2,13 @@
 #include <numeric>
 
 #include "base/elements.hpp"
-#include "gpu/plan_and_run.hpp"
 #include "ops/dispatch_layout/plan.hpp"
+#include "ops/run.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
-#include "simd/dispatch.hpp"
 
-namespace tilery {
+namespace tilery::ops::dispatch_layout {
 namespace {
-
-using namespace ops::dispatch_layout;
 
 void fill_rank_tables(const Job& job, const std::optional<TensorView>& expert_ranks) {
   const auto place = [&](int64_t first, int64_t experts, int64_t rank) {
@@ -44,28 +41,28 @@ void add_up_counts(const Execution& execution, int64_t offset, const MutableTens
 
 }  // namespace
 
-void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& context) {
+void Checked::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<DispatchLayoutPlan>(plan, kChecks);
-  const DispatchLayoutProblem found = problem_of(args);
-  kChecks.as_planned("num_tokens", found.num_tokens, state.problem.num_tokens);
-  kChecks.as_planned("num_topk", found.num_topk, state.problem.num_topk);
-  kChecks.as_planned("num_experts", found.num_experts, state.problem.num_experts);
-  kChecks.as_planned("num_ranks", found.num_ranks, state.problem.num_ranks);
+  kChecks.as_planned("num_tokens", problem.num_tokens, state.problem.num_tokens);
+  kChecks.as_planned("num_topk", problem.num_topk, state.problem.num_topk);
+  kChecks.as_planned("num_experts", problem.num_experts, state.problem.num_experts);
+  kChecks.as_planned("num_ranks", problem.num_ranks, state.problem.num_ranks);
   check_outputs(args);
   if (args.topk_idx.device != kOnHost) {
     return cuda::lay_out(gpu::Execution(plan, args.topk_idx.device, context), state.gpu, args);
   }
   const Execution execution(plan, context);
+  const Entries& kernels = state.cpu_kernel->entries(kChecks);
 
   const Job job{.ids = args.topk_idx.data,
                 .wide_ids = args.topk_idx.dtype == DType::int64,
                 .id_stride = args.topk_idx.strides[0],
-                .top_k = found.num_topk,
-                .experts = found.num_experts,
-                .ranks = found.num_ranks,
+                .top_k = problem.num_topk,
+                .experts = problem.num_experts,
+                .ranks = problem.num_ranks,
                 .ignore_invalid = args.ignore_invalid,
-                .tables = {execution.shared<uint64_t>(state.bit_table),
-                           execution.shared<int32_t>(state.word_table)},
+                .tables = {execution.common<uint64_t>(state.bit_table),
+                           execution.common<int32_t>(state.word_table)},
                 .flags = static_cast<uint8_t*>(args.is_token_in_rank.data),
                 .wide_flags = args.is_token_in_rank.dtype == DType::int32,
                 .layout = state.scratch};
@@ -76,26 +73,28 @@ void run(const Plan& plan, const DispatchLayoutArgs& args, const Context& contex
   }
 
   const auto tokens_of = [&](int64_t tile) { return along(state.tiling.tiles[tile].box, 0); };
-  with_kernels<Kernels>([&](auto kernels) {
-    // A pass of its own, so that a bad id leaves the outputs as they were.
-    std::atomic<bool> in_range = true;
-    if (!args.ignore_invalid) {
-      execution.for_each_tile([&](int64_t tile, std::byte*) {
-        if (!kernels.ids_in_range(job, tokens_of(tile))) in_range = false;
-      });
-    }
-    if (!in_range) check_ids(kChecks, args.topk_idx, args.num_experts);
-    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      in_interruptible_pieces(tokens_of(tile), 8 * job.top_k + job.ranks,
-                              [&](Range tokens) { kernels.lay_out(job, tokens, scratch); });
+  // A pass of its own, so that a bad id leaves the outputs as they were.
+  std::atomic<bool> in_range = true;
+  if (!args.ignore_invalid) {
+    execution.for_each_tile([&](int64_t tile, std::byte*) {
+      if (!kernels.ids_in_range(job, tokens_of(tile))) in_range = false;
     });
+  }
+  if (!in_range) check_ids(kChecks, args.topk_idx, args.num_experts);
+  execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+    in_interruptible_pieces(tokens_of(tile), 8 * job.top_k + job.ranks,
+                            [&](Range tokens) { kernels.lay_out(job, tokens, scratch); });
   });
   add_up_counts(execution, job.layout.per_expert + int64_t{sizeof(int32_t)}, args.per_expert);
   add_up_counts(execution, job.layout.per_rank, args.per_rank);
 }
 
-void dispatch_layout(const DispatchLayoutArgs& args) {
-  plan_and_run_on(args.topk_idx.device, args, plan_dispatch_layout);
+}  // namespace tilery::ops::dispatch_layout
+
+void tilery::run(const Plan& plan, const DispatchLayoutArgs& args, const Context& context) {
+  ops::dispatch_layout::resolve(args).run(plan, context);
 }
 
-}  // namespace tilery
+void tilery::dispatch_layout(const DispatchLayoutArgs& args) {
+  plan_and_run(ops::dispatch_layout::resolve(args));
+}

@@ -42,10 +42,7 @@ void check_repeats(const FeedsRepeatArgs& args) {
                   args.output_size);
 }
 
-}  // namespace tilery::ops::feeds_repeat
-
-tilery::FeedsRepeatProblem tilery::problem_of(const FeedsRepeatArgs& args) {
-  using namespace ops::feeds_repeat;
+Checked resolve(const FeedsRepeatArgs& args) {
   const TensorView& feeds = args.feeds;
   kChecks.rank("feeds", feeds, std::max(feeds.rank(), 1), "[rows, ...]");
   kChecks.dense("feeds", feeds, 1);
@@ -56,5 +53,11 @@ tilery::FeedsRepeatProblem tilery::problem_of(const FeedsRepeatArgs& args) {
                                    .output_size = args.output_size,
                                    .dtype = feeds.dtype};
   validate(problem);
-  return problem;
+  return {args, problem};
+}
+
+}  // namespace tilery::ops::feeds_repeat
+
+tilery::FeedsRepeatProblem tilery::problem_of(const FeedsRepeatArgs& args) {
+  return ops::feeds_repeat::resolve(args).problem;
 }

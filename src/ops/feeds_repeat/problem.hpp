@@ -11,6 +11,18 @@ inline constexpr Checks kChecks("feeds_repeat", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kRow, kElement };  // Of the output.
 
+// See ops/run.hpp.
+struct Checked {
+  const FeedsRepeatArgs& args;
+  FeedsRepeatProblem problem;
+
+  int device() const { return args.feeds.device; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+Checked resolve(const FeedsRepeatArgs& args);
+
 void validate(const FeedsRepeatProblem& problem);
 Space space_of(const FeedsRepeatProblem& problem);
 Dims out_shape(const FeedsRepeatArgs& args);

@@ -1,15 +1,12 @@
+#include "ops/run.hpp"
 #include "base/elements.hpp"
-#include "gpu/plan_and_run.hpp"
 #include "ops/feeds_repeat/cpu/kernels.hpp"
 #include "ops/feeds_repeat/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
-#include "simd/dispatch.hpp"
 
-namespace tilery {
+namespace tilery::ops::feeds_repeat {
 namespace {
-
-using namespace ops::feeds_repeat;
 
 // Checks the repeats, and notes how many output rows come before each run of input rows.
 template <class Count>
@@ -69,43 +66,43 @@ Job job_for(const FeedsRepeatArgs& args, int64_t row_elements, std::span<const i
 
 }  // namespace
 
-void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) {
+void Checked::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<FeedsRepeatPlan>(plan, kChecks);
-  const FeedsRepeatProblem found = problem_of(args);
-  kChecks.as_planned("rows", found.rows, state.problem.rows);
-  kChecks.as_planned("row_elements", found.row_elements, state.problem.row_elements);
-  kChecks.as_planned("output_size", found.output_size, state.problem.output_size);
-  kChecks.as_planned("dtype", found.dtype, state.problem.dtype);
+  kChecks.as_planned("rows", problem.rows, state.problem.rows);
+  kChecks.as_planned("row_elements", problem.row_elements, state.problem.row_elements);
+  kChecks.as_planned("output_size", problem.output_size, state.problem.output_size);
+  kChecks.as_planned("dtype", problem.dtype, state.problem.dtype);
   check_output(args);
   if (args.feeds.device != kOnHost) {
     return cuda::repeat(gpu::Execution(plan, args.feeds.device, context), state.gpu, args);
   }
   const Execution execution(plan, context);
+  const Entries& kernels = state.cpu_kernel->entries(kChecks);
 
-  const std::span totals(execution.shared<int64_t>(state.running_totals),
-                         ceil_div(found.rows, kRowsPerTotal));
+  const std::span totals(execution.common<int64_t>(state.running_totals),
+                         ceil_div(problem.rows, kRowsPerTotal));
   (args.repeats.dtype == DType::int64 ? add_up_repeats<int64_t> : add_up_repeats<int32_t>)(args,
                                                                                            totals);
 
-  const int64_t bytes = found.output_size * found.row_elements * size_of(found.dtype);
-  const bool streaming = should_stream(bytes, state.tiling.target);
-  with_kernels<Kernels>([&](auto kernels) {
-    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      Box box = state.tiling.tiles[tile].box;
-      const int64_t row_bytes = along(box, kElement).size() * size_of(found.dtype);
-      in_interruptible_pieces(along(box, kRow), row_bytes, [&](Range rows) {
-        set_along(box, kRow, rows);
-        Job job = job_for(args, found.row_elements, totals, box);
-        job.streaming = streaming;
-        job.in_cache = bytes <= state.tiling.target.shared_cache_bytes / 2;
-        kernels.repeat(job, scratch + state.stage);
-      });
+  execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+    Box box = state.tiling.tiles[tile].box;
+    const int64_t row_bytes = along(box, kElement).size() * size_of(problem.dtype);
+    in_interruptible_pieces(along(box, kRow), row_bytes, [&](Range rows) {
+      set_along(box, kRow, rows);
+      Job job = job_for(args, problem.row_elements, totals, box);
+      job.streaming = state.cpu_kernel->streaming;
+      job.in_cache = state.in_cache;
+      kernels.repeat(job, scratch + state.stage);
     });
   });
 }
 
-void feeds_repeat(const FeedsRepeatArgs& args) {
-  plan_and_run_on(args.feeds.device, args, plan_feeds_repeat);
+}  // namespace tilery::ops::feeds_repeat
+
+void tilery::run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context) {
+  ops::feeds_repeat::resolve(args).run(plan, context);
 }
 
-}  // namespace tilery
+void tilery::feeds_repeat(const FeedsRepeatArgs& args) {
+  plan_and_run(ops::feeds_repeat::resolve(args));
+}

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/elements.hpp"
-#include "ops/lut_matmul/weights.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 #include "plan/geometry.hpp"
 
 namespace tilery::ops::lut_matmul {
@@ -27,13 +27,24 @@ void check_sums_fit(const LutMatmulArgs& args) {
                   "), but int32 holds less than 2^31; split K, or use smaller table entries");
 }
 
-}  // namespace
-
 void check_beside(const Checks& checks, const LutWeights& weights, const TensorView& x) {
   if (weights.device() == x.device) return;
   checks.fail("x is on ", place_of(x.device), ", but the weights are on ",
               place_of(weights.device()), "; move them with weights.to(device)");
 }
+
+LutMatmulProblem problem_for(const Checks& checks, int64_t m, const LutWeights& weights) {
+  checks.in_range("M", m, 0, kInt32Max);
+  return {m, weights.n(), weights.k(), weights.bits(), weights.group(), weights.table_range()};
+}
+
+// So that a plan from one layer's arguments serves the others.
+LutMatmulProblem for_any_tables(LutMatmulProblem problem) {
+  problem.table_range = {};
+  return problem;
+}
+
+}  // namespace
 
 int64_t largest_sum(const LutWeights& weights) {
   const Codes& codes = weights.packed().codes;
@@ -42,12 +53,10 @@ int64_t largest_sum(const LutWeights& weights) {
 
 void validate(const LutMatmulProblem& problem, const Checks& checks) {
   checks.in_range("M", problem.m, 0, kInt32Max);
-  checks.in_range("N", problem.n, 0, kInt32Max);
-  checks.in_range("K", problem.k, 0, kInt32Max);
-  checks.require(problem.bits == 1 || problem.bits == 2 || problem.bits == 4, "bits is ",
-                 problem.bits, ", but must be 1, 2 or 4");
-  checks.in_range("the group's size along N", problem.group.n, 1, kInt64Max);
-  checks.in_range("the group's size along K", problem.group.k, 1, kInt64Max);
+  validate(format_of(problem.bits, problem.group, {}), problem.n, problem.k, checks);
+  const auto [lowest, highest] = problem.table_range;
+  checks.require(lowest >= -128 && lowest <= highest && highest <= 127, "table_range is (", lowest,
+                 ", ", highest, "), but must be a lowest and a highest entry, from -128 to 127");
 }
 
 Space space_of(const LutMatmulProblem& problem) {
@@ -63,6 +72,11 @@ void check_planned(const Checks& checks, const LutMatmulProblem& found,
   checks.as_planned("bits", found.bits, planned.bits);
   checks.as_planned("group", Dims{found.group.n, found.group.k},
                     Dims{planned.group.n, planned.group.k});
+  const auto [lowest, highest] = planned.table_range;
+  const LutTableRange own = found.table_range;
+  checks.require(own.lowest >= lowest && own.highest <= highest,
+                 "the plan was made for tables from ", lowest, " to ", highest,
+                 ", but these weights' run from ", own.lowest, " to ", own.highest);
 }
 
 void check_per_column(const Checks& checks, std::string_view name, const TensorView& values,
@@ -88,8 +102,9 @@ void check_per_column(const Checks& checks, std::string_view name, const TensorV
   }
 }
 
-void check_call(const LutMatmulArgs& args) {
-  const LutMatmulProblem problem = problem_of(args);
+void check_output_stage(const CheckedMatmul& call) {
+  const LutMatmulArgs& args = call.args;
+  const LutMatmulProblem& problem = call.problem;
   const DType dtype = args.out.dtype;
   kChecks.dtype("out_dtype", dtype,
                 {DType::int32, DType::int8, DType::float16, DType::bfloat16, DType::float32});
@@ -131,10 +146,20 @@ int32_t rounded_offset(const TensorView& offsets, int64_t column) {
       std::clamp(std::nearbyint(column_value(offsets, column)), -256.0, 255.0));
 }
 
-}  // namespace tilery::ops::lut_matmul
+void check_output_stage(const CheckedLinear& call) {
+  const LutLinearArgs& args = call.args;
+  const Checks& checks = kLinearChecks;
+  checks.exactly("out", args.out, args.x.dtype, linear_out_shape(args));
+  checks.dense("out", args.out, args.out.rank() == 2 ? 1 : 0);
+  if (args.bias) {
+    checks.float_dtype("bias", args.bias->dtype);
+    checks.exactly("bias", *args.bias, args.bias->dtype, {args.weights.n()});
+    checks.dense("bias", *args.bias);
+  }
+  checks.writable("out", args.out, {args.x, args.bias});
+}
 
-tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
-  using ops::lut_matmul::kChecks;
+CheckedMatmul resolve(const LutMatmulArgs& args) {
   const LutWeights& weights = args.weights;
   kChecks.require(
       !weights.scale_dtype(),
@@ -144,6 +169,28 @@ tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
   kChecks.require(args.x.shape[1] == weights.k(), "x has shape ", args.x.shape,
                   ", but the weights have K = ", weights.k());
   kChecks.dense("x", args.x, 1);
-  ops::lut_matmul::check_beside(kChecks, weights, args.x);
-  return {args.x.shape[0], weights.n(), weights.k(), weights.bits(), weights.group()};
+  check_beside(kChecks, weights, args.x);
+  return {args, problem_for(kChecks, args.x.shape[0], weights)};
+}
+
+CheckedLinear resolve(const LutLinearArgs& args) {
+  const LutWeights& weights = args.weights;
+  const TensorView& x = args.x;
+  kLinearChecks.view("x", x);
+  kLinearChecks.float_dtype("x", x.dtype);
+  kLinearChecks.require(x.rank() > 0 && x.shape.back() == weights.k(), "x has shape ", x.shape,
+                        ", but the weights have K = ", weights.k());
+  kLinearChecks.dense("x", x, x.rank() - 1);
+  check_beside(kLinearChecks, weights, x);
+  return {args, problem_for(kLinearChecks, element_count(leading_axes(x.shape)), weights)};
+}
+
+}  // namespace tilery::ops::lut_matmul
+
+tilery::LutMatmulProblem tilery::problem_of(const LutMatmulArgs& args) {
+  return ops::lut_matmul::for_any_tables(ops::lut_matmul::resolve(args).problem);
+}
+
+tilery::LutMatmulProblem tilery::problem_of(const LutLinearArgs& args) {
+  return ops::lut_matmul::for_any_tables(ops::lut_matmul::resolve(args).problem);
 }

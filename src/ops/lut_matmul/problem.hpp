@@ -12,6 +12,29 @@ inline constexpr Checks kLinearChecks("lut_linear", Devices::cpu_or_gpu);
 
 enum AxisIndex : uint8_t { kM, kN, kK };
 
+// See ops/run.hpp.
+struct CheckedMatmul {
+  const LutMatmulArgs& args;
+  LutMatmulProblem problem;
+
+  int device() const { return args.x.device; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+CheckedMatmul resolve(const LutMatmulArgs& args);
+
+struct CheckedLinear {
+  const LutLinearArgs& args;
+  LutMatmulProblem problem;
+
+  int device() const { return args.x.device; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+CheckedLinear resolve(const LutLinearArgs& args);
+
 void validate(const LutMatmulProblem& problem, const Checks& checks = kChecks);
 Space space_of(const LutMatmulProblem& problem);
 
@@ -22,13 +45,13 @@ inline Dims linear_out_shape(const LutLinearArgs& args) {
   return with_last(args.x.shape, args.weights.n());
 }
 
-void check_beside(const Checks& checks, const LutWeights& weights, const TensorView& x);
-
 // 128 * K * max|table|
 int64_t largest_sum(const LutWeights& weights);
 
-// Everything about a call; and the values of its bias, scale and offset, if they are on the host.
-void check_call(const LutMatmulArgs& args);
+// What resolve() leaves: the output, and the bias, scale and offset, with their values if they are
+// on the host.
+void check_output_stage(const CheckedMatmul& call);
+void check_output_stage(const CheckedLinear& call);
 
 // A scale or an offset: one finite value, or one for each of n columns.
 void check_per_column(const Checks& checks, std::string_view name, const TensorView& values,

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
-#include "ops/lut_matmul/weights.hpp"
 
 namespace tilery::ops::lut_matmul {
 namespace {
@@ -25,6 +25,11 @@ void write_result(const LutMatmulArgs& args, int64_t m, int64_t n, int64_t sum) 
   write_element(args.out, offset_of(args.out, m, n), value);
 }
 
+double entry_at(const TensorView& codes, const TensorView& tables, LutGroup group, int64_t n,
+                int64_t k) {
+  return element_at(tables, n / group.n, k / group.k, element_at(codes, n, k));
+}
+
 }  // namespace
 
 int64_t reference_sum(const TensorView& x, int64_t m, int64_t first_k,
@@ -37,21 +42,22 @@ int64_t reference_sum(const TensorView& x, int64_t m, int64_t first_k,
 
 void reference(const LutMatmulArgs& args, const TensorView& codes, const TensorView& tables,
                int64_t column_step) {
-  check_call(args);
-  const LutMatmulProblem problem = problem_of(args);
+  const CheckedMatmul call = resolve(args);
+  check_output_stage(call);
+  const LutMatmulProblem& problem = call.problem;
   std::vector<int8_t> weights(problem.k);
   for (int64_t n = 0; n < problem.n; n += column_step) {
-    for (int64_t k = 0; k < problem.k; ++k) {
-      weights[k] = static_cast<int8_t>(
-          element_at(tables, n / problem.group.n, k / problem.group.k, element_at(codes, n, k)));
-    }
+    allow_interrupt();
+    for (int64_t k = 0; k < problem.k; ++k)
+      weights[k] = static_cast<int8_t>(entry_at(codes, tables, problem.group, n, k));
     for (int64_t m = 0; m < problem.m; ++m) {
       write_result(args, m, n, reference_sum(args.x, m, 0, weights));
     }
   }
 }
 
-void reference(const LutLinearArgs& args, int64_t column_step) {
+void reference(const LutLinearArgs& args, const TensorView& codes, const TensorView& tables,
+               const std::optional<TensorView>& scales, int64_t column_step) {
   const LutMatmulProblem problem = problem_of(args);
   const int axes = args.x.rank() - 1;
   std::vector<double> x(problem.m * problem.k);
@@ -59,7 +65,11 @@ void reference(const LutLinearArgs& args, int64_t column_step) {
     x[i] = read_element(args.x, offset_of_row(args.x, axes + 1, i));
   std::vector<double> weights(problem.k);
   for (int64_t n = 0; n < problem.n; n += column_step) {
-    args.weights.packed().dequantize(n, {weights.data(), DType::float64, {problem.k}});
+    allow_interrupt();
+    for (int64_t k = 0; k < problem.k; ++k) {
+      const double scale = scales ? element_at(*scales, n, k / problem.group.k) : 1;
+      weights[k] = scale * entry_at(codes, tables, problem.group, n, k);
+    }
     for (int64_t m = 0; m < problem.m; ++m) {
       const double bias = args.bias ? element_at(*args.bias, n) : 0;
       write_element(

@@ -17,8 +17,9 @@ int64_t reference_sum(const TensorView& x, int64_t m, int64_t first_k,
 void reference(const LutMatmulArgs& args, const TensorView& codes, const TensorView& tables,
                int64_t column_step = 1);
 
-// x times the dequantised weights, in float64, with x not rounded. `out` may be of any float dtype.
-void reference(const LutLinearArgs& args, int64_t column_step = 1);
+// The same, in float64, with x not rounded. `out` may be of any float dtype.
+void reference(const LutLinearArgs& args, const TensorView& codes, const TensorView& tables,
+               const std::optional<TensorView>& scales, int64_t column_step = 1);
 
 // With `table_per_block`, each block takes the next table, as in the vendor's kernel.
 ReplayResult replay(const LutMatmulProblem& problem, const Tiling& tiling, bool table_per_block);

@@ -1,20 +1,16 @@
+#include "ops/run.hpp"
 #include "base/elements.hpp"
-#include "gpu/plan_and_run.hpp"
 #include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/plan.hpp"
-#include "ops/lut_matmul/weights.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 #include "plan/execution.hpp"
-#include "simd/dispatch.hpp"
 
-namespace tilery {
+namespace tilery::ops::lut_matmul {
 
-using namespace ops::lut_matmul;
-
-void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
+void CheckedMatmul::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<LutMatmulPlan>(plan, kChecks);
-  const LutMatmulProblem found = problem_of(args);
-  check_planned(kChecks, found, state.problem);
-  check_call(args);
+  check_planned(kChecks, problem, state.problem);
+  check_output_stage(*this);
   if (args.x.device != kOnHost) {
     return cuda::multiply(gpu::Execution(plan, args.x.device, context), state.gpu, args);
   }
@@ -34,20 +30,22 @@ void run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
     whole.scales = static_cast<const float*>(args.scale->data);
   }
   if (args.offset) {
-    auto* offsets = execution.shared<int32_t>(state.rounded_offsets);
-    for (int64_t n = 0; n < found.n; ++n) offsets[n] = rounded_offset(*args.offset, n);
+    auto* offsets = execution.common<int32_t>(state.rounded_offsets);
+    for (int64_t n = 0; n < problem.n; ++n) offsets[n] = rounded_offset(*args.offset, n);
     whole.offsets = offsets;
   }
 
-  with_byte_kernels<Kernels>([&](auto kernels) {
-    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      kernels.multiply(job_for(whole, state.tiling.tiles[tile]), scratch);
-    });
+  const CpuKernel<MatmulEntries>& kernel = state.cpu_kernels.for_tables(problem.table_range);
+  const Multiply multiply = kernel.multiply_in(kernel.entries(kChecks));
+  execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+    multiply(job_for(whole, state.tiling.tiles[tile]), scratch);
   });
 }
 
-void lut_matmul(const LutMatmulArgs& args) {
-  plan_and_run_on(args.x.device, args, plan_lut_matmul);
+}  // namespace tilery::ops::lut_matmul
+
+void tilery::run(const Plan& plan, const LutMatmulArgs& args, const Context& context) {
+  ops::lut_matmul::resolve(args).run(plan, context);
 }
 
-}  // namespace tilery
+void tilery::lut_matmul(const LutMatmulArgs& args) { plan_and_run(ops::lut_matmul::resolve(args)); }

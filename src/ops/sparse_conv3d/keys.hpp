@@ -6,7 +6,7 @@
 namespace tilery::ops::sparse_conv3d {
 
 // Each coordinate gets a field just wide enough for its range. So the grid's size costs nothing,
-// and a step in space is the same addition for every key.
+// and a move in space is the same addition for every key.
 class KeyFormat {
  public:
   static constexpr int kMaxBits = 61;
@@ -15,7 +15,7 @@ class KeyFormat {
 
   int bits() const { return bits_; }
   KeyField field(int axis) const { return fields_[axis]; }
-  int64_t step(int axis) const { return int64_t{1} << fields_[axis].shift; }
+  int64_t stride(int axis) const { return int64_t{1} << fields_[axis].shift; }
   int64_t part(int axis, int64_t coordinate) const {
     return (coordinate - fields_[axis].origin) << fields_[axis].shift;
   }

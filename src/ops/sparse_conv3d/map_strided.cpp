@@ -3,8 +3,8 @@
 // their outputs' keys then numbers the outputs.
 #include <numeric>
 
+#include "ops/sparse_conv3d/kernels.hpp"
 #include "ops/sparse_conv3d/map.hpp"
-#include "simd/dispatch.hpp"
 
 namespace tilery::ops::sparse_conv3d {
 namespace {
@@ -40,7 +40,7 @@ class StridedBuilder {
       all.out_keys[i] = out_format_.part(0, in_format_.coordinate(all.keys[i], 0));
     }
     std::iota(all.positions, all.positions + in_.count, int64_t{0});
-    with_kernels<MapKernels>([&]<class Kernels>(Kernels) { filter<Kernels>(0, in_.count, 0); });
+    filter(0, in_.count, 0);
     number_outputs(sort, keys, positions, scratch);
   }
 
@@ -81,17 +81,16 @@ class StridedBuilder {
   }
 
   // `taps` numbers the taps chosen on the earlier axes.
-  template <class Kernels>
   void filter(int axis, int64_t count, int64_t taps) {  // NOLINT(misc-no-recursion): three deep.
     for (int64_t tap = 0; tap < geometry_.kernel_size[axis] && count > 0; ++tap) {
       allow_interrupt();
       AxisMove move = move_of(axis, tap);
       move.from = in_format_.field(axis + 1);
       move.to = out_format_.field(axis + 1);
-      const int64_t live = Kernels::move(move, lists_[axis], count, lists_[axis + 1]);
+      const int64_t live = kernels_.move(move, lists_[axis], count, lists_[axis + 1]);
       const int64_t number = taps * geometry_.kernel_size[axis] + tap;
       if (axis < 2) {
-        filter<Kernels>(axis + 1, live, number);
+        filter(axis + 1, live, number);
         continue;
       }
       map_.taps[number].count = live;
@@ -136,6 +135,7 @@ class StridedBuilder {
   KeyFormat in_format_;
   KeyFormat out_format_;
   std::array<MovedVoxels, 4> lists_;  // Those still live before each axis, and then all the pairs.
+  const MapEntries& kernels_ = choose_map_kernel(active_features()).entries(kMapChecks);
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "base/parallel.hpp"
+#include "ops/sparse_conv3d/kernels.hpp"
 #include "ops/sparse_conv3d/map.hpp"
-#include "simd/dispatch.hpp"
 
 namespace tilery::ops::sparse_conv3d {
 namespace {
@@ -30,16 +30,15 @@ class SubmanifoldBuilder {
     map_.lists.resize(centre + 1);
     uint64_t* everyone = add_list(centre, in.count);
     for (int64_t i = 0, count = in.count; i < count; ++i) everyone[i] = i | i << 32;
-    with_kernels<MapKernels>([&](auto kernels) {
-      workers.parallel_for(std::ssize(runs), [&](int64_t item, int worker) {
-        const Run& run = runs[item];
-        auto* found = reinterpret_cast<uint64_t*>(scratch + worker * worker_bytes);
-        std::array<int64_t, kLongestRun> counts{};
-        kernels.match(keys, in.count, run.step, run.taps, found, room, counts.data());
-        for (int64_t i = 0; i < run.taps; ++i) {
-          std::copy_n(found + i * room, counts[i], add_list(run.first_tap + i, counts[i]));
-        }
-      });
+    const MapEntries& kernels = choose_map_kernel(active_features()).entries(kMapChecks);
+    workers.parallel_for(std::ssize(runs), [&](int64_t item, int worker) {
+      const Run& run = runs[item];
+      auto* found = reinterpret_cast<uint64_t*>(scratch + worker * worker_bytes);
+      std::array<int64_t, kLongestRun> counts{};
+      kernels.match(keys, in.count, run.distance, run.taps, found, room, counts.data());
+      for (int64_t i = 0; i < run.taps; ++i) {
+        std::copy_n(found + i * room, counts[i], add_list(run.first_tap + i, counts[i]));
+      }
     });
   }
 
@@ -48,11 +47,11 @@ class SubmanifoldBuilder {
   struct Run {
     int64_t first_tap;
     int64_t taps;
-    int64_t step;
+    int64_t distance;
   };
 
-  // A step off one side of a field must not carry into the next. A tap that reaches further than
-  // the voxels do finds nothing, and needs no room.
+  // A distance off one side of a field must not carry into the next. A tap that reaches further
+  // than the voxels do finds nothing, and needs no room.
   Bounds with_margins(Bounds bounds) const {
     for (int axis = 1; axis < 4; ++axis) {
       const int64_t reach = geometry_.kernel_size[axis - 1] / 2 * geometry_.dilation[axis - 1];
@@ -63,27 +62,27 @@ class SubmanifoldBuilder {
 
   std::optional<int64_t> key_step(int64_t tap) const {
     const Size3 position = tap_position(tap, geometry_.kernel_size);
-    int64_t step = 0;
+    int64_t distance = 0;
     for (int axis = 1; axis < 4; ++axis) {
       const int64_t offset =
           (position[axis - 1] - geometry_.kernel_size[axis - 1] / 2) * geometry_.dilation[axis - 1];
       if (std::abs(offset) > span_.highest[axis] - span_.lowest[axis]) return std::nullopt;
-      step += offset * format_.step(axis);
+      distance += offset * format_.stride(axis);
     }
-    return step;
+    return distance;
   }
 
   std::vector<Run> runs_after(int64_t centre) const {
     std::vector<Run> runs;
     for (int64_t tap = centre + 1; tap < std::ssize(map_.taps); ++tap) {
-      const std::optional<int64_t> step = key_step(tap);
-      if (!step) continue;
+      const std::optional<int64_t> distance = key_step(tap);
+      if (!distance) continue;
       const Run last = runs.empty() ? Run{} : runs.back();
       if (last.taps > 0 && last.taps < kLongestRun && last.first_tap + last.taps == tap &&
-          last.step + last.taps == *step) {
+          last.distance + last.taps == *distance) {
         ++runs.back().taps;
       } else {
-        runs.push_back({tap, 1, *step});
+        runs.push_back({tap, 1, *distance});
       }
     }
     return runs;

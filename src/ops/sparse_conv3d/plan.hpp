@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/sparse_conv3d/cpu/kernels.hpp"
 #include "ops/sparse_conv3d/cuda/entries.hpp"
+#include "ops/sparse_conv3d/kernels.hpp"
 #include "ops/sparse_conv3d/problem.hpp"
 #include "plan/state.hpp"
 
@@ -19,15 +19,24 @@ struct ConvSizes {
 };
 
 struct ConvPlan : detail::PlanState, ConvSizes {
+  const CpuKernel* cpu_kernel = nullptr;
   ScratchLayout scratch;
   cuda::Layout gpu;
-  int64_t packed_weights = 0;  // In the shared workspace.
+  int64_t packed_weights = 0;  // In the common workspace.
 };
 
 struct PairsPlan : detail::PlanState {
   SparseConv3dPairsProblem problem;
-  int64_t tap_tables = 0;  // In the shared workspace.
+  const MapKernel* cpu_kernel = nullptr;
+  int64_t tap_tables = 0;  // In the common workspace.
 };
+
+// Each names a kernel for its kind of target, and gives the plan that kernel's blocks and buffers.
+void lay_out_cpu_scratch(ConvPlan& plan);
+void lay_out_gpu_blocks(ConvPlan& plan);
+void lay_out_ascend_buffers(ConvPlan& plan);
+void lay_out_cpu_scratch(PairsPlan& plan);
+void lay_out_ascend_buffers(PairsPlan& plan);
 
 // The plan that had these tiles, which only the map could give again.
 Plan restore_conv_plan(const ConvSizes& sizes, const Tiling& tiling);

@@ -2,7 +2,6 @@
 #include "ops/sparse_conv3d/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
-#include "simd/dispatch.hpp"
 
 namespace tilery {
 
@@ -24,13 +23,13 @@ void sparse_max_pool(const TensorView& features, const SparseMap& map, const Mut
   Target target = host_target();
   target.cores = target.vector_cores = Workers(context.executor, kMaxThreads).count();
   const Plan plan = plan_sparse_conv3d({map, 0, channels, features.dtype}, target);
-  const ConvJob job = job_for(state_of<ConvPlan>(plan, kPoolChecks), map, features, out);
+  const auto& state = state_of<ConvPlan>(plan, kPoolChecks);
+  const ConvJob job = job_for(state, map, features, out);
   ThreadWorkspace workspace;
   const Execution execution(plan, {workspace.take(plan.workspace_bytes()), context.executor});
-  with_float_kernels<ConvKernels>(job.dtype, [&](auto kernels) {
-    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      kernels.pool(job, along(plan.tiling().tiles[tile].box, 0), scratch);
-    });
+  const ConvEntries& kernels = state.cpu_kernel->entries(kPoolChecks);
+  execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+    kernels.pool(job, along(plan.tiling().tiles[tile].box, 0), scratch);
   });
 }
 

@@ -151,8 +151,9 @@ void validate(const SparseConv3dPairsProblem& problem) {
   check_kernel(kPairsChecks, problem.kernel_size);
 }
 
-void check_pairs_call(const SparseConv3dPairsArgs& args) {
-  const int64_t slots = problem_of(args).num_voxels * volume_of(args.kernel_size);
+void check_pairs_call(const CheckedPairs& call) {
+  const SparseConv3dPairsArgs& args = call.args;
+  const int64_t slots = call.problem.num_voxels * volume_of(args.kernel_size);
   check_sizes(kPairsChecks, "stride", args.stride, 1);
   check_sizes(kPairsChecks, "padding", args.padding, 0);
   check_sizes(kPairsChecks, "out_spatial_shape", args.out_spatial_shape, 1);
@@ -175,13 +176,7 @@ Space space_of(const SparseConv3dPairsProblem& problem) {
   return dense_space({{"voxel"}, {"tap"}}, {problem.num_voxels, volume_of(problem.kernel_size)});
 }
 
-}  // namespace tilery::ops::sparse_conv3d
-
-namespace tilery {
-
-using namespace ops::sparse_conv3d;
-
-SparseConv3dProblem problem_of(const SparseConv3dArgs& args) {
+CheckedConv resolve(const SparseConv3dArgs& args) {
   const detail::MapData& map = args.map.data();
   const TensorView& features = args.features;
   check_features(kChecks, features, args.map);
@@ -199,14 +194,24 @@ SparseConv3dProblem problem_of(const SparseConv3dArgs& args) {
     kChecks.exactly("bias", *args.bias, features.dtype, {out_channels});
     kChecks.dense("bias", *args.bias);
   }
-  return {args.map, features.shape[1], out_channels, features.dtype};
+  CheckedConv call{args, {args.map, features.shape[1], out_channels, features.dtype}};
+  validate(call.problem);
+  return call;
 }
 
-SparseConv3dPairsProblem problem_of(const SparseConv3dPairsArgs& args) {
+CheckedPairs resolve(const SparseConv3dPairsArgs& args) {
   check_indices(kPairsChecks, args.indices);
   const SparseConv3dPairsProblem problem{args.indices.shape[0], args.kernel_size};
   validate(problem);
-  return problem;
+  return {args, problem};
 }
 
-}  // namespace tilery
+}  // namespace tilery::ops::sparse_conv3d
+
+tilery::SparseConv3dProblem tilery::problem_of(const SparseConv3dArgs& args) {
+  return ops::sparse_conv3d::resolve(args).problem;
+}
+
+tilery::SparseConv3dPairsProblem tilery::problem_of(const SparseConv3dPairsArgs& args) {
+  return ops::sparse_conv3d::resolve(args).problem;
+}

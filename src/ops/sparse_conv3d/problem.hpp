@@ -30,9 +30,9 @@ inline Size3 tap_position(int64_t tap, const Size3& kernel) {
 // A row of three columns has no d.
 inline Voxel voxel_at(const TensorView& indices, int64_t row) {
   const int32_t* first = static_cast<const int32_t*>(indices.data) + row * indices.strides[0];
-  const int64_t step = indices.strides[1];
-  if (indices.shape[1] == 3) return {first[0], 0, first[step], first[2 * step]};
-  return {first[0], first[step], first[2 * step], first[3 * step]};
+  const int64_t stride = indices.strides[1];
+  if (indices.shape[1] == 3) return {first[0], 0, first[stride], first[2 * stride]};
+  return {first[0], first[stride], first[2 * stride], first[3 * stride]};
 }
 
 // The least and greatest value of each coordinate. All 0 if there are no voxels.
@@ -55,12 +55,35 @@ TensorView weight_of(const SparseConv3dArgs& args);
 // Validates the geometry, and returns the output's shape.
 Size3 out_shape_of(const SparseGeometry& geometry);
 
+// See ops/run.hpp.
+struct CheckedConv {
+  const SparseConv3dArgs& args;
+  SparseConv3dProblem problem;
+
+  int device() const { return args.features.device; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+CheckedConv resolve(const SparseConv3dArgs& args);
+
+struct CheckedPairs {
+  const SparseConv3dPairsArgs& args;
+  SparseConv3dPairsProblem problem;
+
+  static int device() { return kOnHost; }
+  Plan plan(const Target& target) const;
+  void run(const Plan& plan, const Context& context) const;
+};
+
+CheckedPairs resolve(const SparseConv3dPairsArgs& args);
+
 void validate(const SparseConv3dProblem& problem);
 void check_output(const SparseConv3dArgs& args);
 Space conv_space(int64_t outputs);
 
 void validate(const SparseConv3dPairsProblem& problem);
-void check_pairs_call(const SparseConv3dPairsArgs& args);
+void check_pairs_call(const CheckedPairs& call);
 Space space_of(const SparseConv3dPairsProblem& problem);
 
 }  // namespace tilery::ops::sparse_conv3d

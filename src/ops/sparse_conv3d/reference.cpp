@@ -96,7 +96,7 @@ void reference_pairs(const SparseConv3dPairsArgs& args, Range voxels, Range taps
 }
 
 void reference(const SparseConv3dPairsArgs& args) {
-  check_pairs_call(args);
+  check_pairs_call(resolve(args));
   reference_pairs(args, {0, args.indices.shape[0]}, {0, volume_of(args.kernel_size)});
 }
 

@@ -1,17 +1,14 @@
+#include "ops/run.hpp"
 #include "base/elements.hpp"
-#include "gpu/plan_and_run.hpp"
 #include "ops/sparse_conv3d/map.hpp"
 #include "ops/sparse_conv3d/plan.hpp"
 #include "plan/execution.hpp"
 #include "plan/geometry.hpp"
-#include "simd/dispatch.hpp"
 
-namespace tilery {
+namespace tilery::ops::sparse_conv3d {
 
-using namespace ops::sparse_conv3d;
-
-ConvJob ops::sparse_conv3d::job_for(const ConvPlan& plan, const SparseMap& map,
-                                    const TensorView& features, const MutableTensorView& out) {
+ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& features,
+                const MutableTensorView& out) {
   const MapData& data = map.data();
   return {.dtype = plan.dtype,
           .in_channels = plan.in_channels,
@@ -27,16 +24,15 @@ ConvJob ops::sparse_conv3d::job_for(const ConvPlan& plan, const SparseMap& map,
           .layout = plan.scratch};
 }
 
-void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context) {
+void CheckedConv::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<ConvPlan>(plan, kChecks);
-  const SparseConv3dProblem found = problem_of(args);
   const detail::MapData& map = args.map.data();
   kChecks.as_planned("the number of outputs", map.out->count, state.outputs);
   kChecks.as_planned("num_pairs", args.map.num_pairs(), state.pairs);
   kChecks.as_planned("kernel_size", map.kernel, state.kernel);
-  kChecks.as_planned("in_channels", found.in_channels, state.in_channels);
-  kChecks.as_planned("out_channels", found.out_channels, state.out_channels);
-  kChecks.as_planned("dtype", found.dtype, state.dtype);
+  kChecks.as_planned("in_channels", problem.in_channels, state.in_channels);
+  kChecks.as_planned("out_channels", problem.out_channels, state.out_channels);
+  kChecks.as_planned("dtype", problem.dtype, state.dtype);
   check_output(args);
   if (map.gpu) {
     kChecks.as_planned("the number of inputs", map.in->count, state.inputs);
@@ -47,31 +43,26 @@ void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context)
   ConvJob job = job_for(state, args.map, args.features, args.out);
   job.bias = args.bias ? args.bias->data : nullptr;
   job.relu = args.relu;
-  job.packed_weights = execution.shared<float>(state.packed_weights);
+  job.packed_weights = execution.common<float>(state.packed_weights);
   const TensorView weight = weight_of(args);
-  with_float_kernels<ConvKernels>(job.dtype, [&](auto kernels) {
-    execution.workers().parallel_for(job.tap_count, [&](int64_t tap, int) {
-      if (map.taps[tap].count == 0) return;
-      const Size3 at = tap_position(tap, map.kernel);
-      const int64_t offset = offset_of(weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
-      kernels.pack_tap(job, tap, static_cast<const std::byte*>(weight.data) + offset,
-                       weight.strides[0]);
-    });
-    execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
-      kernels.convolve(job, along(state.tiling.tiles[tile].box, 0), scratch);
-    });
+  const ConvEntries& kernels = state.cpu_kernel->entries(kChecks);
+  execution.workers().parallel_for(job.tap_count, [&](int64_t tap, int) {
+    if (map.taps[tap].count == 0) return;
+    const Size3 at = tap_position(tap, map.kernel);
+    const int64_t offset = offset_of(weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
+    kernels.pack_tap(job, tap, static_cast<const std::byte*>(weight.data) + offset,
+                     weight.strides[0]);
+  });
+  execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
+    kernels.convolve(job, along(state.tiling.tiles[tile].box, 0), scratch);
   });
 }
 
-void sparse_conv3d(const SparseConv3dArgs& args) {
-  plan_and_run_on(args.features.device, args, plan_sparse_conv3d);
-}
-
-void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& context) {
+void CheckedPairs::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<PairsPlan>(plan, kPairsChecks);
-  kPairsChecks.as_planned("num_voxels", problem_of(args).num_voxels, state.problem.num_voxels);
+  kPairsChecks.as_planned("num_voxels", problem.num_voxels, state.problem.num_voxels);
   kPairsChecks.as_planned("kernel_size", args.kernel_size, state.problem.kernel_size);
-  check_pairs_call(args);
+  check_pairs_call(*this);
   const Execution execution(plan, context);
 
   PairsJob job{.indices = static_cast<const int32_t*>(args.indices.data),
@@ -81,7 +72,7 @@ void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& con
                .keys = static_cast<int32_t*>(args.indices_out.data),
                .coordinates = static_cast<int32_t*>(args.indices_pair.data)};
   for (int64_t axis = 0; axis < 3; ++axis) {
-    int32_t* quotients = execution.shared<int32_t>(state.tap_tables) + 2 * axis * padded(job.taps);
+    int32_t* quotients = execution.common<int32_t>(state.tap_tables) + 2 * axis * padded(job.taps);
     int32_t* remainders = quotients + padded(job.taps);
     for (int64_t tap = 0; tap < padded(job.taps); ++tap) {
       const int64_t position = tap_position(tap, args.kernel_size)[axis];
@@ -94,16 +85,27 @@ void run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& con
     job.padding[axis] = static_cast<uint32_t>(args.padding[axis]);
     job.out_shape[axis] = static_cast<uint32_t>(args.out_spatial_shape[axis]);
   }
-  with_kernels<MapKernels>([&](auto kernels) {
-    execution.for_each_tile([&](int64_t tile, std::byte*) {
-      in_interruptible_pieces(along(state.tiling.tiles[tile].box, 0), 20 * job.taps,
-                              [&](Range voxels) { kernels.write_pairs(job, voxels); });
-    });
+  const MapEntries& kernels = state.cpu_kernel->entries(kPairsChecks);
+  execution.for_each_tile([&](int64_t tile, std::byte*) {
+    in_interruptible_pieces(along(state.tiling.tiles[tile].box, 0), 20 * job.taps,
+                            [&](Range voxels) { kernels.write_pairs(job, voxels); });
   });
 }
 
-void sparse_conv3d_pairs(const SparseConv3dPairsArgs& args) {
-  plan_and_run_on(kOnHost, args, plan_sparse_conv3d_pairs);
+}  // namespace tilery::ops::sparse_conv3d
+
+void tilery::run(const Plan& plan, const SparseConv3dArgs& args, const Context& context) {
+  ops::sparse_conv3d::resolve(args).run(plan, context);
 }
 
-}  // namespace tilery
+void tilery::sparse_conv3d(const SparseConv3dArgs& args) {
+  plan_and_run(ops::sparse_conv3d::resolve(args));
+}
+
+void tilery::run(const Plan& plan, const SparseConv3dPairsArgs& args, const Context& context) {
+  ops::sparse_conv3d::resolve(args).run(plan, context);
+}
+
+void tilery::sparse_conv3d_pairs(const SparseConv3dPairsArgs& args) {
+  plan_and_run(ops::sparse_conv3d::resolve(args));
+}

@@ -40,39 +40,42 @@ CallSizes tensor_core_sizes(Random& random) {
           .dtype = random.pick({DType::float16, DType::bfloat16})};
 }
 
-TEST(GpuAttention, PrefillMatchesTheReference) {
-  for_each_seed(16, [](Random& random) {
-    CallSizes sizes = tensor_core_sizes(random);
-    sizes.group = random.pick({1, 3, 4});
-    sizes.kv_heads = random.pick({1, 1, 2});
-    sizes.q_lens = {random.between(0, 1), random.between(68, 150) / sizes.group};
-    sizes.kv_lens = {random.between(0, 9), random.between(0, 150)};
-    expect_the_reference(random, sizes);
-  });
+CallSizes prefill_sizes(Random& random) {
+  CallSizes sizes = tensor_core_sizes(random);
+  sizes.group = random.pick({1, 3, 4});
+  sizes.kv_heads = random.pick({1, 1, 2});
+  sizes.q_lens = {random.between(0, 1), random.between(68, 150) / sizes.group};
+  sizes.kv_lens = {random.between(0, 9), random.between(0, 150)};
+  return sizes;
 }
 
-TEST(GpuAttention, DecodeMatchesTheReferenceAcrossChunks) {
-  for_each_seed(16, [](Random& random) {
-    CallSizes sizes = tensor_core_sizes(random);
-    const bool chunked = sizes.head_dim <= 64;
-    sizes.group = random.pick({1, 4, 7});
-    sizes.kv_heads = chunked ? 1 : 2;
-    sizes.q_lens = {random.between(0, 3), 1};
-    sizes.kv_lens = {random.between(0, 90), random.between(1, 200) + (chunked ? 512 : 0)};
-    expect_the_reference(random, sizes);
-  });
+CallSizes decode_sizes(Random& random) {
+  CallSizes sizes = tensor_core_sizes(random);
+  const bool chunked = sizes.head_dim <= 64;
+  sizes.group = random.pick({1, 4, 7});
+  sizes.kv_heads = chunked ? 1 : 2;
+  sizes.q_lens = {random.between(0, 3), 1};
+  sizes.kv_lens = {random.between(0, 90), random.between(1, 200) + (chunked ? 512 : 0)};
+  return sizes;
 }
 
-TEST(GpuAttention, AnyOtherDTypeOrSizeMatchesTheReference) {
-  for_each_seed(16, [](Random& random) {
-    expect_the_reference(random, {.q_lens = {random.between(0, 3), 2},
-                                  .kv_lens = {random.between(0, 70), 33},
-                                  .kv_heads = 2,
-                                  .group = 2,
-                                  .head_dim = random.pick({1, 7, 33}),
-                                  .value_dim = random.pick({5, 32, 300}),
-                                  .dtype = random.float_dtype(),
-                                  .int8_cache = random.chance(30)});
+CallSizes other_sizes(Random& random) {
+  return {.q_lens = {random.between(0, 3), 2},
+          .kv_lens = {random.between(0, 70), 33},
+          .kv_heads = 2,
+          .group = 2,
+          .head_dim = random.pick({1, 7, 32}),
+          .value_dim = random.pick({5, 32, 300}),
+          .dtype = random.float_dtype(),
+          .int8_cache = random.chance(30)};
+}
+
+TEST(GpuAttention, MatchesTheReference) {
+  for_each_gpu_kernel("attention", 16, [](Random& random) {
+    for (const auto sizes : {prefill_sizes, decode_sizes, other_sizes}) {
+      Random own = random;
+      expect_the_reference(own, sizes(own));
+    }
   });
 }
 

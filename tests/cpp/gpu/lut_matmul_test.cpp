@@ -28,7 +28,7 @@ struct Operands {
 
 TEST(GpuLutMatmul, EqualsTheReferenceForAnyGroupsAndOutput) {
   int64_t turn = 0;
-  for_each_seed(20, [&](Random& random) {
+  for_each_gpu_kernel("lut_matmul", 20, [&](Random& random) {
     const auto [m, n, k, bits, group, codes, tables] = Operands(random, turn++);
     const Tensor x = random_integers(random, DType::int8, {m, k}, -128, 127);
     const Tensor bias = random_integers(random, DType::int32, {n}, -100'000, 100'000);
@@ -57,7 +57,7 @@ TEST(GpuLutMatmul, EqualsTheReferenceForAnyGroupsAndOutput) {
 
 TEST(GpuLutLinear, StaysWithinTheRoundingOfXAndKeepsARowsBitsInAnyBatch) {
   int64_t turn = 0;
-  for_each_seed(12, [&](Random& random) {
+  for_each_gpu_kernel("lut_linear", 12, [&](Random& random) {
     const auto [m, n, k, bits, group, codes, tables] = Operands(random, turn++);
     std::optional<Tensor> scales;
     if (random.chance(85))
@@ -67,7 +67,7 @@ TEST(GpuLutLinear, StaysWithinTheRoundingOfXAndKeepsARowsBitsInAnyBatch) {
     const Tensor bias = random_floats(random, random.float_dtype(), {n});
     const Tensor expected(DType::float64, {m, n});
     LutLinearArgs args{x, lut_pack(codes, tables, bits, group, scales), expected, bias};
-    ops::lut_matmul::reference(args);
+    ops::lut_matmul::reference(args, codes, tables, scales);
 
     const Tensor out(x.dtype, {m, n});
     args = {x.on_gpu(0), args.weights.to(0), out.on_gpu(0), bias.on_gpu(0)};

@@ -7,7 +7,7 @@ namespace tilery::test {
 namespace {
 
 TEST(GpuDispatchLayout, EqualsTheReference) {
-  for_each_seed(16, [](Random& random) {
+  for_each_gpu_kernel("dispatch_layout", 16, [](Random& random) {
     const int64_t ranks = random.pick({1, 3, 32, 100});
     const int64_t experts = ranks * random.pick({1, 8, 50});
     const int64_t tokens = random.pick({0, 1, 70, 200});
@@ -79,7 +79,7 @@ TEST(GpuRouting, SlotsPermuteAndCombineEqualTheCpus) {
 }
 
 TEST(GpuFeedsRepeat, EqualsTheReference) {
-  for_each_seed(16, [](Random& random) {
+  for_each_gpu_kernel("feeds_repeat", 16, [](Random& random) {
     const int64_t size = random.pick({0, 1, 3, 16, 100, 33'000, 40'001});
     const int64_t rows = size > 100 ? 2 : random.pick({0, 1, 40, 1500});
     const Tensor feeds =

@@ -6,7 +6,7 @@ namespace {
 
 // Small whole numbers, whose sums are exact in any order.
 TEST(GpuSparseConv, MapsConvolutionsAndPoolsEqualTheCpus) {
-  for_each_seed(24, [](Random& random) {
+  for_each_gpu_kernel("sparse_conv3d", 24, [](Random& random) {
     SparseGeometry geometry = random_geometry(random);
     geometry.kernel_size[0] = lesser(geometry.kernel_size[0], geometry.transposed ? 1 : 3);
     const Tensor indices = random_voxels(random, geometry.spatial_shape);

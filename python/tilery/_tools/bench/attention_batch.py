@@ -41,6 +41,7 @@ class Shape:
             kv_heads=self.kv_heads,
             head_dim=self.head_dim,
             dtype=self.dtype,
+            cache_dtype="int8" if self.int8_cache else self.dtype,
         )
 
 

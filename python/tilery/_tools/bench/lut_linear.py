@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilery
 from tilery import _core
@@ -30,6 +31,11 @@ def _imported(n: int, k: int, ggml_type: str) -> tilery.LutWeights:
     return tilery.lut_from_gguf(gguf_blocks(codes, scales), ggml_type)
 
 
+def _one_to_a_byte(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    fields = [codes >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=-1).reshape(len(codes), -1)
+
+
 def _set_up(m: int, make_weights: Callable[[], tilery.LutWeights], ggml_type: str) -> Setup:
     weights = make_weights()
     n, k = weights.shape
@@ -40,11 +46,14 @@ def _set_up(m: int, make_weights: Callable[[], tilery.LutWeights], ggml_type: st
     x = common.random_floats(np.random.default_rng(1), (m, k), "float32")
     out = common.aligned(np.empty((m, n), np.float32))
     step = common.sampling_step(n * k * (2 + m / 8))
-    exact = {"x": x, "weights": weights, "out": np.zeros((m, n), np.float64)}
+    exact = arrays | {"x": x, "weights": weights, "out": np.zeros((m, n), np.float64)}
+    exact["codes"] = _one_to_a_byte(arrays["codes"], weights.bits)
     expected = _core.reference("lut_linear", exact, step)[:, ::step]
     return Setup(
         call=common.in_turn([partial(tilery.lut_linear, x, copy, out=out) for copy in copies]),
-        plan=tilery.plan_lut_linear(m=m, n=n, k=k, bits=weights.bits, group=weights.group),
+        plan=tilery.plan_lut_linear(
+            m=m, n=n, k=k, bits=weights.bits, group=weights.group, table_range=weights.table_range
+        ),
         work={"read": weights.nbytes} if m == 1 else {"int8": 2.0 * m * n * k},
         error_of=lambda result: common.relative_error(result[:, ::step], expected),
         tolerance=_TOLERANCE,

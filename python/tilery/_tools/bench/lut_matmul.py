@@ -66,7 +66,9 @@ def _set_up(m: int, bits: int, make_operands: Callable[[], Operands]) -> Setup:
     expected = _core.reference("lut_matmul", arguments, step)[:, ::step]
     return Setup(
         call=common.in_turn([partial(tilery.lut_matmul, x, copy, out=out) for copy in copies]),
-        plan=tilery.plan_lut_matmul(m=m, n=n, k=k, bits=bits, group=GROUP),
+        plan=tilery.plan_lut_matmul(
+            m=m, n=n, k=k, bits=bits, group=GROUP, table_range=weights.table_range
+        ),
         work={"read": weights.nbytes} if m == 1 else {"int8": 2.0 * m * n * k},
         error_of=lambda result: common.relative_error(result[:, ::step], expected),
         peers=[

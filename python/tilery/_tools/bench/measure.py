@@ -36,6 +36,7 @@ class Result:
     op: str
     workload: str
     kernel: str
+    other_kernels: list[str]  # That also ran.
     seconds: float
     rate: float
     unit: str
@@ -60,6 +61,14 @@ def _best_of_turn(call: Call) -> float:
             return best
 
 
+def _run_once(setup: Setup) -> tuple[float, list[str]]:
+    """The error, and the kernels that ran, the plan's own first."""
+    results = []
+    kernels = _core.kernels_run_by(lambda: results.append(setup.call()))
+    planned = setup.plan.to_dict()["kernel"] if setup.plan else None
+    return setup.error_of(results[0]), sorted(set(kernels), key=lambda k: (k != planned, k))
+
+
 class Bench:
     def __init__(self, *, with_peers: bool, turns: int | None = None) -> None:
         self.turns = turns or ROUNDS
@@ -68,9 +77,6 @@ class Bench:
     @cached_property
     def _ceilings(self) -> _core.Ceilings:
         return _core.Ceilings(ROTATION_BYTES)
-
-    def _kernel_of(self, workload: Workload) -> str:
-        return _core.active_isa() if workload.op != "ascend" else "-"
 
     def _seconds(self, setup: Setup, call: Call) -> float:
         return _best_of_turn(call)
@@ -97,7 +103,7 @@ class Bench:
     def measure(self, workload: Workload) -> Result:
         setup = workload.set_up()
         findings = [repr(finding) for finding in _core.check(setup.plan)] if setup.plan else []
-        error = setup.error_of(setup.call())
+        error, kernels = _run_once(setup)
         peers = self._peer_calls(setup)
         peer_errors = {name: setup.error_of(call()) for name, call in peers.items()}
 
@@ -117,7 +123,8 @@ class Bench:
         return Result(
             op=workload.op,
             workload=workload.name,
-            kernel=self._kernel_of(workload),
+            kernel=kernels[0] if kernels else "-",
+            other_kernels=kernels[1:],
             seconds=seconds,
             rate=amount / seconds,
             unit=_UNITS.get(kind, f" {kind}/s"),

@@ -32,7 +32,7 @@ def _row(result: Result) -> list[str]:
     peer = _fastest_peer(result)
     return [
         f"{result.op} {result.workload}",
-        result.kernel,
+        result.kernel + (f" +{len(result.other_kernels)}" if result.other_kernels else ""),
         _duration(result.seconds),
         f"{result.rate / scale:.{2 if prefix == 'T' else 1}f} {prefix}{result.unit}",
         f"{result.share:.0%} {'+'.join(result.ceilings)}" if result.share else "",

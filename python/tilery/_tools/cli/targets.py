@@ -15,7 +15,8 @@ def add_to(commands: options.Commands) -> None:
 
 def _list(args: argparse.Namespace) -> int:
     host, *chips = _core.targets()
-    kernels = _core.supported_isas()
+    isas = _core.supported_isas()
+    kernels = _core.runnable_kernels()
     gpus = _core.gpu_targets()
     cards = [_core.complete_target({"target": f"cuda:{i}"}) for i in range(_core.gpu_count())]
     if args.json:
@@ -24,8 +25,9 @@ def _list(args: argparse.Namespace) -> int:
                 "targets": [host, *chips],
                 "gpu_targets": gpus,
                 "gpus": cards,
-                "kernels": kernels,
+                "kernels": isas,
                 "active_kernel": host["isa"],
+                "operator_kernels": kernels,
             }
         )
         return 0
@@ -48,6 +50,9 @@ def _list(args: argparse.Namespace) -> int:
         "",
         f"host: {host['cores']} cores, L1 {host['l1_bytes'] >> 10} KiB, "
         f"L2 {host['l2_bytes'] >> 10} KiB, L3 {host['shared_cache_bytes'] >> 20} MiB",
-        f"kernels: {', '.join(kernels)} (using {host['isa']}; set TILERY_ISA to choose)",
+        f"instruction sets: {', '.join(isas)} (using {host['isa']}; set TILERY_ISA to choose)",
+        "",
+        "kernels that this machine runs:",
+        *(f"{calls}: {', '.join(names)}" for calls, names in kernels.items()),
     )
     return 0

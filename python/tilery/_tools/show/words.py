@@ -23,6 +23,11 @@ def title_of(review: Review) -> str:
 def figure_rows(reviews: Sequence[Review]) -> list[list[str]]:
     """A name, then a value for each review."""
     rows = [[name, *(form.format(**r.figures) for r in reviews)] for name, form in _FIGURES.items()]
+    if any("kernel" in review.plan for review in reviews):
+        rows.insert(0, ["kernel", *(review.plan.get("kernel", "") for review in reviews)])
+    if any(review.plan.get("other_kernels") for review in reviews):
+        others = (", ".join(review.plan.get("other_kernels", ())) for review in reviews)
+        rows.insert(1, ["other kernels", *others])
     if any(review.record for review in reviews):
         launches = [
             f"{r.record.block_dim}, {r.record.tiling_key}" if r.record else "" for r in reviews

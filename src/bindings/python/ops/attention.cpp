@@ -26,39 +26,44 @@ Window read_window(const Fields& fields) {
 }
 
 // Owns the lengths that its arguments point to.
-struct Arguments {
-  explicit Arguments(Call& call)
-      : args{.q = call.tensor("q"),
-             .k = call.tensor("k"),
-             .v = call.tensor("v"),
-             .out = {},
-             .causal = read_causal(call),
-             .window = read_window(call),
-             .mask = call.optional_tensor("mask"),
-             .softcap = call.number("softcap"),
-             .scale = call.number("scale"),
-             .alibi_slopes = call.optional_floats("alibi_slopes"),
-             .sinks = call.optional_floats("sinks"),
-             .k_scale = call.optional_floats("k_scale"),
-             .v_scale = call.optional_floats("v_scale"),
-             .device_lengths = {call.device_integers("q_lens"), call.device_integers("kv_lens"),
-                                call.device_integers("kv_starts")}} {
-    if (!args.device_lengths.q_lens) args.q_lens = q_lens = call.optional_integers("q_lens");
-    if (!args.device_lengths.kv_lens) args.kv_lens = kv_lens = call.optional_integers("kv_lens");
-    if (!args.device_lengths.kv_starts)
-      args.kv_starts = kv_starts = call.optional_integers("kv_starts");
-    if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
-    const Inputs inputs(args);
+struct Arguments : Pinned {
+  explicit Arguments(Call& call) : args(read_inputs(call)) {
     const size_t results = call.flag("return_lse") ? 2 : 1;
-    args.out = call.output(call.get("q"), args.q.dtype, inputs.out_shape(), results);
+    args.out = call.output(call.get("q"), args.q.dtype, checked.out_shape(), results);
     if (results == 2)
-      args.lse = call.output(call.get("q"), DType::float32, inputs.lse_shape(), results);
+      args.lse = call.output(call.get("q"), DType::float32, checked.lse_shape(), results);
+  }
+
+  AttentionArgs read_inputs(Call& call) {
+    AttentionArgs own{
+        .q = call.tensor("q"),
+        .k = call.tensor("k"),
+        .v = call.tensor("v"),
+        .out = {},
+        .causal = read_causal(call),
+        .window = read_window(call),
+        .mask = call.optional_tensor("mask"),
+        .softcap = call.number("softcap"),
+        .scale = call.number("scale"),
+        .alibi_slopes = call.optional_floats("alibi_slopes"),
+        .sinks = call.optional_floats("sinks"),
+        .k_scale = call.optional_floats("k_scale"),
+        .v_scale = call.optional_floats("v_scale"),
+        .device_lengths = {call.device_integers("q_lens"), call.device_integers("kv_lens"),
+                           call.device_integers("kv_starts")}};
+    if (!own.device_lengths.q_lens) own.q_lens = q_lens = call.optional_integers("q_lens");
+    if (!own.device_lengths.kv_lens) own.kv_lens = kv_lens = call.optional_integers("kv_lens");
+    if (!own.device_lengths.kv_starts)
+      own.kv_starts = kv_starts = call.optional_integers("kv_starts");
+    if (call.has("page_table")) own.page_table = call.index_tensor("page_table", DType::int64);
+    return own;
   }
 
   std::optional<std::vector<int64_t>> q_lens;
   std::optional<std::vector<int64_t>> kv_lens;
   std::optional<std::vector<int64_t>> kv_starts;
   AttentionArgs args;
+  Checked checked = resolve(args);
 };
 
 AttentionProblem read_problem(const Fields& fields) {
@@ -76,6 +81,7 @@ AttentionProblem read_problem(const Fields& fields) {
       .kv_starts = fields.optional_integers("kv_starts").value_or(std::vector<int64_t>{}),
       .upper_bounds = fields.flag("upper_bounds")};
   if (fields.has("max_queries")) problem.max_queries = fields.integer("max_queries");
+  if (fields.has("cache_dtype")) problem.cache_dtype = fields.dtype("cache_dtype");
   validate(problem);
   return problem;
 }
@@ -98,6 +104,7 @@ nb::dict describe_problem(const Plan& plan) {
   if (!problem.kv_starts.empty()) dict["kv_starts"] = to_python(problem.kv_starts);
   if (problem.upper_bounds) dict["upper_bounds"] = true;
   if (problem.max_queries) dict["max_queries"] = *problem.max_queries;
+  if (problem.cache_dtype) dict["cache_dtype"] = to_python(*problem.cache_dtype);
   return dict;
 }
 
@@ -172,7 +179,7 @@ void bind_attention(nb::module_& module) {
   module.def("rotate", rotated);
   add_operator({
       .name = kChecks.op(),
-      .run = [](Call& call) { return plan_and_run(call, Arguments(call).args, plan_attention); },
+      .run = [](Call& call) { return plan_and_run(call, Arguments(call).checked); },
       .reference =
           [](Call& call, int64_t step) {
             reference(Arguments(call).args, step);

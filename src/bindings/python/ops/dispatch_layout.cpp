@@ -8,23 +8,31 @@ namespace {
 
 using namespace ops::dispatch_layout;
 
-DispatchLayoutArgs read_arguments(Call& call) {
+DispatchLayoutArgs read_inputs(Call& call) {
   DispatchLayoutArgs args;
   args.topk_idx = call.index_tensor("topk_idx", DType::int64);
   args.num_experts = call.integer("num_experts");
   args.num_ranks = call.integer("num_ranks");
   args.ignore_invalid = call.flag("ignore_invalid");
   if (call.has("expert_ranks")) args.expert_ranks = call.index_tensor("expert_ranks", DType::int64);
-  const DType flags_dtype = call.has("flags_dtype") ? call.dtype("flags_dtype") : DType::boolean;
-  kChecks.dtype("flags_dtype", flags_dtype, {DType::boolean, DType::int32});
-  const int64_t tokens = problem_of(args).num_tokens;
-  const nb::handle like = call.get("topk_idx");
-  args.per_rank = call.output(like, DType::int32, {args.num_ranks}, 3);
-  args.per_expert = call.output(like, DType::int32, {args.num_experts}, 3);
-  args.is_token_in_rank = call.output(like, flags_dtype, {tokens, args.num_ranks}, 3);
-  kChecks.dtype("is_token_in_rank", args.is_token_in_rank.dtype, {flags_dtype});
   return args;
 }
+
+struct Arguments : Pinned {
+  explicit Arguments(Call& call) : args(read_inputs(call)) {
+    const DType flags_dtype = call.has("flags_dtype") ? call.dtype("flags_dtype") : DType::boolean;
+    kChecks.dtype("flags_dtype", flags_dtype, {DType::boolean, DType::int32});
+    const nb::handle like = call.get("topk_idx");
+    args.per_rank = call.output(like, DType::int32, {args.num_ranks}, 3);
+    args.per_expert = call.output(like, DType::int32, {args.num_experts}, 3);
+    args.is_token_in_rank =
+        call.output(like, flags_dtype, {checked.problem.num_tokens, args.num_ranks}, 3);
+    kChecks.dtype("is_token_in_rank", args.is_token_in_rank.dtype, {flags_dtype});
+  }
+
+  DispatchLayoutArgs args;
+  Checked checked = resolve(args);
+};
 
 DispatchLayoutProblem read_problem(const Fields& fields) {
   const DispatchLayoutProblem problem{fields.integer("num_tokens"), fields.integer("num_topk"),
@@ -100,11 +108,10 @@ void bind_dispatch_layout(nb::module_& module) {
   module.def("combine", combine_rows);
   add_operator({
       .name = kChecks.op(),
-      .run =
-          [](Call& call) { return plan_and_run(call, read_arguments(call), plan_dispatch_layout); },
+      .run = [](Call& call) { return plan_and_run(call, Arguments(call).checked); },
       .reference =
           [](Call& call, int64_t /*step*/) {
-            reference(read_arguments(call));
+            reference(Arguments(call).args);
             return call.results();
           },
       .plan =

@@ -7,14 +7,18 @@ namespace {
 
 using namespace ops::feeds_repeat;
 
-FeedsRepeatArgs read_arguments(Call& call) {
-  FeedsRepeatArgs args{.feeds = call.tensor("feeds"),
-                       .repeats = call.index_tensor("repeats", DType::int64),
-                       .output_size = call.integer("output_size"),
-                       .out = {}};
-  args.out = call.output(call.get("feeds"), problem_of(args).dtype, out_shape(args));
-  return args;
-}
+struct Arguments : Pinned {
+  explicit Arguments(Call& call)
+      : args{.feeds = call.tensor("feeds"),
+             .repeats = call.index_tensor("repeats", DType::int64),
+             .output_size = call.integer("output_size"),
+             .out = {}} {
+    args.out = call.output(call.get("feeds"), args.feeds.dtype, out_shape(args));
+  }
+
+  FeedsRepeatArgs args;
+  Checked checked = resolve(args);
+};
 
 FeedsRepeatProblem read_problem(const Fields& fields) {
   const FeedsRepeatProblem problem{fields.integer("rows"), fields.integer("row_elements"),
@@ -38,10 +42,10 @@ nb::dict describe_problem(const Plan& plan) {
 void bind_feeds_repeat(nb::module_& /*module*/) {
   add_operator({
       .name = kChecks.op(),
-      .run = [](Call& call) { return plan_and_run(call, read_arguments(call), plan_feeds_repeat); },
+      .run = [](Call& call) { return plan_and_run(call, Arguments(call).checked); },
       .reference =
           [](Call& call, int64_t /*step*/) {
-            reference(read_arguments(call));
+            reference(Arguments(call).args);
             return call.results();
           },
       .plan = [](const Fields& problem,

@@ -9,7 +9,7 @@ namespace {
 using namespace ops::lut_matmul;
 
 // Owns the plain numbers that its arguments point to.
-struct Arguments {
+struct Arguments : Pinned {
   explicit Arguments(Call& call)
       : args{.x = call.tensor("x"),
              .weights = read_weights(call),
@@ -17,7 +17,7 @@ struct Arguments {
              .bias = call.optional_tensor("bias"),
              .scale = tensor_or_number(call, "scale", scale),
              .offset = tensor_or_number(call, "offset", offset)} {
-    const LutMatmulProblem problem = problem_of(args);
+    const LutMatmulProblem& problem = checked.problem;
     const DType dtype = call.dtype("out_dtype");
     args.out = call.output(call.get("x"), dtype, {problem.m, problem.n});
     kChecks.require(args.out.dtype == dtype, "out is ", args.out.dtype, ", but out_dtype is ",
@@ -34,11 +34,16 @@ struct Arguments {
   float scale = 0;
   float offset = 0;
   LutMatmulArgs args;
+  CheckedMatmul checked = resolve(args);
 };
 
 LutMatmulProblem read_problem(const Fields& fields) {
-  const LutMatmulProblem problem{fields.integer("m"), fields.integer("n"), fields.integer("k"),
-                                 fields.integer("bits"), read_group(fields)};
+  LutMatmulProblem problem{fields.integer("m"), fields.integer("n"), fields.integer("k"),
+                           fields.integer("bits"), read_group(fields)};
+  if (fields.has("table_range")) {
+    const std::vector<int64_t> ends = fields.integers("table_range", 2, "(lowest, highest)");
+    problem.table_range = {ends[0], ends[1]};
+  }
   validate(problem, fields.checks());
   return problem;
 }
@@ -51,18 +56,23 @@ nb::dict describe_problem(const Plan& plan) {
   dict["k"] = problem.k;
   dict["bits"] = problem.bits;
   dict["group"] = to_python(Dims{problem.group.n, problem.group.k});
+  const auto [lowest, highest] = problem.table_range;
+  if (highest - lowest < kAnyTable) dict["table_range"] = to_python(Dims{lowest, highest});
   return dict;
 }
 
-LutLinearArgs read_linear(Call& call) {
-  LutLinearArgs args{.x = call.tensor("x"),
-                     .weights = read_weights(call),
-                     .out = {},
-                     .bias = call.optional_tensor("bias")};
-  problem_of(args);
-  args.out = call.output(call.get("x"), args.x.dtype, linear_out_shape(args));
-  return args;
-}
+struct LinearArguments : Pinned {
+  explicit LinearArguments(Call& call)
+      : args{.x = call.tensor("x"),
+             .weights = read_weights(call),
+             .out = {},
+             .bias = call.optional_tensor("bias")} {
+    args.out = call.output(call.get("x"), args.x.dtype, linear_out_shape(args));
+  }
+
+  LutLinearArgs args;
+  CheckedLinear checked = resolve(args);
+};
 
 }  // namespace
 
@@ -70,7 +80,7 @@ void bind_lut_matmul(nb::module_& module) {
   bind_lut_weights(module);
   Operator op{
       .name = kChecks.op(),
-      .run = [](Call& call) { return plan_and_run(call, Arguments(call).args, plan_lut_matmul); },
+      .run = [](Call& call) { return plan_and_run(call, Arguments(call).checked); },
       .reference =
           [](Call& call, int64_t step) {
             reference(Arguments(call).args, call.tensor("codes"), call.tensor("tables"), step);
@@ -89,9 +99,10 @@ void bind_lut_matmul(nb::module_& module) {
 
   // Its tiles mean the same, so it is described and replayed as the integer product is.
   op.name = kLinearChecks.op();
-  op.run = [](Call& call) { return plan_and_run(call, read_linear(call), plan_lut_linear); };
+  op.run = [](Call& call) { return plan_and_run(call, LinearArguments(call).checked); };
   op.reference = [](Call& call, int64_t step) {
-    reference(read_linear(call), step);
+    reference(LinearArguments(call).args, call.tensor("codes"), call.tensor("tables"),
+              call.optional_tensor("scales"), step);
     return call.results();
   };
   op.plan = [](const Fields& problem, const Target& target) {

@@ -2,18 +2,33 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/elements.hpp"
 #include "ops/lut_matmul/cuda/entries.hpp"
-#include "ops/lut_matmul/weights.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 
 namespace tilery::python {
 namespace {
 
+using namespace ops::lut_matmul;
 using Weights = WithKind<LutWeights>;
 
 // The first entry of the array "layout", which goes on with K, bits, gN and gK.
 constexpr int64_t kArraysFormat = 1;
+
+std::vector<std::string> all_array_names() {
+  std::vector<std::string> names(kPlaneNames.begin(), kPlaneNames.end());
+  names.emplace_back("layout");
+  return names;
+}
+
+nb::tuple array_names(const LutWeights& weights) {
+  nb::list names;
+  weights.packed().codes.for_each_plane([&](const Plane& plane) { names.append(plane.name()); });
+  names.append("layout");
+  return nb::tuple(names);
+}
 
 Weights pack(nb::handle arguments) {
   Call call(Checks("lut_pack"), arguments);
@@ -43,7 +58,7 @@ Weights from_gguf(nb::handle arguments) {
 
 Weights from_arrays(nb::handle arguments) {
   const Fields fields(Checks("lut_from_arrays"), arguments);
-  fields.allow_only({"codes", "tables", "scales", "layout"});
+  fields.allow_only(all_array_names());
   const std::vector<int64_t> layout = fields.integers("layout");
   fields.checks().require(layout.empty() || layout[0] == kArraysFormat, "the arrays are of format ",
                           layout.empty() ? 0 : layout[0], ", but this release reads only format ",
@@ -62,17 +77,16 @@ Weights from_arrays(nb::handle arguments) {
 Weights from_packed(nb::handle packed) {
   constexpr Checks kOwnChecks("LutLinear");
   const Borrowed bytes = borrow_array(kOwnChecks, "packed", packed, false);
-  return {without_gil([&] { return ops::lut_matmul::copy_packed(kOwnChecks, bytes.view); }),
-          packed};
+  return {without_gil([&] { return copy_packed(kOwnChecks, bytes.view); }), packed};
 }
 
-// Reads only the header. Returns N, K, bits, gN, gK and whether there are scales.
+// Reads only the header. Returns N, K, bits, gN, gK and the names of the stored arrays.
 nb::tuple describe_packed(nb::handle packed) {
   constexpr Checks kOwnChecks("LutLinear");
-  const LutWeights weights = ops::lut_matmul::borrow_packed(
-      kOwnChecks, borrow_array(kOwnChecks, "packed", packed, false).view);
+  const LutWeights weights =
+      borrow_packed(kOwnChecks, borrow_array(kOwnChecks, "packed", packed, false).view);
   return nb::make_tuple(weights.n(), weights.k(), weights.bits(), weights.group().n,
-                        weights.group().k, weights.scale_dtype().has_value());
+                        weights.group().k, array_names(weights));
 }
 
 nb::dict to_arrays(const Weights& self) {
@@ -85,14 +99,14 @@ nb::dict to_arrays(const Weights& self) {
     arrays[name] = array;
     return call.view(name, array, true);
   };
+  std::array<std::optional<MutableTensorView>, kPlaneCount> planes;
+  weights.packed().codes.for_each_plane([&](const Plane& plane) {
+    planes[plane.index] =
+        add(plane.name(), plane.dtype, plane.stored_shape(weights.n(), weights.k()));
+  });
+  const MutableLutArrays views{planes[kCodes].value_or(MutableTensorView{}),
+                               planes[kTables].value_or(MutableTensorView{}), planes[kScales]};
   const LutGroup group = weights.group();
-  const int64_t groups = ceil_div(weights.k(), group.k);
-  MutableLutArrays views{
-      add("codes", DType::uint8, {weights.n(), ceil_div(weights.k() * weights.bits(), 8)}),
-      add("tables", DType::int8, {ceil_div(weights.n(), group.n), groups, 1 << weights.bits()})};
-  if (const std::optional<DType> dtype = weights.scale_dtype()) {
-    views.scales = add("scales", *dtype, {weights.n(), groups});
-  }
   const Dims layout{kArraysFormat, weights.k(), weights.bits(), group.n, group.k};
   std::ranges::copy(layout,
                     static_cast<int64_t*>(add("layout", DType::int64, {layout.size()}).data));
@@ -118,7 +132,7 @@ Weights moved(const Weights& weights, nb::handle device) {
 nb::ndarray<nb::pytorch, uint8_t> gpu_packed_bytes(const Weights& weights) {
   const detail::PackedCodes& packed = weights.value.packed();
   require(packed.device != kOnHost, "the weights are not on a GPU");
-  const auto size = static_cast<size_t>(ops::lut_matmul::cuda::all_record_bytes(packed.codes));
+  const auto size = static_cast<size_t>(cuda::all_record_bytes(packed.codes));
   return {const_cast<std::byte*>(packed.records.get()),
           {size},
           nb::find(weights),
@@ -134,18 +148,17 @@ nb::ndarray<nb::numpy, uint8_t> packed_bytes(const Weights& weights) {
 }
 
 LutWeights borrow_weights(Call& call, nb::handle packed, nb::handle gpu_packed) {
-  LutWeights weights = ops::lut_matmul::borrow_packed(
-      call.checks(), borrow_array(call.checks(), "packed", packed, false).view);
+  LutWeights weights =
+      borrow_packed(call.checks(), borrow_array(call.checks(), "packed", packed, false).view);
   if (gpu_packed.is_none()) return weights;
   const TensorView records = call.view("gpu_packed", gpu_packed, false);
   call.checks().exactly("gpu_packed", records, DType::uint8,
-                        {ops::lut_matmul::cuda::all_record_bytes(weights.packed().codes)});
+                        {cuda::all_record_bytes(weights.packed().codes)});
   call.checks().dense("gpu_packed", records);
   call.checks().require(reinterpret_cast<uintptr_t>(records.data) % 16 == 0,
                         "gpu_packed is not aligned");
-  return ops::lut_matmul::with_records(
-      weights, records.device,
-      {std::shared_ptr<void>(), static_cast<const std::byte*>(records.data)});
+  return with_records(weights, records.device,
+                      {std::shared_ptr<void>(), static_cast<const std::byte*>(records.data)});
 }
 
 }  // namespace
@@ -177,6 +190,12 @@ void bind_lut_weights(nb::module_& module) {
       .def_prop_ro(
           "group",
           [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); })
+      .def_prop_ro("table_range",
+                   [](const Weights& w) {
+                     return nb::make_tuple(w.value.table_range().lowest,
+                                           w.value.table_range().highest);
+                   })
+      .def_prop_ro("array_names", [](const Weights& w) { return array_names(w.value); })
       .def_prop_ro("nbytes", [](const Weights& w) { return w.value.nbytes(); })
       .def_prop_ro("device",
                    [](const Weights& w) {
@@ -193,6 +212,7 @@ void bind_lut_weights(nb::module_& module) {
                       "-bit>");
       });
   module.attr("LutWeights").attr("__module__") = "tilery";  // What pickles name.
+  module.attr("lut_array_names") = nb::tuple(nb::cast(all_array_names()));
   module.def("lut_pack", pack);
   module.def("lut_quantize", quantize);
   module.def("lut_from_gguf", from_gguf);

@@ -124,17 +124,21 @@ nb::tuple build_reference_map(nb::handle arguments) {
   return nb::make_tuple(call.results(), pairs);
 }
 
-SparseConv3dArgs read_conv_arguments(Call& call) {
-  SparseConv3dArgs args{.features = call.tensor("features"),
-                        .weight = call.tensor("weight"),
-                        .map = read_map(call),
-                        .out = {},
-                        .bias = call.optional_tensor("bias"),
-                        .relu = call.flag("relu")};
-  args.out = call.output(call.get("features"), args.features.dtype,
-                         {args.map.data().out->count, problem_of(args).out_channels});
-  return args;
-}
+struct ConvArguments : Pinned {
+  explicit ConvArguments(Call& call)
+      : args{.features = call.tensor("features"),
+             .weight = call.tensor("weight"),
+             .map = read_map(call),
+             .out = {},
+             .bias = call.optional_tensor("bias"),
+             .relu = call.flag("relu")} {
+    args.out = call.output(call.get("features"), args.features.dtype,
+                           {args.map.data().out->count, checked.problem.out_channels});
+  }
+
+  SparseConv3dArgs args;
+  CheckedConv checked = resolve(args);
+};
 
 nb::object max_pool(nb::handle arguments) {
   Call call(kPoolChecks, arguments);
@@ -169,28 +173,32 @@ Plan restore_conv(const Fields& problem, const Tiling& tiling) {
       tiling);
 }
 
-SparseConv3dPairsArgs read_pairs_arguments(Call& call) {
-  SparseConv3dPairsArgs args;
-  args.indices = call.index_tensor("indices", DType::int32);
-  args.kernel_size = call.size3("kernel_size");
-  args.stride = call.size3("stride");
-  args.padding = call.size3("padding");
-  const int64_t slots = problem_of(args).num_voxels * volume_of(args.kernel_size);
-
-  const std::vector<int64_t> shape = call.integers("out_spatial_shape");
-  if (shape.size() < 3 || shape.size() > 5) {
-    call.refuse("out_spatial_shape", call.get("out_spatial_shape"), "(B, D, H, W) or (D, H, W)");
+struct PairsArguments : Pinned {
+  explicit PairsArguments(Call& call)
+      : args{.indices = call.index_tensor("indices", DType::int32),
+             .kernel_size = call.size3("kernel_size"),
+             .stride = call.size3("stride"),
+             .padding = call.size3("padding"),
+             .indices_out = {},
+             .indices_pair = {}} {
+    const int64_t slots = checked.problem.num_voxels * volume_of(args.kernel_size);
+    const std::vector<int64_t> shape = call.integers("out_spatial_shape");
+    if (shape.size() < 3 || shape.size() > 5) {
+      call.refuse("out_spatial_shape", call.get("out_spatial_shape"), "(B, D, H, W) or (D, H, W)");
+    }
+    std::copy_n(shape.begin() + (shape.size() == 3 ? 0 : 1), 3, args.out_spatial_shape.begin());
+    constexpr int64_t kAny = kInt32Max + 1;
+    args.batch_size =
+        shape.size() > 3
+            ? shape[0]
+            : check_voxels(kPairsChecks, args.indices, {kAny, kAny, kAny, kAny}).highest[0] + 1;
+    args.indices_out = call.output(call.get("indices"), DType::int32, {slots}, 2);
+    args.indices_pair = call.output(call.get("indices"), DType::int32, {slots, 4}, 2);
   }
-  std::copy_n(shape.begin() + (shape.size() == 3 ? 0 : 1), 3, args.out_spatial_shape.begin());
-  constexpr int64_t kAny = kInt32Max + 1;
-  args.batch_size =
-      shape.size() > 3
-          ? shape[0]
-          : check_voxels(kPairsChecks, args.indices, {kAny, kAny, kAny, kAny}).highest[0] + 1;
-  args.indices_out = call.output(call.get("indices"), DType::int32, {slots}, 2);
-  args.indices_pair = call.output(call.get("indices"), DType::int32, {slots, 4}, 2);
-  return args;
-}
+
+  SparseConv3dPairsArgs args;
+  CheckedPairs checked = resolve(args);
+};
 
 SparseConv3dPairsProblem read_pairs_problem(const Fields& fields) {
   const SparseConv3dPairsProblem problem{fields.integer("num_voxels"), fields.size3("kernel_size")};
@@ -235,14 +243,11 @@ void bind_sparse_conv3d(nb::module_& module) {
 
   add_operator({
       .name = kChecks.op(),
-      .run =
-          [](Call& call) {
-            return plan_and_run(call, read_conv_arguments(call), plan_sparse_conv3d);
-          },
+      .run = [](Call& call) { return plan_and_run(call, ConvArguments(call).checked); },
       .reference =
           [](Call& call, int64_t step) {
             reference(
-                read_conv_arguments(call),
+                ConvArguments(call).args,
                 reference_map(call.tensor("indices"), read_geometry(call, call.tensor("indices"))),
                 step);
             return call.results();
@@ -262,13 +267,10 @@ void bind_sparse_conv3d(nb::module_& module) {
   add_operator({
       .name = kPairsChecks.op(),
       .devices = Devices::cpu,
-      .run =
-          [](Call& call) {
-            return plan_and_run(call, read_pairs_arguments(call), plan_sparse_conv3d_pairs);
-          },
+      .run = [](Call& call) { return plan_and_run(call, PairsArguments(call).checked); },
       .reference =
           [](Call& call, int64_t /*step*/) {
-            reference(read_pairs_arguments(call));
+            reference(PairsArguments(call).args);
             return call.results();
           },
       .plan =

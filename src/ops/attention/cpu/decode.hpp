@@ -72,7 +72,7 @@ class Decode {
       // The lanes of later slots too, so that those of padding are never left unset.
       const auto lanes = lane_numbers() % kRows >= static_cast<int32_t>(slot % kRows);
       Statistics& statistics = statistics_of(slot);
-      statistics.scale = lanes ? job_.scale * unit : statistics.scale;
+      statistics.scale = lanes ? job_.scores.scale * unit : statistics.scale;
       statistics.slope = lanes ? job_.slope(head) : statistics.slope;
     });
     for (int64_t row = 0; row < slots_per_head_; ++row) {
@@ -149,7 +149,7 @@ class Decode {
     for_each_row([&](int64_t slot, int64_t query, int64_t head) {
       uint32_t seen = block.bits_of(job_.keys_seen_by({query, query + 1}));
       if (block.masked != 0) {
-        seen &= mask_bits(job_, job_.mask.at<uint8_t>(query, head), block.start, block.keys);
+        seen &= mask_bits(job_, job_.mask_row(query, head), block.start, block.keys);
       }
       stream_.show_only(seen);
       const int64_t first = round_down(slot, slots_per_head_);
@@ -163,16 +163,16 @@ class Decode {
   }
 
   [[gnu::noinline]] void weigh(const Block& block, bool all_seen) const {
-    const bool plain = all_seen && job_.cap == 0 && job_.slopes == nullptr;
+    const bool plain = all_seen && !job_.scores.are_biased();
     for_each_row_group(
         job_.kv_heads, [&](int64_t head, int64_t row, int64_t slot) TILERY_INLINE_LAMBDA {
           float* scores = scores_of(slot);
           if constexpr (kScaled)
-            scale_by_key<false>(block.k_scale, head * job_.k_scale.head_step, scores);
+            scale_by_key<false>(block.k_scale, head * job_.k_scale.head_stride, scores);
           if (!plain) adjust_scores(block, head, row, statistics_of(slot).slope, scores);
           scores_to_weights(slot, scores);
           if constexpr (kScaled)
-            scale_by_key<true>(block.v_scale, head * job_.v_scale.head_step, scores);
+            scale_by_key<true>(block.v_scale, head * job_.v_scale.head_stride, scores);
           Products::prepare_weights(scores);
         });
   }
@@ -203,8 +203,8 @@ class Decode {
     U32 shown = ~U32{};
     for (int64_t row = first_row; block.masked != 0 && row < lesser(first_row + kRows, rows_);
          ++row) {
-      const auto* mask = job_.mask.at<uint8_t>(job_.queries.begin + row / job_.group,
-                                               kv_head * job_.group + row % job_.group);
+      const auto* mask = job_.mask_row(job_.queries.begin + row / job_.group,
+                                       kv_head * job_.group + row % job_.group);
       const uint32_t bits = mask_bits(job_, mask, block.start, block.keys);
       shown = lane_numbers() % kRows == static_cast<int32_t>(row - first_row) ? bits : shown;
     }

@@ -13,7 +13,7 @@ inline constexpr int64_t kStep = 2 * kLanes;
 
 // Calls visit.operator()<steps>(first element, elements in a step) to cover `size` elements.
 template <int kMostSteps, class Visit>
-TILERY_INLINE void for_each_span(int64_t size, const Visit& visit) {
+TILERY_INLINE void for_each_piece(int64_t size, const Visit& visit) {
   int64_t at = 0;
   for (; at + kMostSteps * kStep <= size; at += kMostSteps * kStep) {
     visit.template operator()<kMostSteps>(at, kStep);
@@ -37,7 +37,7 @@ TILERY_INLINE void dot_keys(const HeadRows& keys, const float* queries, int64_t 
       later[i] = keys.later<T>(first + i);
     }
     Dot dots[kLanes] = {};
-    for_each_span<kStepsPerLine>(
+    for_each_piece<kStepsPerLine>(
         size, [&]<int kSteps>(int64_t d, int64_t count) TILERY_INLINE_LAMBDA {
           for_each_register<kSteps, kKeys>([&](int step, int i) TILERY_INLINE_LAMBDA {
             if (step == 0) prefetch(later[i] + d, kSteps * kStep * sizeof(T));
@@ -107,7 +107,7 @@ struct FloatProducts {
   TILERY_INLINE static void add_values(const HeadRows& values, int64_t size, const float* weights,
                                        int64_t first, float* stored) {
     weights += first * kRows;
-    for_each_span<kValueSteps<kRows>>(
+    for_each_piece<kValueSteps<kRows>>(
         size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
           F32 sums[kRows][2 * kSteps];
           for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {

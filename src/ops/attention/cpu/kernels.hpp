@@ -11,6 +11,8 @@
 #include <cstddef>
 
 #include "base/math.hpp"
+#include "ops/attention/rows.hpp"
+#include "ops/attention/scores.hpp"
 #include "target/isa.hpp"
 #include "tilery/tensor.hpp"
 
@@ -57,30 +59,6 @@ struct ScratchLayout {
   int64_t folded = 0;
 };
 
-// Where a token lies in a cache. One that is not paged has only page 0.
-struct Place {
-  int64_t page = 0;
-  int64_t token = 0;
-};
-
-// One request's part of a tensor. Steps are in bytes.
-struct Rows {
-  std::byte* data = nullptr;
-  int64_t token_step = 0;
-  int64_t head_step = 0;
-  int64_t page_step = 0;
-
-  template <class T>
-  TILERY_INLINE T* at(int64_t token, int64_t head) const {
-    return reinterpret_cast<T*>(data + token * token_step + head * head_step);
-  }
-
-  template <class T>
-  TILERY_INLINE T* at(Place place, int64_t head) const {
-    return reinterpret_cast<T*>(at<std::byte>(place.token, head) + place.page * page_step);
-  }
-};
-
 // One tile, with everything that its kernel reads and writes.
 struct Job {
   DType dtype = DType::float32;
@@ -88,18 +66,15 @@ struct Job {
   int64_t head_dim = 0;
   int64_t value_dim = 0;
   int64_t group = 0;  // Query heads to a KV head.
-  float scale = 0;    // score = scale * dot, or cap * tanh(scale * dot) if there is a cap.
-  float cap = 0;
+  Scores scores{};
 
+  // Each from the request's start.
   Rows q{}, k{}, v{}, out{}, lse{};  // lse.data may be null.
-  Rows mask{};                       // May be null. Its page_step is the step between keys.
   Rows k_scale{}, v_scale{};         // For an int8 cache.
-  Rows pages{};  // The request's row of the page table, by token_step. Null if not paged.
+  Rows pages{};  // The request's row of the page table, by token_stride. Null if not paged.
   bool wide_pages = false;  // int64 rather than int32.
   int64_t page_size = 0;
 
-  const TensorView* slopes = nullptr;  // [request][head]
-  const TensorView* sinks = nullptr;
   int64_t request = 0;
   int64_t diagonal = 0;  // The key on query 0's diagonal.
 
@@ -119,6 +94,10 @@ struct Job {
   float slope(int64_t head) const;
   float sink(int64_t head) const;
 
+  TILERY_INLINE const uint8_t* mask_row(int64_t query, int64_t head) const {
+    return scores.mask.row(request, head, query);
+  }
+
   TILERY_INLINE Range keys_seen_by(Range some) const {
     return keys.intersect({some.begin + low, some.end + high});
   }
@@ -134,13 +113,19 @@ struct Job {
   }
 };
 
-template <Isa>
-struct Kernels {
-  static void attend(const Job& job, std::byte* scratch);
+using Attend = void (*)(const Job& job, std::byte* scratch);
 
-  // The steps of a merge. `folded` begins as zeros, which is the state over no keys.
-  static void fold(float* folded, const float* state, int64_t value_dim);
-  static void finish(const Job& job, const float* state, int64_t query, int64_t head);
+// A number in a name is how many rows decode takes together. A build leaves null those that its
+// registers cannot hold, or that would be no faster than the next.
+struct Entries {
+  Attend prefill;
+  Attend decode2, decode4, decode8;     // For a cache of floats.
+  Attend integer2, integer4, integer8;  // For an int8 cache, multiplied in integers ...
+  Attend widened4;                      // ... or as floats.
+
+  // The parts of a merge. `folded` begins as zeros, which is the state over no keys.
+  void (*fold)(float* folded, const float* state, int64_t value_dim);
+  void (*finish)(const Job& job, const float* state, int64_t query, int64_t head);
 };
 
 }  // namespace tilery::ops::attention

@@ -82,10 +82,10 @@ class KeyStream {
   const Block& block() const { return *now_; }
 
   TILERY_INLINE HeadRows keys(int64_t first, int64_t head) const {
-    return {now_->rows + first, later_ + first, head * job_.k.head_step};
+    return {now_->rows + first, later_ + first, head * job_.k.head_stride};
   }
   TILERY_INLINE HeadRows values(int64_t first, int64_t head) {
-    const int64_t offset = head * job_.v.head_step;
+    const int64_t offset = head * job_.v.head_stride;
     if (shown_ != ~0U) return {values_or_zeros(offset) + first, later_, 0};
     return {now_->rows + kDecodeKeys + first, later_ + kDecodeKeys + first, offset};
   }
@@ -100,7 +100,7 @@ class KeyStream {
     for (; keys != 0; keys &= keys - 1) {
       const std::byte* row = now_->rows[kDecodeKeys + place_of_key(__builtin_ctz(keys))];
       for (int64_t head = job_.kv_heads.begin; head < job_.kv_heads.end; ++head) {
-        const auto* values = reinterpret_cast<const T*>(row + head * job_.v.head_step);
+        const auto* values = reinterpret_cast<const T*>(row + head * job_.v.head_stride);
         for (int64_t j = 0; j < job_.value_dim; j += kLanes) {
           largest = larger_magnitude(abs(load_floats(values + j, job_.value_dim - j)), largest);
         }
@@ -113,7 +113,8 @@ class KeyStream {
   // How many rows the prefetches run ahead. Where K and V differ, each must prefetch its own kind.
   static int64_t lead_for(const Job& job) {
     constexpr int64_t kLeadBytes = 16 << 10;
-    if (job.head_dim != job.value_dim || job.k.head_step != job.v.head_step) return kRowsOfBlock;
+    if (job.head_dim != job.value_dim || job.k.head_stride != job.v.head_stride)
+      return kRowsOfBlock;
     const int64_t token_bytes = job.kv_heads.size() * job.head_dim * size_of(job.cache_dtype);
     return lesser(round_up(ceil_div(kLeadBytes, token_bytes), kStretches), kRowsOfBlock);
   }
@@ -132,7 +133,7 @@ class KeyStream {
     for (block.start = start;; block.start += kDecodeKeys) {
       block.keys = job_.keys.intersect({block.start, block.start + kDecodeKeys});
       if (block.keys.empty()) return;
-      if (job_.mask.data == nullptr || read_mask(block)) break;
+      if (!job_.scores.mask || read_mask(block)) break;
     }
     if (block.start != start) walk_ = KeyWalk(job_, block.start);
     KeyWalk walk = walk_;
@@ -156,13 +157,12 @@ class KeyStream {
   bool read_mask(Block& block) const {
     const int64_t first_head = job_.kv_heads.begin * job_.group;
     const int64_t end_head =
-        job_.mask.head_step == 0 ? first_head + 1 : job_.kv_heads.end * job_.group;
+        job_.scores.mask.head_stride == 0 ? first_head + 1 : job_.kv_heads.end * job_.group;
     uint32_t by_any = 0;
     uint32_t by_all = ~0U;
     for (int64_t head = first_head; head < end_head; ++head) {
       for (int64_t query = job_.queries.begin; query < job_.queries.end; ++query) {
-        const uint32_t bits =
-            mask_bits(job_, job_.mask.at<uint8_t>(query, head), block.start, block.keys);
+        const uint32_t bits = mask_bits(job_, job_.mask_row(query, head), block.start, block.keys);
         by_any |= bits;
         by_all &= bits;
       }

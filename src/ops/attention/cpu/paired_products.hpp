@@ -97,7 +97,7 @@ struct BFloat16Products : PairedOrder {
   TILERY_INLINE static void add_values(const HeadRows& values, int64_t size, const float* weights,
                                        int64_t first, float* stored) {
     const float* pairs = weights + first / 2 * kRows;
-    for_each_span<kValueSteps<kRows>>(
+    for_each_piece<kValueSteps<kRows>>(
         size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
           F32 sums[kRows][2 * kSteps];
           for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
@@ -166,7 +166,7 @@ struct IntegerProducts : PairedOrder {
   TILERY_INLINE static void add_values(const HeadRows& values, int64_t size, const float* weights,
                                        int64_t first, float* stored) {
     const float* pairs = weights + first / 2 * kRows;
-    for_each_span<kValueSteps<kRows>>(
+    for_each_piece<kValueSteps<kRows>>(
         size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
           I32 sums[kRows][2 * kSteps] = {};
           add_paired_values<IntegerProducts>(values, j, count, pairs, sums);

@@ -82,10 +82,12 @@ class Prefill {
     const Range chunks = job_.chunks_of(keys);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
       for (int64_t row = 0; row < rows_; row += kStrip) clear_strip(strip_at(row));
-      const Range span = keys.intersect({chunk * job_.chunk_keys, (chunk + 1) * job_.chunk_keys});
+      const Range chunk_keys =
+          keys.intersect({chunk * job_.chunk_keys, (chunk + 1) * job_.chunk_keys});
       const int64_t step = layout_.key_block;
-      for (int64_t start = round_down(span.begin, step); start < span.end; start += step) {
-        block_.move_to(kv_head_, start, span.intersect({start, start + step}),
+      for (int64_t start = round_down(chunk_keys.begin, step); start < chunk_keys.end;
+           start += step) {
+        block_.move_to(kv_head_, start, chunk_keys.intersect({start, start + step}),
                        keys.intersect({start + step, start + 2 * step}));
         attend_key_block();
       }
@@ -102,8 +104,8 @@ class Prefill {
       statistics.first_key[r] = static_cast<int32_t>(keys.begin);
       statistics.end_key[r] = static_cast<int32_t>(keys.end);
       statistics.diagonal[r] = static_cast<int32_t>(job_.diagonal + at.query);
-      statistics.slope[r] = job_.slopes != nullptr ? job_.slope(at.head) : 0;
-      statistics.mask_row[r] = job_.mask.at<uint8_t>(at.query, at.head);
+      statistics.slope[r] = job_.scores.slopes ? job_.slope(at.head) : 0;
+      statistics.mask_row[r] = job_.mask_row(at.query, at.head);
       from[r] = job_.q.at<void>(at.query, at.head);
       prefetch(from[r], job_.head_dim * element_bytes_);
     }
@@ -132,7 +134,7 @@ class Prefill {
       const Statistics& statistics = strip.statistics;
       Range seen =
           block_.keys().intersect({statistics.first_key[0], statistics.end_key[kStrip - 1]});
-      if (job_.mask.data != nullptr) seen = mask_.read(job_, statistics.mask_row, seen);
+      if (job_.scores.mask) seen = mask_.read(job_, statistics.mask_row, seen);
       if (seen.empty()) continue;
       block_.load_once();
       // Any sooner, and the strips to come would push the next block out of L2 again.
@@ -171,7 +173,7 @@ class Prefill {
       multiply_tile<kHasPairDot>(
           dots, [=](int r, int64_t word) { return rows + r * stride + word; }, strip.queries,
           kStrip, depth);
-      const float scale = job_.scale;
+      const float scale = job_.scores.scale;
       for_each_register<kTileRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
         store(scores + r * kStrip + v * kLanes, dots[r][v] * scale);
       });
@@ -183,7 +185,7 @@ class Prefill {
   [[gnu::noinline]] bool adjust_scores(const Strip& strip, Range keys, int vectors) const {
     const Statistics& statistics = strip.statistics;
     float* scores = buffer(layout_.scores);
-    const bool biased = job_.cap != 0 || job_.slopes != nullptr;
+    const bool biased = job_.scores.are_biased();
     const Range seen_by_all{statistics.first_key[kStrip - 1], statistics.end_key[0]};
     const bool on_edge = seen_by_all.intersect(keys) != keys;
     if (biased || on_edge) {

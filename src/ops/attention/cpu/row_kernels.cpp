@@ -20,11 +20,7 @@ TILERY_INLINE void for_each_centred(DType dtype, const void* row, const float* o
   });
 }
 
-}  // namespace
-
-template <Isa kBuild>
-float RowKernels<kBuild>::int8_scale(DType dtype, const void* row, const float* offsets,
-                                     int64_t size) {
+float int8_scale(DType dtype, const void* row, const float* offsets, int64_t size) {
   F32 largest{};
   for_each_centred(dtype, row, offsets, size, [&](int64_t, F32 values) TILERY_INLINE_LAMBDA {
     largest = larger_magnitude(abs(values), largest);
@@ -32,17 +28,14 @@ float RowKernels<kBuild>::int8_scale(DType dtype, const void* row, const float* 
   return reduce_lanes<1>(largest, [](F32 a, F32 b) { return larger_magnitude(a, b); })[0] / 127;
 }
 
-template <Isa kBuild>
-void RowKernels<kBuild>::quantise(DType dtype, const void* row, const float* offsets, int64_t size,
-                                  float scale, int8_t* to) {
+void quantise(DType dtype, const void* row, const float* offsets, int64_t size, float scale,
+              int8_t* to) {
   for_each_centred(dtype, row, offsets, size, [&](int64_t j, F32 values) TILERY_INLINE_LAMBDA {
     store_up_to(to + j, narrow_to_bytes(bits_as<U32>(round_to_int8(values / scale))), size - j);
   });
 }
 
-template <Isa kBuild>
-void RowKernels<kBuild>::accumulate(DType dtype, const void* row, int64_t size, float weight,
-                                    float* sums) {
+void accumulate(DType dtype, const void* row, int64_t size, float weight, float* sums) {
   with_float_type(dtype, [&]<class T>(T) {
     for (int64_t j = 0; j < size; j += kLanes) {
       const F32 values = load_floats(static_cast<const T*>(row) + j, size - j);
@@ -51,8 +44,7 @@ void RowKernels<kBuild>::accumulate(DType dtype, const void* row, int64_t size, 
   });
 }
 
-template <Isa kBuild>
-void RowKernels<kBuild>::round(DType dtype, const float* sums, int64_t size, void* to) {
+void round(DType dtype, const float* sums, int64_t size, void* to) {
   with_float_type(dtype, [&]<class T>(T) {
     for (int64_t j = 0; j < size; j += kLanes) {
       store_floats(static_cast<T*>(to) + j, load<F32>(sums + j), size - j);
@@ -60,9 +52,8 @@ void RowKernels<kBuild>::round(DType dtype, const float* sums, int64_t size, voi
   });
 }
 
-template <Isa kBuild>
-void RowKernels<kBuild>::rotate(DType dtype, const void* row, const void* cos, const void* sin,
-                                int64_t pairs, bool interleaved, void* to) {
+void rotate(DType dtype, const void* row, const void* cos, const void* sin, int64_t pairs,
+            bool interleaved, void* to) {
   with_float_type(dtype, [&]<class T>(T) {
     const auto* from = static_cast<const T*>(row);
     auto* out = static_cast<T*>(to);
@@ -85,6 +76,16 @@ void RowKernels<kBuild>::rotate(DType dtype, const void* row, const void* cos, c
   });
 }
 
-template struct RowKernels<kIsa>;
+constexpr RowEntries kEntries{int8_scale, quantise, accumulate, round, rotate};
 
+}  // namespace
 }  // namespace tilery::ops::attention
+
+namespace tilery {
+
+template <>
+const ops::attention::RowEntries& entries_in<ops::attention::RowEntries, TILERY_ISA::kIsa>() {
+  return ops::attention::kEntries;
+}
+
+}  // namespace tilery

@@ -6,22 +6,21 @@
 
 namespace tilery::ops::attention {
 
-template <Isa>
-struct RowKernels {
+struct RowEntries {
   // Both take `offsets` off the row first, unless that is null. The scale takes the largest
   // magnitude to 127; it is not finite if the row is not.
-  static float int8_scale(DType dtype, const void* row, const float* offsets, int64_t size);
-  static void quantise(DType dtype, const void* row, const float* offsets, int64_t size,
-                       float scale, int8_t* to);
+  float (*int8_scale)(DType dtype, const void* row, const float* offsets, int64_t size);
+  void (*quantise)(DType dtype, const void* row, const float* offsets, int64_t size, float scale,
+                   int8_t* to);
 
   // sums += weight * row. `sums` has room for whole vectors.
-  static void accumulate(DType dtype, const void* row, int64_t size, float weight, float* sums);
-  static void round(DType dtype, const float* sums, int64_t size, void* to);
+  void (*accumulate)(DType dtype, const void* row, int64_t size, float weight, float* sums);
+  void (*round)(DType dtype, const float* sums, int64_t size, void* to);
 
   // Turns `pairs` pairs of elements by their angles. A pair is two neighbours if `interleaved`,
   // and otherwise lies `pairs` apart.
-  static void rotate(DType dtype, const void* row, const void* cos, const void* sin, int64_t pairs,
-                     bool interleaved, void* to);
+  void (*rotate)(DType dtype, const void* row, const void* cos, const void* sin, int64_t pairs,
+                 bool interleaved, void* to);
 };
 
 }  // namespace tilery::ops::attention

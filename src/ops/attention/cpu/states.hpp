@@ -54,22 +54,26 @@ class KeyWalk {
 // which must lie within 32 of `first`.
 inline uint32_t mask_bits(const Job& job, const uint8_t* row, int64_t first, Range keys) {
   uint64_t bits = 0;
-  if (job.mask.page_step == 1) {
+  if (job.scores.mask.key_stride == 1) {
     for (int64_t key = keys.begin; key < keys.end; key += kVectorBytes) {
       bits |= nonzero_bytes(load_up_to<U8>(row + key, keys.end - key)) << (key - first);
     }
   } else {
     for (int64_t key = keys.begin; key < keys.end; ++key) {
-      bits |= uint64_t{row[key * job.mask.page_step] != 0} << (key - first);
+      bits |= uint64_t{row[key * job.scores.mask.key_stride] != 0} << (key - first);
     }
   }
   return static_cast<uint32_t>(bits);
 }
 
-// The cap, then ALiBi. `ahead` is how far each lane's key lies past its row's diagonal.
+struct VectorMath {
+  TILERY_INLINE static F32 tanh_of(F32 x) { return tanh(x); }
+  TILERY_INLINE static F32 size_of(F32 x) { return abs(x); }
+  TILERY_INLINE static F32 less_product(F32 x, F32 a, F32 b) { return multiply_add(-a, b, x); }
+};
+
 TILERY_INLINE F32 bias_scores(const Job& job, F32 scores, F32 slopes, I32 ahead) {
-  if (job.cap != 0) scores = job.cap * tanh(scores);
-  return job.slopes == nullptr ? scores : multiply_add(-slopes, abs(to_floats(ahead)), scores);
+  return job.scores.bias<VectorMath>(scores, slopes, to_floats(ahead));
 }
 
 // What to subtract from scores. A row that has seen no key must not compute -inf - -inf.
@@ -101,7 +105,7 @@ TILERY_INLINE F32 safe_peak(F32 peak) { return peak == -kInfinity ? F32{} : peak
   float total = state[padded(job.value_dim) + 1];
   const bool blind = total == 0;
   float weight = 1;
-  if (job.sinks != nullptr) {
+  if (job.scores.sinks) {
     const F32 own = splat<F32>(blind ? -kInfinity : peak);
     const F32 sink = splat<F32>(job.sink(head));
     const F32 highest = safe_peak(max(own, sink));

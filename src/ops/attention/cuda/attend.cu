@@ -21,7 +21,7 @@ enum LengthIndex : uint8_t { kQLens, kKvLens, kKvStarts, kLengthKinds };
 
 // Every row of the result, padding included.
 struct AllRows {
-  TokenRows out, lse;  // lse.data may be null.
+  Rows out, lse;  // lse.data may be null.
   DType dtype;
   int value_dim;
   int heads;
@@ -131,24 +131,24 @@ struct ClearPadding {
 };
 
 void list(const Execution& execution, const Layout& layout, const AttentionArgs& args,
-          const Inputs& inputs, const AllRows& results) {
-  const int64_t batch = inputs.batch();
+          const Checked& call, const AllRows& results) {
+  const int64_t batch = call.batch();
   const DeviceLengths& on_device = args.device_lengths;
   ListJob job{.lengths = {on_device.q_lens, on_device.kv_lens, on_device.kv_starts},
               .bad_lengths = {},
               .too_much = slot_for(kTooMuch),
-              .q_capacity = lesser(inputs.q_capacity(), kMaxLength / layout.cuts.group),
-              .kv_capacity = lesser(inputs.kv_capacity(), kMaxLength),
+              .q_capacity = lesser(call.q_capacity(), kMaxLength / layout.cuts.group),
+              .kv_capacity = lesser(call.kv_capacity(), kMaxLength),
               .cuts = layout.cuts,
               .most = layout.most,
               .batch = static_cast<int>(batch),
-              .requests = execution.shared<Request>(layout.requests),
-              .notes = execution.shared<Notes>(layout.notes),
+              .requests = execution.common<Request>(layout.requests),
+              .notes = execution.common<Notes>(layout.notes),
               .results = results};
   if (args.q.rank() == 3) job.most.queries = lesser(job.most.queries, args.q.shape[0]);
   job.most.keys = args.k.rank() == 3 ? args.k.shape[0] : kInt64Max;
 
-  auto* uploaded = execution.shared<int32_t>(layout.lengths);
+  auto* uploaded = execution.common<int32_t>(layout.lengths);
   std::array<std::span<const int64_t>, kLengthKinds> given;
   int64_t count = 0;
   int kind = 0;
@@ -166,11 +166,7 @@ void list(const Execution& execution, const Layout& layout, const AttentionArgs&
 }
 
 Job job_for(const Execution& execution, const Layout& layout, const AttentionArgs& args,
-            const Inputs& inputs) {
-  const auto reach = [](int64_t side) {
-    return side < 0 ? 2 * kMaxLength : lesser(side, 2 * kMaxLength);
-  };
-  const double scale = inputs.scale();
+            const Checked& call) {
   Job job;
   job.q_packed = args.q.rank() == 3;
   job.kv_packed = args.k.rank() == 3;
@@ -179,66 +175,52 @@ Job job_for(const Execution& execution, const Layout& layout, const AttentionArg
   job.v = {args.v, job.kv_packed};
   job.out = {args.out, job.q_packed};
   if (args.lse) job.lse = {*args.lse, job.q_packed};
-  if (inputs.k_scale() && inputs.v_scale()) {
-    job.k_scale = {*inputs.k_scale(), job.kv_packed};
-    job.v_scale = {*inputs.v_scale(), job.kv_packed};
+  if (call.k_scale() && call.v_scale()) {
+    job.k_scale = {*call.k_scale(), job.kv_packed};
+    job.v_scale = {*call.v_scale(), job.kv_packed};
   }
   job.pages = {args.page_table, Divisor(args.k.shape[1]), args.k.shape[0], slot_for(kBadPage)};
-  job.requests = execution.shared<Request>(layout.requests);
-  job.states = execution.shared<float>(layout.states);
-  job.notes = execution.shared<Notes>(layout.notes);
+  job.requests = execution.common<Request>(layout.requests);
+  job.states = execution.common<float>(layout.states);
+  job.notes = execution.common<Notes>(layout.notes);
   job.cuts = layout.cuts;
   job.group = Divisor(layout.cuts.group);
-  job.batch = static_cast<int>(inputs.batch());
+  job.batch = static_cast<int>(call.batch());
   job.head_dim = static_cast<int>(args.q.shape.back());
   job.value_dim = static_cast<int>(args.v.shape.back());
   job.dtype = args.q.dtype;
   job.cache_dtype = args.k.dtype;
-  job.top_left = args.causal == Causal::top_left;
-  job.left = reach(args.window.left);
-  job.right = args.causal == Causal::none ? reach(args.window.right) : 0;
-  job.scale =
-      static_cast<float>(args.softcap ? scale / *args.softcap : scale * std::numbers::log2e);
-  job.cap = static_cast<float>(args.softcap.value_or(0) * std::numbers::log2e);
-  job.slopes = inputs.slopes();
-  job.sinks = args.sinks;
-  if (args.mask) job.mask = static_cast<const uint8_t*>(args.mask->data);
-  std::copy_n(inputs.mask_strides().begin(), kRank, job.mask_steps);
+  job.scores = call.scores();
   return job;
 }
 
-bool suits_tensor_cores(const AttentionArgs& args) {
-  return size_of(args.k.dtype) == 2 &&
-         greater(args.q.shape.back(), args.v.shape.back()) <= kWidestHead && is_in_chunks(args.q) &&
-         is_in_chunks(args.k) && is_in_chunks(args.v) && is_in_chunks(args.out);
-}
-
 // Whether a block of keys that is loaded may hold one that some row does not see.
-bool loads_hidden_keys(const AttentionArgs& args, const Inputs& inputs) {
+bool loads_hidden_keys(const AttentionArgs& args, const Checked& call) {
   if (args.mask) return true;
   if (args.causal == Causal::none && args.window.left < 0 && args.window.right < 0) return false;
-  for (int64_t request = 0; request < inputs.batch(); ++request) {
-    if (inputs.q_len(request) > 1) return true;
+  for (int64_t request = 0; request < call.batch(); ++request) {
+    if (call.q_len(request) > 1) return true;
   }
   return false;
 }
 
 }  // namespace
 
-void attend(const Execution& execution, const Layout& layout, const AttentionArgs& args,
-            const Inputs& inputs) {
-  const int64_t rows = element_count(inputs.lse_shape());
+void attend(const Execution& execution, const Layout& layout, const Checked& call,
+            bool on_tensor_cores) {
+  const AttentionArgs& args = call.args();
+  const int64_t rows = element_count(call.lse_shape());
   if (rows == 0) return;
-  const Job job = job_for(execution, layout, args, inputs);
-  const AllRows results(job, rows, inputs.q_capacity());
-  list(execution, layout, args, inputs, results);
+  const Job job = job_for(execution, layout, args, call);
+  const AllRows results(job, rows, call.q_capacity());
+  list(execution, layout, args, call, results);
   if (args.device_lengths.q_lens || (args.q_lens && !job.q_packed)) {
     for_each(execution, rows * ClearPadding::kThreadsOfRow, ClearPadding{job, results});
   }
-  if (!suits_tensor_cores(args)) return attend_by_rows(execution, job, layout.most);
+  if (!on_tensor_cores) return attend_by_rows(execution, job, layout.most);
   prefill(execution, job, layout.most);
   decode(execution, job, layout.most);
-  if (loads_hidden_keys(args, inputs)) redo_by_rows(execution, job, layout.most);
+  if (loads_hidden_keys(args, call)) redo_by_rows(execution, job, layout.most);
 }
 
 }  // namespace tilery::ops::attention::cuda

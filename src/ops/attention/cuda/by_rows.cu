@@ -5,12 +5,7 @@
 namespace tilery::ops::attention::cuda {
 namespace {
 
-constexpr int kColumnsOfLane = 8;  // Wider values take several passes over the keys.
-
-struct Weighed {
-  const std::byte* values;
-  float weight;
-};
+static_assert(kKeysByRows == kWarp);
 
 template <class Combine>
 TILERY_DEVICE float over_warp(float value, const Combine& combine) {
@@ -22,11 +17,11 @@ TILERY_DEVICE float over_warp(float value, const Combine& combine) {
 
 TILERY_DEVICE void attend_to_columns(const Job& job, const Task& task, int query, int head,
                                      int first_column) {
-  auto* weighed = reinterpret_cast<Weighed*>(shared_memory());
+  auto& weighed = reinterpret_cast<ByRowsMemory*>(shared_memory())->weighed;
   const int lane = lane_index();
   const int kv_head = job.group.quotient(head);
   const std::byte* q = job.q.at(task.q_outer, query, head);
-  const auto scale_of = [&](const TokenRows& scales, int key) {
+  const auto scale_of = [&](const Rows& scales, int key) {
     return scales.data != nullptr ? *task.cached<float>(job, scales, key, kv_head) : 1;
   };
   float sums[kColumnsOfLane] = {};
@@ -106,7 +101,7 @@ __global__ void __launch_bounds__(kWarp) attend_to_rows(const __grid_constant__ 
 
 Grid grid_for(const Job& job, const Work& most, int64_t most_blocks) {
   const int64_t rows = saturating_product(most.queries, job.cuts.kv_heads, job.group.value());
-  return {lesser(rows, most_blocks), kWarp, kWarp * sizeof(Weighed)};
+  return {lesser(rows, most_blocks), kWarp, sizeof(ByRowsMemory)};
 }
 
 }  // namespace

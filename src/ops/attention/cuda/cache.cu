@@ -18,7 +18,7 @@ template <class Unit>
 struct AppendUnit {
   static constexpr int kRequests = 256;
 
-  TokenRows from, to;
+  Rows from, to;
   Pages pages;
   Matrix device_cache_lens;
   Fault* bad_length;
@@ -37,16 +37,16 @@ struct AppendUnit {
     const int own =
         first_where(0, requests - 1, [&](int r) { return tokens_before[r + 1] > token; });
     const int request = first_request + own;
-    const int step = static_cast<int>(token - tokens_before[own]);
+    const int gained = static_cast<int>(token - tokens_before[own]);
     const int64_t held = device_cache_lens ? device_cache_lens.integer(request) : cache_lens[own];
     if (held < 0 || held > capacity - (tokens_before[own + 1] - tokens_before[own])) {
       return raise(bad_length, held, request);
     }
     int64_t outer = request;
-    int place = static_cast<int>(held) + step;
+    int place = static_cast<int>(held) + gained;
     if (!pages.find(request, outer, place)) return;
     to.at<Unit>(outer, place, head)[i % units] =
-        from.at<Unit>(packed ? tokens_before[own] : request, step, head)[i % units];
+        from.at<Unit>(packed ? tokens_before[own] : request, gained, head)[i % units];
   }
 };
 
@@ -57,30 +57,30 @@ void append_side(const Queue& queue, const AppendKvArgs& args, int64_t batch,
   const int64_t capacity =
       saturating_product(cache.shape[1], args.page_table ? args.page_table->shape[1] : 1);
   const auto append_in = [&]<class Unit>(Unit) {
-    AppendUnit<Unit> step{};
-    step.from = {rows, packed};
-    step.to = {cache, false};
-    step.pages = {args.page_table, Divisor(cache.shape[1]), cache.shape[0],
+    AppendUnit<Unit> body{};
+    body.from = {rows, packed};
+    body.to = {cache, false};
+    body.pages = {args.page_table, Divisor(cache.shape[1]), cache.shape[0],
                   slot_for(kBadAppendPage)};
-    step.device_cache_lens = args.device_cache_lens;
-    step.bad_length = slot_for(kBadCacheLength);
-    step.capacity = lesser(capacity, kMaxLength);
-    step.units = bytes / int64_t{sizeof(Unit)};
-    step.heads = cache.shape[2];
-    step.packed = packed;
-    for (; step.first_request < batch; step.first_request += step.requests) {
-      step.tokens_before[0] = step.tokens_before[step.requests];
-      step.requests = static_cast<int>(lesser(batch - step.first_request, step.kRequests));
-      for (int i = 0; i < step.requests; ++i) {
-        const int request = step.first_request + i;
+    body.device_cache_lens = args.device_cache_lens;
+    body.bad_length = slot_for(kBadCacheLength);
+    body.capacity = lesser(capacity, kMaxLength);
+    body.units = bytes / int64_t{sizeof(Unit)};
+    body.heads = cache.shape[2];
+    body.packed = packed;
+    for (; body.first_request < batch; body.first_request += body.requests) {
+      body.tokens_before[0] = body.tokens_before[body.requests];
+      body.requests = static_cast<int>(lesser(batch - body.first_request, body.kRequests));
+      for (int i = 0; i < body.requests; ++i) {
+        const int request = body.first_request + i;
         const int64_t tokens =
             args.new_lens ? (*args.new_lens)[request] : rows.shape[packed ? 0 : 1];
-        step.tokens_before[i + 1] = step.tokens_before[i] + tokens;
+        body.tokens_before[i + 1] = body.tokens_before[i] + tokens;
         if (!args.device_cache_lens)
-          step.cache_lens[i] = static_cast<int32_t>(args.cache_lens[request]);
+          body.cache_lens[i] = static_cast<int32_t>(args.cache_lens[request]);
       }
-      const int64_t tokens = step.tokens_before[step.requests] - step.tokens_before[0];
-      for_each(queue, tokens * step.heads * step.units, step);
+      const int64_t tokens = body.tokens_before[body.requests] - body.tokens_before[0];
+      for_each(queue, tokens * body.heads * body.units, body);
     }
   };
   if (is_in_chunks(rows) && is_in_chunks(cache)) return append_in(Chunk{});
@@ -88,7 +88,7 @@ void append_side(const Queue& queue, const AppendKvArgs& args, int64_t batch,
 }
 
 struct RotateElement {
-  TokenRows x, out;
+  Rows x, out;
   Matrix cos, sin, positions;
   Fault* bad_position;
   DType dtype;
@@ -213,14 +213,14 @@ void merge(const Queue& queue, std::span<const AttentionState> states, const Mut
     memcpy(&word, reinterpret_cast<const std::byte*>(all.data() + kFirst) + 4 * i, 4);
     return word;
   });
-  MergeElement step{.merged = State::of(out, lse),
+  MergeElement body{.merged = State::of(out, lse),
                     .first_states = {},
                     .later_states = reinterpret_cast<const State*>(later.data()),
                     .count = static_cast<int>(states.size()),
                     .dtype = out.dtype,
                     .size = out.shape.back()};
-  std::copy_n(all.begin(), kFirst, step.first_states);
-  for_each(queue, element_count(lse.shape) * greater(step.size, 1), step);
+  std::copy_n(all.begin(), kFirst, body.first_states);
+  for_each(queue, element_count(lse.shape) * greater(body.size, 1), body);
 }
 
 }  // namespace tilery::ops::attention::cuda

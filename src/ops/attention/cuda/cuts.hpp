@@ -16,9 +16,6 @@ inline constexpr int kDecodeKeysOfWarp = 16;
 inline constexpr int kDecodeStages = 2;
 inline constexpr int kWidestHead = 256;  // Of the tensor-core kernels.
 
-// Kernels are built for these head sizes, and pad any other with zeros.
-constexpr int padded_head(int64_t size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
-
 // The 16 spare bytes put the 8 rows of an ldmatrix in different banks.
 constexpr int shared_row_bytes(int head) { return 2 * head + 16; }
 
@@ -51,9 +48,12 @@ struct Cuts {
 
   int kv_heads = 0;
   int group = 0;
-  int head = 0;  // Padded.
+  int head = 0;  // Padded; or 0 if the plan works by rows alone, and so cuts no keys.
 
-  constexpr bool decodes(int64_t q_len) const { return q_len * group <= kMostDecodeRows; }
+  constexpr bool decodes(int64_t q_len) const {
+    return head > 0 && q_len * group <= kMostDecodeRows;
+  }
+  constexpr int prefill_block_rows() const { return head > 0 ? prefill_rows(head) : 1; }
 
   // Enough for one request to fill a GPU. With more queries there are fewer, to bound the states.
   constexpr int64_t most_chunks(int64_t q_len) const {
@@ -76,7 +76,8 @@ struct Cuts {
     if (decodes(q_len)) {
       return lengths + decode_work(q_len, greater(ceil_div(kv_len, chunk_keys(q_len, kv_len)), 1));
     }
-    return lengths + Work{.prefill_blocks = ceil_div(q_len * group, prefill_rows(head)) * kv_heads};
+    return lengths +
+           Work{.prefill_blocks = ceil_div(q_len * group, prefill_block_rows()) * kv_heads};
   }
 };
 
@@ -87,6 +88,14 @@ struct Request {
   int32_t kv_len = 0;
   int32_t kv_start = 0;
   int32_t chunk_keys = 0;
+};
+
+// One request, as a thread block sees it.
+struct PlacedRequest : Request {
+  int request;
+  int diagonal;
+  int64_t q_outer;
+  int64_t kv_outer;
 };
 
 // A state's sums, then its peak and its total, padded to whole chunks.

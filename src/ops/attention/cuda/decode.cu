@@ -10,42 +10,23 @@ namespace {
 constexpr int kKeys = kDecodeKeysOfWarp;
 constexpr int kMergeThreads = 128;
 
-template <int kHead>
-struct DecodeMemory {
-  struct Stage {
-    std::byte keys[kKeys][shared_row_bytes(kHead)];
-    std::byte values[kKeys][shared_row_bytes(kHead)];
-  };
-  struct Warp {
-    union {
-      Stage stages[kDecodeStages];
-      float states[kMmaRows][state_floats(kHead)];
-    };
-    const std::byte* addresses[2 * kKeys];  // Of K's rows, then V's.
-  };
-
-  std::byte queries[kMmaRows][shared_row_bytes(kHead)];
-  const std::byte* query_addresses[kMmaRows];
-  Warp warps[decode_warps(kHead)];
-};
-
 struct Folded {
   float sum = 0;
   float peak = kNothing;
   float total = 0;
 };
 
-// One column of the states that begin `step` floats apart, each with `size` sums. kAtOnce of them
+// One column of the states that begin `stride` floats apart, each with `size` sums. kAtOnce of them
 // are loaded together, since each load may wait for memory.
 template <int kAtOnce>
-TILERY_DEVICE Folded fold(const float* states, int count, int64_t step, int size, int column) {
+TILERY_DEVICE Folded fold(const float* states, int count, int64_t stride, int size, int column) {
   Folded folded;
   for (int first = 0; first < count; first += kAtOnce) {
     Folded parts[kAtOnce];
     float peak = folded.peak;
     TILERY_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
-      const float* state = states + (first + i) * step;
+      const float* state = states + (first + i) * stride;
       if (first + i < count) parts[i] = {state[column], state[size], state[size + 1]};
       peak = fmaxf(peak, parts[i].peak);
     }
@@ -151,7 +132,7 @@ TILERY_DEVICE void decode_chunk(const Job& job, int64_t block) {
     } else if (key < latest.begin || key + kKeys > seen_by_all_until) {
       warp.template hide_keys<false>(job, task, kv_head, first_row, key, end);
     }
-    warp.weigh(edits ? 1 : job.scale);
+    warp.weigh(edits ? 1 : job.scores.scale);
     warp.add_values(own.stages[stage].values[0]);
     load(first + kDecodeStages * kStep, later, stage);
   }
@@ -207,11 +188,11 @@ __global__ void __launch_bounds__(kMergeThreads) merge_chunks(const __grid_const
     const int row = merged_row % all_rows;
     const int head = merged_row / all_rows * job.group.value() + job.group.remainder(row);
     const int chunks = chunks_of(task);
-    const int64_t step = state_floats(job.value_dim);
-    const float* states = job.states + (task.before.states + int64_t{merged_row} * chunks) * step;
+    const int64_t stride = state_floats(job.value_dim);
+    const float* states = job.states + (task.before.states + int64_t{merged_row} * chunks) * stride;
     for (int column = thread_index(); column < job.value_dim; column += kMergeThreads) {
       write_result(job, task, job.group.quotient(row), head, column,
-                   fold<16>(states, chunks, step, job.value_dim, column));
+                   fold<16>(states, chunks, stride, job.value_dim, column));
     }
   }
 }

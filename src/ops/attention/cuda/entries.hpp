@@ -9,7 +9,7 @@
 namespace tilery::ops::attention::cuda {
 
 TILERY_GPU_ENTRY void attend(const gpu::Execution& execution, const Layout& layout,
-                             const AttentionArgs& args, const Inputs& inputs);
+                             const Checked& call, bool on_tensor_cores);
 
 TILERY_GPU_ENTRY void append(const gpu::Queue& queue, const AppendKvArgs& args, int64_t batch);
 

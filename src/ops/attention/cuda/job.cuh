@@ -4,7 +4,9 @@
 #include <numbers>
 
 #include "gpu/numbers.cuh"
-#include "ops/attention/cuda/cuts.hpp"
+#include "ops/attention/cuda/memory.hpp"
+#include "ops/attention/rows.hpp"
+#include "ops/attention/scores.hpp"
 #include "tilery/attention.hpp"
 
 namespace tilery::ops::attention::cuda {
@@ -13,26 +15,6 @@ using namespace gpu;
 
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 inline constexpr float kNothing = -std::numeric_limits<float>::infinity();
-
-// Rows by (outer, token, head). `outer` is a request, a page or, if packed, a request's first row.
-struct TokenRows {
-  TokenRows() = default;
-  TokenRows(const TensorView& tensor, bool is_packed)
-      : data(static_cast<std::byte*>(const_cast<void*>(tensor.data))),
-        outer_step(tensor.strides[0] * size_of(tensor.dtype)),
-        token_step(tensor.strides[is_packed ? 0 : 1] * size_of(tensor.dtype)),
-        head_step(tensor.strides[is_packed ? 1 : 2] * size_of(tensor.dtype)) {}
-
-  template <class T = std::byte>
-  TILERY_DEVICE T* at(int64_t outer, int token, int head) const {
-    return reinterpret_cast<T*>(data + outer * outer_step + token * token_step + head * head_step);
-  }
-
-  std::byte* data = nullptr;
-  int64_t outer_step = 0;
-  int64_t token_step = 0;
-  int64_t head_step = 0;
-};
 
 struct Pages {
   Matrix table;  // Absent if the cache is not paged.
@@ -53,8 +35,8 @@ struct Pages {
 };
 
 struct Job {
-  TokenRows q, k, v, out, lse;  // lse.data may be null.
-  TokenRows k_scale, v_scale;   // For an int8 cache.
+  Rows q, k, v, out, lse;  // lse.data may be null.
+  Rows k_scale, v_scale;   // For an int8 cache.
   Pages pages;
   const Request* requests = nullptr;
   float* states = nullptr;
@@ -68,20 +50,11 @@ struct Job {
   DType cache_dtype = DType::float16;
   bool q_packed = false;
   bool kv_packed = false;
-  bool top_left = false;
-  int64_t left = 0;  // Keys seen on each side of the diagonal.
-  int64_t right = 0;
-
-  float scale = 0;  // score = scale * dot, or cap * tanh(scale * dot) if there is a cap.
-  float cap = 0;
-  Matrix slopes;
-  Matrix sinks;
-  const uint8_t* mask = nullptr;
-  int64_t mask_steps[4]{};
+  Scores scores;
 
   // If not, the scale can wait until the exponential, which takes it for nothing.
   constexpr bool edits_scores() const {
-    return cap != 0 || slopes || mask != nullptr || scale < 1e-20F;
+    return scores.are_biased() || scores.mask || scores.scale < 1e-20F;
   }
 };
 
@@ -90,60 +63,62 @@ struct Keys {
   int end = 0;
 };
 
-// One request, as a thread block sees it.
-struct Task : Request {
-  int request;
-  int diagonal;
-  int64_t q_outer;
-  int64_t kv_outer;
+struct LaneMath {
+  TILERY_DEVICE static float tanh_of(float x) { return tanhf(x); }
+  TILERY_DEVICE static float size_of(float x) { return fabsf(x); }
+  TILERY_DEVICE static float less_product(float x, float a, float b) { return x - a * b; }
+};
 
+struct Task : PlacedRequest {
   // Of the request to which item `index` of some kind of work belongs. A whole warp asks.
   TILERY_DEVICE static Task holding(const Job& job, int64_t Work::* kind, int64_t index) {
     const int request = first_where_together(
         0, job.batch - 1, [&](int i) { return job.requests[i + 1].before.*kind > index; });
     const Request& own = job.requests[request];
-    return {own, request, job.top_left ? 0 : own.kv_len - own.q_len,
-            job.q_packed ? own.before.queries : request, job.kv_packed ? own.before.keys : request};
+    return {{own, request, static_cast<int>(job.scores.reach.diagonal(own.q_len, own.kv_len)),
+             job.q_packed ? own.before.queries : request,
+             job.kv_packed ? own.before.keys : request}};
   }
 
   TILERY_DEVICE Keys seen_by(const Job& job, int query) const {
     const int64_t middle = int64_t{query} + diagonal;
-    return {static_cast<int>(clamp(middle - job.left, kv_start, kv_len)),
-            static_cast<int>(clamp(middle + job.right + 1, kv_start, kv_len))};
+    return {static_cast<int>(clamp(middle - job.scores.reach.left, kv_start, kv_len)),
+            static_cast<int>(clamp(middle + job.scores.reach.right + 1, kv_start, kv_len))};
   }
 
   // Null if the page is bad.
   template <class T = std::byte>
-  TILERY_DEVICE const T* cached(const Job& job, const TokenRows& rows, int key, int kv_head) const {
+  TILERY_DEVICE const T* cached(const Job& job, const Rows& rows, int key, int kv_head) const {
     int64_t outer = kv_outer;
     return job.pages.find(request, outer, key) ? rows.at<T>(outer, key, kv_head) : nullptr;
   }
 
   // For tensor cores, whose rows all fit the one of NaN.
-  TILERY_DEVICE const std::byte* cached_or_nan(const Job& job, const TokenRows& rows, int key,
+  TILERY_DEVICE const std::byte* cached_or_nan(const Job& job, const Rows& rows, int key,
                                                int kv_head) const {
     const std::byte* row = cached(job, rows, key, kv_head);
     return row != nullptr ? row : reinterpret_cast<const std::byte*>(job.notes->nan_row);
   }
 
+  TILERY_DEVICE float term_of(const HeadTerms& terms, int head, float if_absent) const {
+    return terms ? load_float(terms.dtype, terms.data, terms.index(request, head)) * kLog2E
+                 : if_absent;
+  }
+
   // For a key that the query's window holds.
   TILERY_DEVICE float score_of(const Job& job, float dot, int query, int head, int key) const {
-    float score = dot * job.scale;
-    if (job.cap != 0) score = job.cap * tanhf(score);
-    if (job.slopes) {
-      const auto distance = static_cast<float>(int64_t{key} - query - diagonal);
-      score -= job.slopes.number(request, head) * kLog2E * fabsf(distance);
-    }
-    if (job.mask == nullptr) return score;
-    const int64_t* steps = job.mask_steps;
-    const int64_t at = request * steps[0] + head * steps[1] + query * steps[2] + key * steps[3];
-    return job.mask[at] != 0 ? score : kNothing;
+    const Scores& scores = job.scores;
+    const float score = scores.bias<LaneMath>(dot * scores.scale, term_of(scores.slopes, head, 0),
+                                              static_cast<float>(int64_t{key} - query - diagonal));
+    if (!scores.mask) return score;
+    return scores.mask.row(request, head, query)[key * scores.mask.key_stride] != 0 ? score
+                                                                                    : kNothing;
   }
 
   // Adds the sink, writes the lse if asked to, and returns what the row's sums are multiplied by.
   TILERY_DEVICE float finish(const Job& job, int query, int head, float peak, float total,
                              bool writes_lse) const {
-    const float sink = job.sinks ? job.sinks.number(head) * kLog2E : kNothing;
+    const float sink = term_of(job.scores.sinks, head, kNothing);
     const float highest = fmaxf(peak, sink);
     const float base = highest == kNothing ? 0 : highest;
     const float shrink = exp2f(peak - base);

@@ -7,18 +7,6 @@
 namespace tilery::ops::attention::cuda {
 namespace {
 
-template <int kHead>
-struct PrefillMemory {
-  static constexpr int kRows = prefill_rows(kHead);
-  static constexpr int kKeys = prefill_keys(kHead);
-
-  std::byte queries[kRows][shared_row_bytes(kHead)];  // And, at the end, results.
-  std::byte keys[kKeys][shared_row_bytes(kHead)];
-  std::byte values[kKeys][shared_row_bytes(kHead)];
-  const std::byte* addresses[2][2 * kKeys];  // Of K's rows, then V's.
-  Task task;                                 // Here, it takes no registers.
-};
-
 // Two tiles to a warp halve the reads of shared memory, but leave no registers for anything else.
 template <int kHead, bool kEdits>
 constexpr int kTilesOfWarp = kHead <= 128 && !kEdits ? 2 : 1;
@@ -34,9 +22,10 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
   constexpr int kKeys = prefill_keys(kHead);
   constexpr int kTiles = kTilesOfWarp<kHead, kEdits>;
   constexpr int kThreads = kPrefillThreads<kHead, kEdits>;
+  static_assert(sizeof(Task) == sizeof(PlacedRequest));
   static_assert(kRows == 2 * kKeys && kRows <= kThreads);
   if (blockIdx.x >= total_of(job, &Work::prefill_blocks)) return;
-  auto& memory = *reinterpret_cast<PrefillMemory<kHead>*>(shared_memory());
+  auto& memory = *reinterpret_cast<PrefillMemory<kHead, Task>*>(shared_memory());
   const Task& task = memory.task;
   const int thread = thread_index();
   if (warp_index() == 0) {
@@ -55,7 +44,7 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
   const Keys latest = task.seen_by(job, job.group.quotient(first_row + rows - 1));
   const int warp_row = warp_index() * kTiles * kMmaRows;
 
-  const auto address_in = [&](const TokenRows& tensor, int row) {
+  const auto address_in = [&](const Rows& tensor, int row) {
     const int query = job.group.quotient(first_row + row);
     return tensor.at(task.q_outer, query, (kv_head - query) * job.group.value() + first_row + row);
   };
@@ -94,7 +83,7 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
     if (kEdits || key < latest.begin || key + kKeys > earliest.end) {
       warp.template hide_keys<kEdits>(job, task, kv_head, first_row + warp_row, key, latest.end);
     }
-    warp.weigh(kEdits ? 1 : job.scale);
+    warp.weigh(kEdits ? 1 : job.scores.scale);
     warp.add_values(memory.values[0]);
   }
   wait_for_copies<0>();
@@ -130,7 +119,7 @@ __global__ void __launch_bounds__(kPrefillThreads<kHead, kEdits>)
 template <class T, int kHead, bool kEdits>
 void launch_prefill(const Queue& queue, const Job& job, int64_t blocks) {
   launch(queue, prefill_block<T, kHead, kEdits>,
-         {blocks, kPrefillThreads<kHead, kEdits>, sizeof(PrefillMemory<kHead>)}, job);
+         {blocks, kPrefillThreads<kHead, kEdits>, sizeof(PrefillMemory<kHead, Task>)}, job);
 }
 
 }  // namespace

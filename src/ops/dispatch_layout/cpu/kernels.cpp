@@ -119,21 +119,12 @@ auto choose_counter(const Job& job) {
   return counter;
 }
 
-}  // namespace
-}  // namespace tilery::TILERY_ISA
-
-namespace tilery::ops::dispatch_layout {
-
-using namespace TILERY_ISA;
-
-template <Isa kBuild>
-bool Kernels<kBuild>::ids_in_range(const Job& job, Range tokens) {
+bool ids_in_range(const Job& job, Range tokens) {
   return job.wide_ids ? all_in_range<int64_t, U64>(job, tokens)
                       : all_in_range<int32_t, U32>(job, tokens);
 }
 
-template <Isa kBuild>
-void Kernels<kBuild>::lay_out(const Job& job, Range tokens, std::byte* scratch) {
+void lay_out(const Job& job, Range tokens, std::byte* scratch) {
   const ScratchLayout& layout = job.layout;
   const auto count = job.wide_ids ? choose_counter<int64_t>(job) : choose_counter<int32_t>(job);
   auto* masks = reinterpret_cast<uint64_t*>(scratch + layout.masks);
@@ -145,6 +136,16 @@ void Kernels<kBuild>::lay_out(const Job& job, Range tokens, std::byte* scratch) 
   }
 }
 
-template struct Kernels<kIsa>;
+constexpr Entries kEntries{ids_in_range, lay_out};
 
-}  // namespace tilery::ops::dispatch_layout
+}  // namespace
+}  // namespace tilery::TILERY_ISA
+
+namespace tilery {
+
+template <>
+const ops::dispatch_layout::Entries& entries_in<ops::dispatch_layout::Entries, TILERY_ISA::kIsa>() {
+  return TILERY_ISA::kEntries;
+}
+
+}  // namespace tilery

@@ -39,10 +39,9 @@ struct Job {
   ScratchLayout layout{};
 };
 
-template <Isa>
-struct Kernels {
-  static bool ids_in_range(const Job& job, Range tokens);
-  static void lay_out(const Job& job, Range tokens, std::byte* scratch);
+struct Entries {
+  bool (*ids_in_range)(const Job& job, Range tokens);
+  void (*lay_out)(const Job& job, Range tokens, std::byte* scratch);
 };
 
 }  // namespace tilery::ops::dispatch_layout

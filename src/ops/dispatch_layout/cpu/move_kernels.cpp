@@ -47,10 +47,7 @@ TILERY_INLINE void add_columns(const Term* terms, int64_t count, int64_t first, 
   for (int v = 0; v < kVectors; ++v) store_floats(to + first + v * kLanes, sums[v], left);
 }
 
-}  // namespace
-
-template <Isa kBuild>
-void MoveKernels<kBuild>::scatter(const ScatterJob& job, Range tokens) {
+void scatter(const ScatterJob& job, Range tokens) {
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
     for (int64_t i = 0; i < job.width; ++i) {
       const int64_t slot = job.slots[token * job.width + i];
@@ -62,9 +59,7 @@ void MoveKernels<kBuild>::scatter(const ScatterJob& job, Range tokens) {
   if (job.streaming) finish_streaming();
 }
 
-template <Isa kBuild>
-void MoveKernels<kBuild>::add_up(DType dtype, const Term* terms, int64_t count, int64_t size,
-                                 std::byte* to) {
+void add_up(DType dtype, const Term* terms, int64_t count, int64_t size, std::byte* to) {
   constexpr int kVectors = 8;
   constexpr int64_t kColumns = int64_t{kVectors} * kLanes;
   with_float_type(dtype, [&]<class T>(T) {
@@ -76,6 +71,17 @@ void MoveKernels<kBuild>::add_up(DType dtype, const Term* terms, int64_t count, 
   });
 }
 
-template struct MoveKernels<kIsa>;
+constexpr MoveEntries kEntries{scatter, add_up};
 
+}  // namespace
 }  // namespace tilery::ops::dispatch_layout
+
+namespace tilery {
+
+template <>
+const ops::dispatch_layout::MoveEntries&
+entries_in<ops::dispatch_layout::MoveEntries, TILERY_ISA::kIsa>() {
+  return ops::dispatch_layout::kEntries;
+}
+
+}  // namespace tilery

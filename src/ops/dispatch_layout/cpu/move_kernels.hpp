@@ -26,12 +26,11 @@ struct Term {
   float weight;
 };
 
-template <Isa>
-struct MoveKernels {
-  static void scatter(const ScatterJob& job, Range tokens);
+struct MoveEntries {
+  void (*scatter)(const ScatterJob& job, Range tokens);
 
   // The weighted rows of `size` elements, added in order in float32 and rounded once.
-  static void add_up(DType dtype, const Term* terms, int64_t count, int64_t size, std::byte* to);
+  void (*add_up)(DType dtype, const Term* terms, int64_t count, int64_t size, std::byte* to);
 };
 
 }  // namespace tilery::ops::dispatch_layout

@@ -143,10 +143,10 @@ TILERY_DEVICE void load_weights(const MoveJob& job, int64_t token, int64_t first
   const Matrix& given = job.weights;
   const auto load_as = [&]<class T>(T) {
     const T* from = static_cast<const T*>(given.data);
-    int64_t at = token * given.row_step + first * given.column_step;
+    int64_t at = token * given.row_stride + first * given.column_stride;
     const int count = given ? static_cast<int>(job.width - first) : 0;
     TILERY_UNROLL
-    for (int i = 0; i < kTermsAtOnce; ++i, at += given.column_step)
+    for (int i = 0; i < kTermsAtOnce; ++i, at += given.column_stride)
       weights[i] = i < count ? widen(from[at]) : 1;
   };
   if (given.dtype == DType::float16) return load_as(Float16{});

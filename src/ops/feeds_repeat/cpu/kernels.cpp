@@ -234,15 +234,7 @@ void repeat_long_rows(const Job& job, std::byte* scratch) {
              });
 }
 
-}  // namespace
-}  // namespace tilery::TILERY_ISA
-
-namespace tilery::ops::feeds_repeat {
-
-using namespace TILERY_ISA;
-
-template <Isa kBuild>
-void Kernels<kBuild>::repeat(const Job& job, std::byte* scratch) {
+void repeat(const Job& job, std::byte* scratch) {
   constexpr int kMostVectors = lesser(kShortRowBytes / kVectorBytes, 8);
   switch (job.row_bytes) {
     case 1: return repeat_tiny_rows<uint8_t, U8>(job, scratch);
@@ -257,6 +249,16 @@ void Kernels<kBuild>::repeat(const Job& job, std::byte* scratch) {
                            [&]<int kVectors>() { repeat_short_rows<kVectors>(job, scratch); });
 }
 
-template struct Kernels<kIsa>;
+constexpr Entries kEntries{repeat};
 
-}  // namespace tilery::ops::feeds_repeat
+}  // namespace
+}  // namespace tilery::TILERY_ISA
+
+namespace tilery {
+
+template <>
+const ops::feeds_repeat::Entries& entries_in<ops::feeds_repeat::Entries, TILERY_ISA::kIsa>() {
+  return TILERY_ISA::kEntries;
+}
+
+}  // namespace tilery

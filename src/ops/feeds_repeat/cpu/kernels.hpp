@@ -30,9 +30,8 @@ struct Job {
   bool in_cache = false;  // The whole output fits there.
 };
 
-template <Isa>
-struct Kernels {
-  static void repeat(const Job& job, std::byte* scratch);
+struct Entries {
+  void (*repeat)(const Job& job, std::byte* scratch);
 };
 
 }  // namespace tilery::ops::feeds_repeat

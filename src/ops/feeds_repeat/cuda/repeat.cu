@@ -102,10 +102,10 @@ __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__
 void repeat(const Execution& execution, const Layout& layout, const FeedsRepeatArgs& args) {
   const int64_t element = size_of(args.feeds.dtype);
   const int64_t rows = args.feeds.shape[0];
-  auto* ends = execution.shared<int64_t>(layout.ends);
+  auto* ends = execution.common<int64_t>(layout.ends);
   if (rows > 0) {
     for_each(execution, rows, ReadRepeat{{args.repeats}, ends, slot_for(kNegative)});
-    add_up_in_place(execution, ends, rows, execution.shared<void>(layout.scan));
+    add_up_in_place(execution, ends, rows, execution.common<void>(layout.scan));
     for_each(execution, 1, CheckTotal{ends + rows - 1, args.output_size, slot_for(kTooMany)});
   }
   if (layout.blocks == 0) return;

@@ -1,5 +1,5 @@
-// The register tile where kHasBlockDot. One instruction multiplies 2 rows by 2 columns over 8 steps
-// of k, which is twice the work of a byte dot product.
+// The register tile where kHasBlockDot. One instruction multiplies 2 rows by 2 columns over two
+// quads, which is twice the work of a byte dot product.
 //
 // The sums of rows r and r + 1, for one vector of columns, take two registers either way. As
 // blocks, sums[r] has the first two columns of both rows, and sums[r + 1] the last two.
@@ -43,9 +43,9 @@ class BlockSource {
 
   TILERY_INLINE void begin_group(int64_t /*group*/) {}
 
-  // Adds the next `quads` fours of k, an even number, and moves `words` past them.
-  template <class Sums, int kRows>
-  TILERY_INLINE void add_to(Sums (&sums)[kRows][kVectors], int64_t quads, const std::byte*& words,
+  // Adds the next `quads`, an even number, and moves `words` past them.
+  template <class Vector, int kRows>
+  TILERY_INLINE void add_to(Vector (&sums)[kRows][kVectors], int64_t quads, const std::byte*& words,
                             int64_t stride) {
     const U8* end = next_ + quads * kVectors;
     do {

@@ -36,8 +36,8 @@ class ColumnDecoder {
   ColumnDecoder(const Codes& codes, int64_t first_column)
       : codes_(&codes), lines_(codes.lines + codes.column_offset(first_column)) {
     tables_[0] = codes.first_table(first_column);
-    shared_ = tables_[0] == codes.first_table(lesser(first_column + kLanes, codes.n) - 1);
-    for (int lane = 1; !shared_ && lane < kLanes; ++lane) {
+    one_table_ = tables_[0] == codes.first_table(lesser(first_column + kLanes, codes.n) - 1);
+    for (int lane = 1; !one_table_ && lane < kLanes; ++lane) {
       tables_[lane] = codes.first_table(lesser(first_column + lane, codes.n - 1));
     }
   }
@@ -45,10 +45,10 @@ class ColumnDecoder {
   const uint8_t* lines() const { return lines_; }
   const uint8_t* first_table() const { return tables_[0]; }
 
-  // Calls emit(weights) for each 4 steps of k, in order. depth.begin is a multiple of 4.
+  // Calls emit(weights) for each quad, in order. depth.begin is a multiple of 4.
   template <class Emit>
   TILERY_INLINE void decode(Range depth, const Emit& emit) const {
-    if (shared_) return decode_with<1>(depth, emit);
+    if (one_table_) return decode_with<1>(depth, emit);
     decode_with<4>(depth, emit);
   }
 
@@ -97,7 +97,7 @@ class ColumnDecoder {
   const Codes* codes_ = nullptr;
   const uint8_t* lines_ = nullptr;
   const uint8_t* tables_[kLanes] = {};
-  bool shared_ = true;
+  bool one_table_ = true;
 };
 
 }  // namespace tilery::TILERY_ISA

@@ -2,9 +2,12 @@
 // Each does it in kSteps steps, and a step broadcasts one 32-bit word of packed activations.
 #pragma once
 
+#include "ops/lut_matmul/cpu/kernels.hpp"
 #include "simd/vector.hpp"
 
 namespace tilery::TILERY_ISA {
+
+using ops::lut_matmul::Sums;
 
 // Whether two neighbouring products are added in 16 bits, and whether NarrowDot is worth having.
 inline constexpr bool kAddsPairs = !kHasByteDot;
@@ -13,7 +16,7 @@ inline constexpr bool kMayBeNarrow = kAddsPairs && kIsa != Isa::portable;
 // One instruction with VNNI. Without, three, and the sum of two neighbouring products must fit 16
 // bits.
 struct ByteDot {
-  using Sums = U32;
+  using Vector = U32;
   static constexpr int kSteps = 1;
   static constexpr bool kNarrow = false;
 
@@ -26,9 +29,9 @@ struct ByteDot {
   TILERY_INLINE static U32 finish(U32 sums) { return sums; }
 };
 
-// Two instructions, for weights up to kNarrowWeights: sums stay in 16 bits for a stride of K.
+// Two instructions, for weights up to kNarrowWeights: sums stay in 16 bits for a grain.
 struct NarrowDot : ByteDot {
-  using Sums = U16;
+  using Vector = U16;
   static constexpr bool kNarrow = true;
 
   TILERY_INLINE static U16 add(U16 sums, U8 weights, U32 word) {
@@ -55,18 +58,9 @@ struct HalfDot : ByteDot {
   }
 };
 
-// Calls visit(Dot{}) with the fastest for tables that span `range`. lut_linear needs no HalfDot,
-// because it rounds x so that ByteDot's pairs fit.
-template <bool kScaled, class Visit>
-TILERY_INLINE void with_dot([[maybe_unused]] bool narrow, [[maybe_unused]] int32_t range,
-                            const Visit& visit) {
-  if constexpr (kAddsPairs && !kScaled) {
-    if (range > 128) return visit(HalfDot{});
-  }
-  if constexpr (kMayBeNarrow) {
-    if (narrow) return visit(NarrowDot{});
-  }
-  visit(ByteDot{});
-}
+// lut_linear needs no HalfDot, because it rounds x so that ByteDot's pairs fit.
+template <Sums kSums, bool kScaled>
+using DotFor = std::conditional_t<kSums == Sums::narrow, NarrowDot,
+                                  std::conditional_t<kSums == Sums::bytes, ByteDot, HalfDot>>;
 
 }  // namespace tilery::TILERY_ISA

@@ -2,6 +2,7 @@
 // fills the vectors. Nothing here fuses a multiply with an add, which only some CPUs could.
 #include "ops/lut_matmul/cpu/fit_kernels.hpp"
 
+#include "ops/lut_matmul/weights/format.hpp"
 #include "simd/floats.hpp"
 
 namespace tilery::ops::lut_matmul {
@@ -75,10 +76,7 @@ BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* 
   return stored;
 }
 
-}  // namespace
-
-template <Isa kBuild>
-void FitKernels<kBuild>::widen(DType dtype, const void* from, int64_t count, float* to) {
+void widen_row(DType dtype, const void* from, int64_t count, float* to) {
   with_float_type(dtype, [&]<class T>(T) {
     for (int64_t i = 0; i < count; i += kLanes) {
       store_floats(to + i, load_floats(static_cast<const T*>(from) + i, count - i), count - i);
@@ -86,14 +84,21 @@ void FitKernels<kBuild>::widen(DType dtype, const void* from, int64_t count, flo
   });
 }
 
-template <Isa kBuild>
-BFloat16 FitKernels<kBuild>::fit_group(const Fit& fit, const float* weights, int64_t count,
-                                       uint8_t* codes) {
-  if (fit.bits == 4) return fit_with<16>(fit, weights, count, codes);
-  if (fit.bits == 2) return fit_with<4>(fit, weights, count, codes);
-  return fit_with<2>(fit, weights, count, codes);
+BFloat16 fit_group(const Fit& fit, const float* weights, int64_t count, uint8_t* codes) {
+  return with_bits(fit.bits,
+                   [&]<int kBits>() { return fit_with<1 << kBits>(fit, weights, count, codes); });
 }
 
-template struct FitKernels<kIsa>;
+constexpr FitEntries kEntries{widen_row, fit_group};
 
+}  // namespace
 }  // namespace tilery::ops::lut_matmul
+
+namespace tilery {
+
+template <>
+const ops::lut_matmul::FitEntries& entries_in<ops::lut_matmul::FitEntries, TILERY_ISA::kIsa>() {
+  return ops::lut_matmul::kEntries;
+}
+
+}  // namespace tilery

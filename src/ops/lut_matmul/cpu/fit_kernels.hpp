@@ -15,14 +15,13 @@ struct Fit {
   float candidates[kCandidates] = {};
 };
 
-template <Isa>
-struct FitKernels {
-  static void widen(DType dtype, const void* from, int64_t count, float* to);
+struct FitEntries {
+  void (*widen_row)(DType dtype, const void* from, int64_t count, float* to);
 
   // Finds the scale that brings the levels nearest to these weights, in least squares, and each
   // weight's code under it. The scale is NaN if a weight is not finite. Neither depends on the
   // instruction set.
-  static BFloat16 fit_group(const Fit& fit, const float* weights, int64_t count, uint8_t* codes);
+  BFloat16 (*fit_group)(const Fit& fit, const float* weights, int64_t count, uint8_t* codes);
 };
 
 }  // namespace tilery::ops::lut_matmul

@@ -1,17 +1,26 @@
 #include "ops/lut_matmul/cpu/multiplier.hpp"
 
-namespace tilery::ops::lut_matmul {
+namespace tilery::TILERY_ISA {
+namespace {
 
-using namespace TILERY_ISA;
+constexpr MatmulEntries kEntries{{
+    {multiply_entry<Exact, Sums::narrow, Feed::direct>(),
+     multiply_entry<Exact, Sums::narrow, Feed::slabs>()},
+    {multiply_entry<Exact, Sums::bytes, Feed::direct>(),
+     multiply_entry<Exact, Sums::bytes, Feed::slabs>()},
+    {multiply_entry<Exact, Sums::halves, Feed::direct>(),
+     multiply_entry<Exact, Sums::halves, Feed::slabs>()},
+}};
 
-template <Isa kBuild>
-void Kernels<kBuild>::multiply(const Job& job, std::byte* scratch) {
-  const int32_t range = job.codes.highest - job.codes.lowest;
-  with_dot<false>(range <= kNarrowWeights, range, [&]<class Dot>(Dot) TILERY_INLINE_LAMBDA {
-    Multiplier<Dot, false>(job, scratch).run();
-  });
+}  // namespace
+}  // namespace tilery::TILERY_ISA
+
+namespace tilery {
+
+template <>
+const ops::lut_matmul::MatmulEntries&
+entries_in<ops::lut_matmul::MatmulEntries, TILERY_ISA::kIsa>() {
+  return TILERY_ISA::kEntries;
 }
 
-template struct Kernels<kIsa>;
-
-}  // namespace tilery::ops::lut_matmul
+}  // namespace tilery

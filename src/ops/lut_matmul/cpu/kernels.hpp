@@ -1,63 +1,43 @@
-// The contract between the matmul's packer, planner, driver and CPU kernels.
-//
-// Codes are packed in panels of 16 columns of the output. A panel is a run of 64-byte lines along
-// K. In a line, each column has 4 bytes; field f (of `bits` bits) of its byte j holds the code for
-// k = 4 * f + j, counted from the line's first k. So one shift, mask and table look-up turns a line
-// into 4 consecutive weights for each column, which is the operand of a byte dot product.
-// The layout is the same for every instruction set.
-//
-// That instruction wants unsigned weights. Tables are therefore stored less their lowest entry,
-// and lowest * (sum of a row of x) is added back. Sums wrap on the way; the result fits.
-// NEON's wants signed ones, so there another 128 is taken off as a table is loaded.
+// The contract between the matmul's planner, driver and CPU kernels. See terms.hpp for the words.
 #pragma once
 
 #include <cstddef>
 
 #include "ops/lut_matmul/cpu/spans.hpp"
+#include "ops/lut_matmul/weights/codes.hpp"
 #include "target/isa.hpp"
 #include "tilery/tensor.hpp"
 
 namespace tilery::ops::lut_matmul {
 
-inline constexpr int64_t kPanelColumns = 16;
 inline constexpr int64_t kTileColumns = 64;  // Of the widest register tile.
 // A multiple of the heights of both register tiles. A tile may compute one spare row past the last.
 inline constexpr int64_t kRowGranule = 12;
 inline constexpr int64_t kTableLoadBytes = 16;
 
-struct Codes {
-  const uint8_t* lines = nullptr;   // [panel][line][64]. Padding is code 0.
-  const uint8_t* tables = nullptr;  // [group along N][group along K][2^bits], then slack.
-  int64_t n = 0;
-  int64_t k = 0;
-  int64_t bits = 0;
-  int64_t group_n = 0;
-  int64_t group_k = 0;
-  int32_t lowest = 0;  // Of all table entries.
-  int32_t highest = 0;
-  const std::byte* scales = nullptr;  // [panel][group along K][16], or null.
-  DType scale_dtype = DType::float32;
+// How products are added up: see dot.hpp. From the fastest to the one that takes any table.
+enum class Sums : uint8_t { narrow, bytes, halves };
 
-  TILERY_INLINE int64_t groups_along_k() const { return ceil_div(k, group_k); }
-  TILERY_INLINE int64_t scale_bytes() const { return scale_dtype == DType::float32 ? 4 : 2; }
-  TILERY_INLINE int64_t line_depth() const { return 32 / bits; }
-  TILERY_INLINE int64_t panel_bytes() const { return ceil_div(k, line_depth()) * kLineBytes; }
+// Where a register tile gets its weights: decoded in registers, or from a slab in L1.
+enum class Feed : uint8_t { direct, slabs };
 
-  // A column's 4 bytes in its panel's first line.
-  TILERY_INLINE int64_t column_offset(int64_t column) const {
-    return column / kPanelColumns * panel_bytes() + column % kPanelColumns * 4;
-  }
-
-  // A column's table for the first group along K.
-  TILERY_INLINE const uint8_t* first_table(int64_t column) const {
-    return tables + (column / group_n * groups_along_k() << bits);
-  }
-
-  TILERY_INLINE int64_t scale_offset(int64_t column, int64_t group) const {
-    const int64_t row = column / kPanelColumns * groups_along_k() + group;
-    return (row * kPanelColumns + column % kPanelColumns) * scale_bytes();
-  }
+struct RegisterTile {
+  int rows;
+  int columns;
 };
+
+constexpr RegisterTile register_tile(Isa isa, Feed feed) {
+  const int columns = registers_of(isa) / 8 * vector_bytes_of(isa) / 4;
+  // Tables and codes take the rest of the registers; and on plain NEON, so do the products on their
+  // way to the sums.
+  return {feed == Feed::direct || isa == Isa::neon ? 4 : 6, columns};
+}
+
+// Whether a run of this many columns has one table, for whole grains of K.
+TILERY_INLINE constexpr bool shares_tables(int64_t columns, int64_t n, int64_t k, int64_t group_n,
+                                           int64_t group_k) {
+  return in_whole_grains(group_k, k) && (group_n % columns == 0 || group_n >= n);
+}
 
 // Bytes between rows of packed activations: room for int16, and an odd number of lines so that
 // the rows of a tile fall in different cache sets.
@@ -68,7 +48,7 @@ TILERY_INLINE constexpr int64_t activation_stride(int64_t k) {
 // Offsets into a core's scratch, and the blocks that it was sized for.
 struct ScratchLayout {
   int64_t row_block = 0;
-  int64_t depth_block = 0;  // A multiple of 32.
+  int64_t depth_block = 0;  // Of a slab: whole grains.
   int64_t activations = 0;
   int64_t row_terms = 0;
   int64_t decoded = 0;
@@ -93,17 +73,18 @@ struct Job {
   ScratchLayout layout{};
 };
 
-template <Isa>
-struct Kernels {
-  static void multiply(const Job& job, std::byte* scratch);
+using Multiply = void (*)(const Job& job, std::byte* scratch);
+
+// By Sums, then Feed. A build leaves null those that it has no use for.
+struct MatmulEntries {
+  Multiply multiply[3][2];
 };
 
-template <Isa>
-struct LinearKernels {
+struct LinearEntries {
   // Writes that row of `quantised`: from one row of x, or the spare one if `x` is null.
-  static void quantise(const Codes& codes, DType dtype, const void* x, int64_t row,
-                       std::byte* quantised);
-  static void multiply(const Job& job, std::byte* scratch);
+  void (*quantise)(const Codes& codes, Sums sums, DType dtype, const void* x, int64_t row,
+                   std::byte* quantised);
+  Multiply multiply[2][2];
 };
 
 }  // namespace tilery::ops::lut_matmul

@@ -1,9 +1,8 @@
-// out[m][n] = sum over k of x[m][k] * table[code[n][k]]: exactly or, if kScaled, with each span's
-// exact sum scaled and added up in float32.
+// out[m][n] = sum over k of x[m][k] * table[code[n][k]]. `Dot` multiplies bytes, and `Scaling`
+// takes each span's exact sums to the totals.
 //
 // A block of rows of x stays in L2; the tile's columns pass by, one register tile's width at a
-// time. Codes are decoded in registers where that is cheap beside the products: for a few rows, or
-// with VNNI. Otherwise a slab is decoded into L1 and serves all the rows.
+// time. Codes are decoded in registers, or else a slab is decoded into L1 and serves all the rows.
 #pragma once
 
 // Otherwise g++ 12 gives each sum two registers, and spills most of a tile.
@@ -11,20 +10,19 @@
 #pragma GCC optimize("no-tree-coalesce-vars")
 #endif
 
+#include "base/allow_interrupt.hpp"
 #include "ops/lut_matmul/cpu/blocks.hpp"
-#include "ops/lut_matmul/cpu/output.hpp"
-#include "ops/lut_matmul/cpu/sources.hpp"
+#include "ops/lut_matmul/cpu/scaling.hpp"
 
 #ifdef TILERY_NEON
 #include "ops/lut_matmul/cpu/neon_dot.hpp"
 #else
-#include "base/allow_interrupt.hpp"
 #include "ops/lut_matmul/cpu/dot.hpp"
 #endif
 
 namespace tilery::TILERY_ISA {
 
-template <class Dot, bool kScaled>
+template <class Dot, class Scaling, Feed kFeed>
 class Multiplier {
  public:
   Multiplier(const Job& job, std::byte* scratch) : job_(job), scratch_(scratch) {}
@@ -48,9 +46,8 @@ class Multiplier {
 
  private:
   static constexpr int64_t kColumnsBetweenInterrupts = 512;
-  static constexpr int kDirectRows = 4;  // Tables and codes take the rest of the registers.
-  // Plain NEON needs registers for the products on their way to the sums.
-  static constexpr int kSlabRows = kIsNeon && !kHasByteDot ? 4 : 6;
+  static constexpr int kMostRows = register_tile(kIsa, kFeed).rows;
+  static constexpr bool kScaled = Scaling::kScaled;
   static constexpr bool kFlushEachSpan = kScaled || Dot::kNarrow;
 
   template <class T>
@@ -85,12 +82,11 @@ class Multiplier {
     for (int v = 0; v < kVectors; ++v) {
       const int64_t column = lesser(first + v * kLanes, last_vector);
       decoders_[v] = ColumnDecoder(codes_, column);
-      if (kScaled && codes_.scales != nullptr)
-        scales_[v] = codes_.scales + codes_.scale_offset(column, 0);
+      scaling_.move_to(v, column);
     }
     std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
-    if (shares_tables(kColumns) && few_enough_to_decode_for(rows.size())) {
-      if constexpr (kIsa != Isa::portable) multiply_directly(rows.size());
+    if constexpr (kFeed == Feed::direct) {
+      multiply_directly(rows.size());
     } else {
       multiply_by_slabs(rows.size());
     }
@@ -101,27 +97,6 @@ class Multiplier {
         write_output(job_, totals_of(0) + c, buffer<uint32_t>(layout_.row_terms), rows, first + c);
       }
     }
-  }
-
-  // On NEON, decoding takes slots in the same pipes as the products, and half as many as one
-  // tile's.
-  static constexpr bool few_enough_to_decode_for(int64_t rows) {
-    if (kIsNeon) return rows <= kDirectRows;
-    return kHasByteDot || rows <= int64_t{2} * kDirectRows;
-  }
-
-  // Whether CodeSource can read this many columns through one table. Without a vector look-up, it
-  // would be no faster than the general decoder.
-  bool shares_tables(int64_t columns) const {
-    return kIsa != Isa::portable && in_whole_strides(codes_.group_k, codes_.k) &&
-           (codes_.group_n % columns == 0 || codes_.group_n >= codes_.n);
-  }
-
-  template <class Visit>
-  TILERY_INLINE void with_bits(const Visit& visit) const {
-    if (codes_.bits == 4) return visit.template operator()<4>();
-    if (codes_.bits == 2) return visit.template operator()<2>();
-    visit.template operator()<1>();
   }
 
   // Calls visit(span) for each of `spans`, after telling `source` of each new group.
@@ -138,25 +113,7 @@ class Multiplier {
   }
 
   TILERY_INLINE int64_t quads_in(int64_t span) const {
-    return Dot::kNarrow ? kStride / 4 : spans_.quads_in(span);
-  }
-
-  TILERY_INLINE void load_scales(int64_t group, F32 (&scales)[kVectors]) const {
-    if (codes_.scales == nullptr) {
-      TILERY_UNROLL
-      for (F32& scale : scales) scale = splat<F32>(1.0F);
-      return;
-    }
-    with_float_type(codes_.scale_dtype, [&]<class T>(T) TILERY_INLINE_LAMBDA {
-      TILERY_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        scales[v] = load_floats(reinterpret_cast<const T*>(scales_[v]) + group * kPanelColumns);
-      }
-      // The next columns' scales follow these, and are as many.
-      constexpr int64_t kPanels = ceil_div(kColumns, kPanelColumns);
-      prefetch(reinterpret_cast<const T*>(scales_[0]) + (groups_ + group) * kPanels * kPanelColumns,
-               kPanels * kPanelColumns * sizeof(T));
-    });
+    return Dot::kNarrow ? kGrainDepth / kQuadDepth : spans_.quads_in(span);
   }
 
   // Adds some spans to the totals of kRows rows, of which the last may be a spare one.
@@ -170,8 +127,8 @@ class Multiplier {
       return reinterpret_cast<const SpanTerms*>(terms + r * stride) + span;
     };
     uint32_t* const first_total = totals_of(row);
-    using Sums = typename Dot::Sums;
-    Sums sums[kRows][kVectors] = {};
+    using Vector = typename Dot::Vector;
+    Vector sums[kRows][kVectors] = {};
     constexpr bool kInBlocks = std::is_same_v<Source, BlockSource>;
     // Or g++ would carry each sum through the loop twice, once in the type that it is used in
     // after.
@@ -179,18 +136,16 @@ class Multiplier {
       keep_in_register(sums[r][v]);
       return Dot::finish(sums[r][v]);
     };
-    const auto flush_exact = [&]() TILERY_INLINE_LAMBDA {
-      uint32_t* totals = untracked(first_total);
-      for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
-        uint32_t* at = totals + r * kTileColumns + v * kLanes;
-        store(at, load<U32>(at) + finished(r, v));
-      });
+    const auto flush = [&](int64_t span, int64_t group) TILERY_INLINE_LAMBDA {
+      scaling_.template add_span<kRows>(
+          first_total, finished, [&](int r) TILERY_INLINE_LAMBDA { return terms_of(r, span); },
+          group);
     };
 
     for_each_span(spans, source, [&](int64_t span, int64_t group) TILERY_INLINE_LAMBDA {
       if constexpr (kFlushEachSpan) {
         for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
-          sums[r][v] = bits_as<Sums>(kScaled ? splat<U32>(terms_of(r, span)->first_sum) : U32{});
+          sums[r][v] = bits_as<Vector>(Scaling::first_sums(terms_of(r, span)));
         });
       }
       if constexpr (kInBlocks) {
@@ -211,40 +166,23 @@ class Multiplier {
           words += 4;
         });
       }
-      if constexpr (kScaled) {
-        F32 scales[kVectors];
-        load_scales(group, scales);
-        uint32_t* totals = untracked(first_total);
-        TILERY_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          F32 step = splat<F32>(terms_of(r, span)->scale);
-          keep_in_register(step);
-          TILERY_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            uint32_t* at = totals + r * kTileColumns + v * kLanes;
-            const F32 sum = to_floats(bits_as<I32>(finished(r, v))) * scales[v];
-            store(at, multiply_add(sum, step, load<F32>(at)));
-          }
-        }
-      } else if constexpr (kFlushEachSpan) {
-        flush_exact();
-      }
+      if constexpr (kFlushEachSpan) flush(span, group);
     });
     if constexpr (kInBlocks && !kFlushEachSpan) swap_rows_and_blocks(sums);
-    if constexpr (!kFlushEachSpan) flush_exact();
+    if constexpr (!kFlushEachSpan) flush(0, 0);
     ahead_ = source.ahead();
   }
 
   void multiply_directly(int64_t rows) {
     // One pass prefetches just ahead of itself. Several share out the next columns.
-    const int64_t passes = ceil_div(rows, kDirectRows);
+    const int64_t passes = ceil_div(rows, kMostRows);
     ahead_ = passes == 1 ? Prefetcher{lesser(kPrefetchBytes, panel_bytes_), kLineBytes}
                          : Prefetcher{panel_bytes_, ceil_div(kLineBytes, passes)};
-    for (int64_t row = 0; row < rows; row += kDirectRows) {
-      with_bits([&]<int kBits>() {
+    for (int64_t row = 0; row < rows; row += kMostRows) {
+      with_bits(codes_.bits, [&]<int kBits>() {
         if (rows - row == 1) return direct_tile<kBits, 1>(row);
         if (rows - row == 2) return direct_tile<kBits, 2>(row);
-        direct_tile<kBits, kDirectRows>(row);
+        direct_tile<kBits, kMostRows>(row);
       });
     }
   }
@@ -255,13 +193,13 @@ class Multiplier {
                          CodeSource<Dot, kBits, 1, true>(decoders_, 0, panel_bytes_, ahead_));
   }
 
-  // A block takes 8 steps of k, so it must not straddle two spans.
+  // A block takes two quads, so it must not straddle two spans.
   bool in_blocks() const { return kHasBlockDot && spans_.quads % 2 == 0; }
 
   void multiply_by_slabs(int64_t rows) {
     const int64_t room = layout_.depth_block * (kTileColumns / kColumns) / 4 / Dot::kSteps;
     const int64_t slab_spans = greater(room / spans_.quads, 1);
-    const int64_t tiles = ceil_div(rows, kSlabRows);
+    const int64_t tiles = ceil_div(rows, kMostRows);
     ahead_ = {ceil_div(kColumns, kPanelColumns) * panel_bytes_,
               ceil_div(kColumns * codes_.bits / 2, tiles)};
     for (int64_t first = 0; first < spans_.count; first += slab_spans) {
@@ -271,8 +209,8 @@ class Multiplier {
         const int64_t end = lesser(spans.end * spans_.quads, spans_.all_quads);
         slab_to_blocks(buffer<U8>(layout_.decoded), end - spans.begin * spans_.quads);
       }
-      for (int64_t row = 0; row < rows; row += kSlabRows) {
-        with_count<kSlabRows / 2>(ceil_div(rows - row, 2),
+      for (int64_t row = 0; row < rows; row += kMostRows) {
+        with_count<kMostRows / 2>(ceil_div(rows - row, 2),
                                   [&]<int kPairs>() { slab_tile<2 * kPairs>(row, spans); });
       }
     }
@@ -280,9 +218,11 @@ class Multiplier {
 
   [[gnu::noinline]] void decode_slab(Range spans) const {
     U8* slab = buffer<U8>(layout_.decoded);
-    if (shares_tables(kLanes)) {
+    // Without a vector look-up, CodeSource would be no faster than the general decoder.
+    if (kIsa != Isa::portable &&
+        shares_tables(kLanes, codes_.n, codes_.k, codes_.group_n, codes_.group_k)) {
       if constexpr (kIsa != Isa::portable) {
-        with_bits([&]<int kBits>() TILERY_INLINE_LAMBDA {
+        with_bits(codes_.bits, [&]<int kBits>() TILERY_INLINE_LAMBDA {
           CodeSource<Dot, kBits, kVectors, false> source(decoders_, spans.begin * spans_.depth, 0,
                                                          {});
           for_each_span(spans, source, [&](int64_t span, int64_t) TILERY_INLINE_LAMBDA {
@@ -327,11 +267,22 @@ class Multiplier {
   const Spans spans_{codes_.k, codes_.group_k, kScaled, Dot::kNarrow};
   const int64_t stride_ = kScaled ? spans_.row_bytes() : activation_stride(codes_.k);
   const int64_t panel_bytes_ = codes_.panel_bytes();
-  const int64_t groups_ = codes_.groups_along_k();
   const std::byte* activations_ = buffer<std::byte>(layout_.activations);
   ColumnDecoder decoders_[kVectors];
-  const std::byte* scales_[kVectors] = {};
+  Scaling scaling_{codes_};
   Prefetcher ahead_;
 };
+
+template <class Scaling, Sums kSums, Feed kFeed>
+constexpr Multiply multiply_entry() {
+  constexpr bool kHasSums =
+      kSums == Sums::bytes || (kSums == Sums::narrow ? kMayBeNarrow : kAddsPairs);
+  if constexpr (kHasSums && (kFeed == Feed::slabs || kIsa != Isa::portable)) {
+    return [](const Job& job, std::byte* scratch) {
+      Multiplier<DotFor<kSums, Scaling::kScaled>, Scaling, kFeed>(job, scratch).run();
+    };
+  }
+  return nullptr;
+}
 
 }  // namespace tilery::TILERY_ISA

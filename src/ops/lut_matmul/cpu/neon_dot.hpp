@@ -1,6 +1,7 @@
 // What dot.hpp gives, for NEON. Its products take signed weights, and are exact for any of them.
 #pragma once
 
+#include "ops/lut_matmul/cpu/kernels.hpp"
 #include "simd/vector.hpp"
 
 namespace tilery::TILERY_ISA {
@@ -12,7 +13,7 @@ inline constexpr bool kMayBeNarrow = false;
 // -128.
 template <bool kAnyActivations>
 struct SignedDot {
-  using Sums = U32;
+  using Vector = U32;
   static constexpr int kSteps = 1;
   static constexpr bool kNarrow = false;
 
@@ -36,9 +37,8 @@ struct SignedDot {
 #endif
 };
 
-template <bool kScaled, class Visit>
-TILERY_INLINE void with_dot(bool /*narrow*/, int32_t /*range*/, const Visit& visit) {
-  visit(SignedDot<!kScaled>{});  // lut_linear rounds x to -127 at the least.
-}
+// lut_linear rounds x to -127 at the least.
+template <ops::lut_matmul::Sums, bool kScaled>
+using DotFor = SignedDot<!kScaled>;
 
 }  // namespace tilery::TILERY_ISA

@@ -1,13 +1,13 @@
 // Where a register tile gets its weights: straight from the codes, or from a decoded slab.
-// A source calls use(weights) for each step of the next `quads` fours of k.
+// A source calls use(weights) for each step of the next `quads` quads.
 #pragma once
 
 #include "ops/lut_matmul/cpu/decode.hpp"
 
 namespace tilery::TILERY_ISA {
 
-inline constexpr int kVectors = kRegisters / 8;
-inline constexpr int64_t kColumns = int64_t{kVectors} * kLanes;
+inline constexpr int64_t kColumns = register_tile(kIsa, Feed::slabs).columns;
+inline constexpr int kVectors = kColumns / kLanes;
 
 // Runs through the codes ahead of the arithmetic, and on into those of the next columns.
 struct Prefetcher {
@@ -15,7 +15,7 @@ struct Prefetcher {
   int64_t step = 0;  // Less than a line, if several tiles share the job.
 };
 
-// For groups that hold whole strides of K, and whole vectors of columns; or whole register tiles,
+// For groups that hold whole grains, and whole vectors of columns; or whole register tiles,
 // if kTables is 1.
 //
 // A look-up takes a nibble, which holds 1, 2 or 4 codes. With a table spread out for each of them,

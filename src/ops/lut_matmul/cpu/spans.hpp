@@ -1,42 +1,41 @@
-// How the kernels cut K. A span lies within one group, so it has one table and one scale for each
-// column. lut_linear also gives each row of x one scale to a span.
+// How the CPU's kernels cut K into spans. See terms.hpp.
 #pragma once
 
-#include "base/math.hpp"
+#include "ops/lut_matmul/terms.hpp"
 
 namespace tilery::ops::lut_matmul {
 
-// The k that fill whole lines at every width of code.
-inline constexpr int64_t kStride = 32;
-inline constexpr int64_t kLongestSpan = 128;
-
-// A stride's products, two lanes to a column, fit 16 bits if no weight is larger than this.
+// A grain's products, two lanes to a column, fit 16 bits if no weight is larger than this.
 inline constexpr int64_t kNarrowWeights = 16;
 
-TILERY_INLINE bool in_whole_strides(int64_t group_k, int64_t k) {
-  return group_k % kStride == 0 || group_k >= k;
-}
-
-// A quantised row of x is its spans' codes, `quads` words for each, and then their terms. A code
-// lies in the byte that its k has in a word, and zeros fill the rest.
+// A rounded row of x is its spans' codes, `quads` words for each; then their terms; then the plain
+// sum of each one's codes, as int32. A code lies in the byte that its k has in a word, and zeros
+// fill the rest.
 struct SpanTerms {
   uint32_t first_sum;  // zero_weight() times the sum of the codes.
   float scale;
 };
 
 struct Spans {
-  // Unless `scaled`, groups that are not in whole strides are left to the decoder.
   TILERY_INLINE Spans(int64_t total, int64_t group_k, bool scaled, bool narrow) : k(total) {
-    const bool regular = in_whole_strides(group_k, k);
+    // Without scales, a span need not end with its group: the decoder changes tables by itself.
+    const bool regular = in_whole_grains(group_k, k);
     const bool one_group = group_k >= k || (!regular && !scaled);
+    const bool back_to_back = regular || one_group;
     group = one_group ? round_up(greater(k, 1), kLongestSpan) : group_k;
-    const bool contiguous = regular || one_group;
-    depth = narrow ? kStride : lesser(group, kLongestSpan);
-    while (contiguous && group % depth != 0) depth -= kStride;
+    depth = narrow ? kGrainDepth : lesser(group, kLongestSpan);
+    if (back_to_back) depth = longest_that_divides(group, depth);
     per_group = ceil_div(group, depth);
     count = k / group * per_group + ceil_div(k % group, depth);
-    quads = ceil_div(depth + (group % 4 == 0 ? 0 : 3), 4);
-    all_quads = contiguous ? round_up(k, kStride) / 4 : count * quads;
+    const int64_t most_before_start = group % kQuadDepth == 0 ? 0 : kQuadDepth - 1;
+    quads = ceil_div(most_before_start + depth, kQuadDepth);
+    all_quads = back_to_back ? round_up(k, kGrainDepth) / kQuadDepth : count * quads;
+  }
+
+  // In whole grains, up to `most`.
+  TILERY_INLINE static int64_t longest_that_divides(int64_t whole, int64_t most) {
+    while (whole % most != 0) most -= kGrainDepth;
+    return most;
   }
 
   // Dividing in 32 bits is several times faster on some CPUs.
@@ -54,20 +53,23 @@ struct Spans {
     return lesser(quads, all_quads - span * quads);
   }
 
-  TILERY_INLINE int64_t terms_offset() const { return count * quads * 4; }
+  TILERY_INLINE int64_t terms_offset() const { return count * quads * kQuadDepth; }
+  TILERY_INLINE int64_t sums_offset() const {
+    return terms_offset() + count * int64_t{sizeof(SpanTerms)};
+  }
 
   // An odd number of lines, so that the rows of a tile fall in different cache sets.
   TILERY_INLINE int64_t row_bytes() const {
-    return (ceil_div(terms_offset() + count * int64_t{sizeof(SpanTerms)}, kLineBytes) | 1) *
+    return (ceil_div(sums_offset() + count * int64_t{sizeof(int32_t)}, kLineBytes) | 1) *
            kLineBytes;
   }
 
   int64_t k;
-  int64_t group = 0;
+  int64_t group = 0;  // The k that spans do not straddle.
   int64_t depth = 0;  // The most k in a span.
   int64_t per_group = 0;
   int64_t count = 0;
-  int64_t quads = 0;
+  int64_t quads = 0;  // That each span has room for.
   int64_t all_quads = 0;
 };
 

@@ -2,20 +2,17 @@
 #pragma once
 
 #include "gpu/execution.hpp"
-#include "ops/lut_matmul/cuda/format.hpp"
-#include "ops/lut_matmul/weights.hpp"
+#include "ops/lut_matmul/cuda/records.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 
 namespace tilery::ops::lut_matmul::cuda {
 
-inline Format format_of(const Codes& codes) {
-  return {{.n = codes.n, .k = codes.k, .bits = codes.bits, .group = {codes.group_n, codes.group_k}},
-          codes.scales != nullptr ? codes.scale_bytes() : 0};
-}
+inline RecordForm form_of(const Codes& codes) { return {codes, codes.n, codes.k}; }
 
 // Of [panel][slab] records.
 inline int64_t all_record_bytes(const Codes& codes) {
-  const Format format = format_of(codes);
-  return saturating_product(ceil_div(codes.n, kPanel), format.slabs, format.record_bytes());
+  const RecordForm form = form_of(codes);
+  return saturating_product(ceil_div(codes.n, kPanel), form.slabs, form.record_bytes());
 }
 
 // Returns when the records are written.

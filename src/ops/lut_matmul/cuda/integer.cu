@@ -10,16 +10,16 @@ constexpr Rule kLargeBias{"lut_matmul", "bias", 1,
 constexpr Rule kBadScale{"lut_matmul", "scale", 1, "must be finite", true};
 constexpr Rule kBadOffset{"lut_matmul", "offset", 1, "must be finite", true};
 
-// For an x that is not in whole chunks, or whose groups are not in whole steps.
+// For an x that is not in whole chunks, or whose groups are not in whole grains.
 struct PadRows {
-  Format format;
+  RecordForm form;
   const int8_t* x;
   int64_t x_stride;
   int8_t* padded;
 
   TILERY_DEVICE void operator()(int64_t i) const {
-    const int64_t k = format.k_at(i % (format.slabs * kSlab));
-    padded[i] = k < 0 ? int8_t{0} : x[i / (format.slabs * kSlab) * x_stride + k];
+    const int64_t k = form.k_at(i % (form.slabs * kSlabDepth));
+    padded[i] = k < 0 ? int8_t{0} : x[i / (form.slabs * kSlabDepth) * x_stride + k];
   }
 };
 
@@ -32,7 +32,7 @@ struct PerColumn {
   }
 
   TILERY_DEVICE double at(int64_t column) const {
-    const double value = values ? stored(column * values.row_step) : number;
+    const double value = values ? stored(column * values.row_stride) : number;
     // NOLINTNEXTLINE(misc-redundant-expression): it is NaN unless `value` is finite.
     if (value - value != 0) raise(bad, __float_as_uint(static_cast<float>(value)), column);
     return value;
@@ -67,7 +67,7 @@ struct IntegerJob {
   PerColumn scales;
   PerColumn offsets;
 
-  TILERY_DEVICE void write(const int32_t* totals, int step, int64_t first_row, int rows,
+  TILERY_DEVICE void write(const int32_t* totals, int stride, int64_t first_row, int rows,
                            int64_t column) const {
     int64_t term = bias ? bias.integer(column) : 0;
     auto scale = static_cast<float>(scales.at(column));
@@ -82,7 +82,7 @@ struct IntegerJob {
       T* to = static_cast<T*>(product.out) + first_row * product.out_stride + column;
       TILERY_UNROLL_BY(4)
       for (int row = 0; row < rows; ++row, to += product.out_stride) {
-        const int32_t sum = totals[row * step] + static_cast<int32_t>(term);
+        const int32_t sum = totals[row * stride] + static_cast<int32_t>(term);
         *to = convert(sum, static_cast<float>(sum) * scale);
       }
     };
@@ -111,12 +111,12 @@ void multiply(const Execution& execution, const Layout& layout, const LutMatmulA
   Product product = product_for(args.weights, args.x.shape[0], args.out);
   product.x = static_cast<const int8_t*>(args.x.data);
   product.x_stride = args.x.strides[0];
-  product.x_depth = product.format.k;
-  if (product.format.pads_groups() || !is_in_chunks(args.x)) {
-    const PadRows pad{product.format, product.x, product.x_stride,
-                      execution.shared<int8_t>(layout.x)};
+  product.x_depth = product.form.k;
+  if (product.form.pads_groups() || !is_in_chunks(args.x)) {
+    const PadRows pad{product.form, product.x, product.x_stride,
+                      execution.common<int8_t>(layout.x)};
     product.x = pad.padded;
-    product.x_stride = product.x_depth = product.format.slabs * kSlab;
+    product.x_stride = product.x_depth = product.form.slabs * kSlabDepth;
     for_each(execution, product.m * product.x_depth, pad);
   }
   launch_product<0>(execution, layout,

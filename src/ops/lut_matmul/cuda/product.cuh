@@ -5,54 +5,22 @@
 // one order for every M, and a row's bits do not depend on the other rows.
 #pragma once
 
-#include "gpu/numbers.cuh"
 #include "ops/lut_matmul/cuda/entries.hpp"
+#include "ops/lut_matmul/cuda/look_up.cuh"
+#include "ops/lut_matmul/cuda/scaling.cuh"
 
 namespace tilery::ops::lut_matmul::cuda {
 
-using namespace gpu;
-
-// A span's sum, below 2^22 in size, is added to these bits, and so is a float with no conversion:
-// kFloatBias + sum. A scale has at most 22 significant bits, so kFloatBias * scale is exact.
-inline constexpr int32_t kIntegerBias = 0x4b400000;
-inline constexpr float kFloatBias = 0x1.8p23F;
-
-// Reads a lane's two scales, of any dtype or none, without a branch.
-struct ScaleReader {
-  ScaleReader() = default;
-  ScaleReader(const Format& format, std::optional<DType> dtype)
-      : first(dtype ? format.tables * kTableBytes : 0),
-        bytes(format.scale_bytes),
-        is_float16(dtype == DType::float16) {
-    if (!dtype) return;
-    choices[0] = bytes == 2 ? 0x1044 : 0x3210;
-    choices[1] = bytes == 2 ? 0x3244 : 0x3210;
-  }
-
-  TILERY_DEVICE float operator()(const std::byte* span, int side) const {
-    const auto word = *reinterpret_cast<const uint32_t*>(
-        span + first + lane_index() / 4 * 2 * bytes + side * (bytes & 4));
-    const uint32_t top = pick_bytes(word, __float_as_uint(1), choices[side]);
-    const float half = widen(Float16{static_cast<uint16_t>(top >> 16)});
-    return is_float16 ? half : __uint_as_float(top);
-  }
-
-  int first = 0;
-  int bytes = 0;
-  bool is_float16 = false;
-  uint32_t choices[2] = {0x7654, 0x7654};  // From the bytes of the word, and those of 1.0f.
-};
-
 struct Product {
-  Format format;
+  RecordForm form;
   const std::byte* records = nullptr;
   int record_bytes = 0;
   ScaleReader scale_of;
   const int8_t* x = nullptr;  // In whole chunks.
   int64_t x_stride = 0;
   int64_t x_depth = 0;  // Zeros follow.
-  const float* steps = nullptr;
-  int64_t steps_stride = 0;
+  const float* x_scales = nullptr;
+  int64_t x_scales_stride = 0;
   int64_t m = 0;
   int64_t n = 0;
   void* out = nullptr;
@@ -61,33 +29,16 @@ struct Product {
 };
 
 inline Product product_for(const LutWeights& weights, int64_t m, const MutableTensorView& out) {
-  const Format format = format_of(weights.packed().codes);
-  return {.format = format,
+  const RecordForm form = form_of(weights.packed().codes);
+  return {.form = form,
           .records = weights.packed().records.get(),
-          .record_bytes = format.record_bytes(),
-          .scale_of = {format, weights.scale_dtype()},
+          .record_bytes = form.record_bytes(),
+          .scale_of = {form, weights.scale_dtype()},
           .m = m,
           .n = weights.n(),
           .out = out.data,
           .out_stride = out.rank() == 2 ? out.strides[0] : weights.n(),
           .out_dtype = out.dtype};
-}
-
-// Eight nibbles become eight weights. prmt chooses among 8 bytes, so 16 entries take three.
-template <bool kNibbles>
-TILERY_DEVICE void look_up(uint32_t codes, const Chunk& table, uint32_t& first, uint32_t& second) {
-  const uint32_t* entries = table.cells;
-  if constexpr (kNibbles) {
-    const uint32_t within = codes & 0x77777777;
-    const uint32_t upper = mask_and_set(codes >> 1, 0x44444444, 0x32103210);
-    first = pick_bytes(pick_bytes(entries[0], entries[1], within),
-                       pick_bytes(entries[2], entries[3], within), upper);
-    second = pick_bytes(pick_bytes(entries[0], entries[1], within >> 16),
-                        pick_bytes(entries[2], entries[3], within >> 16), upper >> 16);
-  } else {
-    first = pick_bytes(entries[0], 0, codes);
-    second = pick_bytes(entries[0], 0, codes >> 16);
-  }
 }
 
 // kSpans is those in a slab. Total is int32_t, or float for lut_linear.
@@ -100,7 +51,7 @@ class BlockProduct {
   static constexpr int kPanels = kShape.panels_of_warp;
   static constexpr int kStages = kShape.stages;
   static constexpr int kThreads = kShape.warps * kWarp;
-  static constexpr int kColumns = kShape.panels() * kPanel;
+  static constexpr int kColumns = kShape.columns();
 
   TILERY_DEVICE explicit BlockProduct(const Product& job) : job_(job) {
     const auto row_blocks = static_cast<uint32_t>((job.m - 1) / kRows + 1);
@@ -109,17 +60,17 @@ class BlockProduct {
     rows_ = static_cast<int>(lesser(job.m - first_row_, kRows));
 
     // Past the last panel, that one is loaded again. Its second sums are dropped.
-    const Format& format = job.format;
+    const RecordForm& form = job.form;
     TILERY_UNROLL
     for (int i = 0; i < kPanels; ++i) {
       const int64_t panel =
           lesser(first_column_ / kPanel + warp_index() * kPanels + i, (job.n - 1) / kPanel);
-      next_records_[i] = job.records + panel * format.slabs * job.record_bytes + lane_index() * 16;
+      next_records_[i] = job.records + panel * form.slabs * job.record_bytes + lane_index() * 16;
     }
   }
 
   TILERY_DEVICE void multiply() {
-    const int slabs = static_cast<int>(job_.format.slabs);
+    const int slabs = static_cast<int>(job_.form.slabs);
     const int slab_bytes = kRecordsAt + kColumns / kPanel * job_.record_bytes;
     const int stage_bytes = kSlabs * slab_bytes;
     const auto load_stage = [&](int first, int stage) {
@@ -152,27 +103,22 @@ class BlockProduct {
     let_next_kernel_start();
   }
 
-  // Calls write(totals, step between them, first row, rows, column), with neighbouring columns in
+  // Calls write(totals, stride between them, first row, rows, column), with neighbouring columns in
   // neighbouring lanes. That takes a pass through shared memory.
   template <class Write>
   TILERY_DEVICE void write_columns(const Write& write) {
-    constexpr int kStride = kColumns + 4;
+    constexpr int kStride = kShape.result_stride();
     auto* results = reinterpret_cast<Total*>(shared_memory());
-    const int lane = lane_index();
     __syncthreads();
-    TILERY_UNROLL
-    for (int i = 0; i < kPanels * kTiles * 4; ++i) {
-      const int panel = i / 4 / kTiles;
-      const int row = i / 4 % kTiles * 8 + lane % 4 * 2 + i % 2;
-      Total total = totals_[panel][i / 4 % kTiles][i % 4];
+    for_each_accumulator([&](int row, int column, Total total) {
       if constexpr (kRows == 1) {
+        // dp4a leaves a column's sum spread over four lanes.
         total += __shfl_xor_sync(kAllLanes, total, 1);
         total += __shfl_xor_sync(kAllLanes, total, 2);
-        if (row > 0) continue;
+        if (row > 0) return;
       }
-      results[row * kStride + (warp_index() * kPanels + panel) * kPanel + lane / 4 * 2 +
-              i % 4 / 2] = total;
-    }
+      results[row * kStride + column] = total;
+    });
     __syncthreads();
     constexpr int kShare = (kRows * kColumns - 1) / kThreads + 1;
     const int column = thread_index() % kColumns;
@@ -183,13 +129,37 @@ class BlockProduct {
   }
 
  private:
-  static constexpr int kChunks = kSlab / 16;
+  static constexpr int kChunks = kSlabDepth / 16;
   static constexpr int kTiles = (kRows + 7) / 8;
-  static constexpr int kSteps = kSlabSteps / kSpans;
+  static constexpr int kSteps = kSlabGrains / kSpans;  // Of a span, each of one grain.
   static constexpr int kSlabs = kShape.slabs_of_stage(kSpans);
   static constexpr int kSpansAtOnce = kPanels > 1 ? 1 : kSpans;  // More would spill.
-  static constexpr int kStepsAt = kShape.x_bytes();
-  static constexpr int kRecordsAt = kStepsAt + kShape.step_bytes(kSpans);
+  static constexpr int kXScalesAt = kShape.x_bytes();
+  static constexpr int kRecordsAt = kXScalesAt + kShape.x_scale_bytes(kSpans);
+
+  // Calls visit(row, column, total), counted within the block. Of each panel and tile of 8 rows,
+  // lane 4g + t holds columns 2g and 2g + 1 for rows 2t and 2t + 1.
+  template <class Visit>
+  TILERY_DEVICE void for_each_accumulator(const Visit& visit) const {
+    const int lane = lane_index();
+    TILERY_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const int column = (warp_index() * kPanels + panel) * kPanel + lane / 4 * 2;
+      TILERY_UNROLL
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const int row = tile * 8 + lane % 4 * 2;
+        TILERY_UNROLL
+        for (int i = 0; i < 4; ++i) visit(row + i % 2, column + i / 2, totals_[panel][tile][i]);
+      }
+    }
+  }
+
+  // Calls visit(panel, half) for the mma of each of the warp's panels with each of two tiles.
+  template <class Visit>
+  TILERY_DEVICE static void for_each_product(const Visit& visit) {
+    TILERY_UNROLL
+    for (int i = 0; i < 2 * kPanels; ++i) visit(i / 2, i % 2);
+  }
 
   // Weights do not depend on the kernel before.
   TILERY_DEVICE void prefetch_records(int64_t slabs) const {
@@ -205,7 +175,7 @@ class BlockProduct {
     constexpr int kRowsAtOnce = kThreads / kChunks;
     const int thread = thread_index();
     std::byte* row = stage + thread / kChunks * kSharedRowBytes + thread % kChunks * 16;
-    const int64_t depth = int64_t{slab} * kSlab + thread % kChunks * 16;
+    const int64_t depth = int64_t{slab} * kSlabDepth + thread % kChunks * 16;
     int64_t from = (first_row_ + thread / kChunks) * job_.x_stride + depth;
     const int rows = kScaled || depth < job_.x_depth ? rows_ - thread / kChunks : 0;
     TILERY_UNROLL
@@ -215,8 +185,8 @@ class BlockProduct {
     }
     if (kScaled && thread < kSpans * kRows / 4) {
       const int64_t span = int64_t{slab} * kSpans + thread * 4 / kRows;
-      copy_async(stage + kStepsAt + thread * 16, job_.steps,
-                 4 * (span * job_.steps_stride + first_row_ + thread * 4 % kRows),
+      copy_async(stage + kXScalesAt + thread * 16, job_.x_scales,
+                 4 * (span * job_.x_scales_stride + first_row_ + thread * 4 % kRows),
                  thread * 4 % kRows < rows_);
     }
 
@@ -240,11 +210,11 @@ class BlockProduct {
   TILERY_DEVICE uint64_t codes_of(const std::byte* record, int step) const {
     const auto* pairs = reinterpret_cast<const uint64_t*>(record) + lane_index();
     if constexpr (kNibbles) return pairs[step * kWarp];
-    const int bits = job_.format.bits;
+    const int bits = job_.form.bits;
     const int bit = 2 * step * bits;
     const uint32_t word =
         reinterpret_cast<const uint32_t*>(pairs + bit / 8 * kWarp)[bit / 4 % 2] >> bit % 4;
-    const uint32_t mask = bits == 2 ? 0x33333333 : 0x11111111;
+    const uint32_t mask = 0x11111111U * ((1U << bits) - 1);
     return (word & mask) | uint64_t{word >> bits & mask} << 32;
   }
 
@@ -254,7 +224,7 @@ class BlockProduct {
   }
 
   TILERY_DEVICE void add_span(const std::byte* stage, int span) {
-    const Format& format = job_.format;
+    const RecordForm& form = job_.form;
     const int lane = lane_index();
     uint32_t weights[kPanels][kSteps][4];
     float scales[kPanels][2];
@@ -263,12 +233,12 @@ class BlockProduct {
       const std::byte* record =
           stage + kRecordsAt + (warp_index() * kPanels + panel) * job_.record_bytes;
       const auto* tables = reinterpret_cast<const Chunk*>(
-          record + (kNibbles ? kPanel * kSlab / 2 : format.code_bytes()) +
-          span * format.span_bytes());
+          record + (kNibbles ? kPanel * kSlabDepth / 2 : form.code_bytes()) +
+          span * form.span_bytes());
       TILERY_UNROLL
       for (int side = 0; side < 2; ++side) {
         const int column = lane / 4 * 2 + side;
-        const Chunk table = tables[column & (format.tables - 1)];
+        const Chunk table = tables[column & (form.tables - 1)];
         TILERY_UNROLL
         for (int step = 0; step < kSteps; ++step) {
           const auto codes =
@@ -282,7 +252,7 @@ class BlockProduct {
       }
     }
     if constexpr (kRows == 1) {
-      add_dots(reinterpret_cast<const int32_t*>(stage + span * kSteps * kStep) + lane % 4,
+      add_dots(reinterpret_cast<const int32_t*>(stage + span * kSteps * kGrain) + lane % 4,
                weights[0]);
     } else {
       TILERY_UNROLL
@@ -309,40 +279,31 @@ class BlockProduct {
     const int lane = lane_index();
     const std::byte* x =
         stage + (tile * 8 + lane / 16 * 8 + lane % 8) * kSharedRowBytes + lane / 8 % 2 * 16;
-    int32_t sums[2 * kPanels][4];
-    TILERY_UNROLL
-    for (int i = 0; i < 2 * kPanels * 4; ++i) sums[i / 4][i % 4] = kIntegerBias;
+    int32_t sums[kPanels][2][4];
+    for_each_product([&](int panel, int half) {
+      TILERY_UNROLL
+      for (int32_t& sum : sums[panel][half]) sum = kIntegerBias;
+    });
     TILERY_UNROLL
     for (int step = 0; step < kSteps; ++step) {
       uint32_t rows[4];
-      load_matrices(rows, x + (span * kSteps + step) * kStep);
-      TILERY_UNROLL
-      for (int i = 0; i < 2 * kPanels; ++i) {
+      load_matrices(rows, x + (span * kSteps + step) * kGrain);
+      for_each_product([&](int panel, int half) {
         if constexpr (kScaled) {
-          mma<int8_t>(sums[i], weights[i / 2][step], rows[i % 2 * 2], rows[i % 2 * 2 + 1]);
+          mma<int8_t>(sums[panel][half], weights[panel][step], rows[2 * half], rows[2 * half + 1]);
         } else {
-          mma<int8_t>(totals_[i / 2][tile + i % 2], weights[i / 2][step], rows[i % 2 * 2],
-                      rows[i % 2 * 2 + 1]);
+          mma<int8_t>(totals_[panel][tile + half], weights[panel][step], rows[2 * half],
+                      rows[2 * half + 1]);
         }
-      }
+      });
     }
     if constexpr (kScaled) {
-      struct alignas(8) Pair {
-        float steps[2];
-      };
-      const Pair* pairs =
-          reinterpret_cast<const Pair*>(stage + kStepsAt) + span * kRows / 2 + lane % 4;
-      TILERY_UNROLL
-      for (int i = 0; i < 2 * kPanels; ++i) {
-        const Pair pair = pairs[(tile + i % 2) * 4];
-        TILERY_UNROLL
-        for (int j = 0; j < 4; ++j) {
-          const float scale = scales[i / 2][j / 2];
-          const float scaled = fmaf(__uint_as_float(sums[i][j]), scale, -kFloatBias * scale);
-          float& total = totals_[i / 2][tile + i % 2][j];
-          total = fmaf(scaled, pair.steps[j % 2], total);
-        }
-      }
+      const RowScales* row_scales =
+          reinterpret_cast<const RowScales*>(stage + kXScalesAt) + span * kRows / 2 + lane % 4;
+      for_each_product([&](int panel, int half) {
+        add_scaled(totals_[panel][tile + half], sums[panel][half], scales[panel],
+                   row_scales[(tile + half) * 4]);
+      });
     }
   }
 
@@ -368,19 +329,17 @@ void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
   if constexpr (kShapeIndex + 1 < kBlockShapes.size()) {
     if (layout.shape > kShapeIndex) return launch_product<kShapeIndex + 1>(queue, layout, job);
   }
-  const Format& format = job.product.format;
+  const RecordForm& form = job.product.form;
   const auto launch_for = [&]<bool kNibbles, int kSpans>() {
     using Block = BlockProduct<kShapeIndex, kNibbles, kSpans, typename Job::Total>;
     const BlockShape shape = Block::kShape;
-    const int64_t bytes =
-        greater(shape.slabs_in_memory(kSpans) * shape.slab_bytes(format), shape.result_bytes());
     launch(queue, multiply_block<Block, Job>,
-           {layout.blocks, Block::kThreads, bytes, shape.starts_early()}, job);
+           {layout.blocks, Block::kThreads, shape.shared_bytes(form), shape.starts_early()}, job);
   };
-  if (format.bits == 4 && format.spans == 1) return launch_for.template operator()<true, 1>();
-  if (format.bits == 4) return launch_for.template operator()<true, kSlabSteps>();
-  if (format.spans == 1) return launch_for.template operator()<false, 1>();
-  launch_for.template operator()<false, kSlabSteps>();
+  with_bits(form.bits, [&]<int kBits>() {
+    if (form.spans == 1) return launch_for.template operator()<kBits == 4, 1>();
+    launch_for.template operator()<kBits == 4, kSlabGrains>();
+  });
 }
 
 }  // namespace tilery::ops::lut_matmul::cuda

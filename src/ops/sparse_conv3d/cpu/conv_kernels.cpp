@@ -241,16 +241,7 @@ void add_tap(const ConvJob& job, int64_t tap, const Link* links, int64_t count, 
   }
 }
 
-}  // namespace
-}  // namespace tilery::TILERY_ISA
-
-namespace tilery::ops::sparse_conv3d {
-
-using namespace TILERY_ISA;
-
-template <Isa kBuild>
-void ConvKernels<kBuild>::pack_tap(const ConvJob& job, int64_t tap, const void* weights,
-                                   int64_t stride) {
+void pack_tap(const ConvJob& job, int64_t tap, const void* weights, int64_t stride) {
   with_float_type(job.dtype, [&]<class T>(T) {
     for (int64_t c = 0; c < job.out_channels; c += kLanes) {
       const int64_t panel = round_down(c, kPanelChannels);
@@ -262,8 +253,7 @@ void ConvKernels<kBuild>::pack_tap(const ConvJob& job, int64_t tap, const void* 
   });
 }
 
-template <Isa kBuild>
-void ConvKernels<kBuild>::convolve(const ConvJob& job, Range outputs, std::byte* scratch) {
+void convolve(const ConvJob& job, Range outputs, std::byte* scratch) {
   static_assert(kSliceWords <= kMaxSliceWords);
   auto* gathered = reinterpret_cast<float*>(scratch + job.layout.gathered);
   BlockWalk(job, scratch).run(outputs, 0, [&](int64_t tap, const Link* links, int64_t count) {
@@ -271,8 +261,7 @@ void ConvKernels<kBuild>::convolve(const ConvJob& job, Range outputs, std::byte*
   });
 }
 
-template <Isa kBuild>
-void ConvKernels<kBuild>::pool(const ConvJob& job, Range outputs, std::byte* scratch) {
+void pool(const ConvJob& job, Range outputs, std::byte* scratch) {
   const int64_t channels = job.out_channels;
   BlockWalk(job, scratch).run(outputs, -kInfinity, [&](int64_t, const Link* links, int64_t count) {
     with_float_type(job.dtype, [&]<class T>(T) {
@@ -289,6 +278,17 @@ void ConvKernels<kBuild>::pool(const ConvJob& job, Range outputs, std::byte* scr
   });
 }
 
-template struct ConvKernels<kIsa>;
+constexpr ConvEntries kEntries{pack_tap, convolve, pool};
 
-}  // namespace tilery::ops::sparse_conv3d
+}  // namespace
+}  // namespace tilery::TILERY_ISA
+
+namespace tilery {
+
+template <>
+const ops::sparse_conv3d::ConvEntries&
+entries_in<ops::sparse_conv3d::ConvEntries, TILERY_ISA::kIsa>() {
+  return TILERY_ISA::kEntries;
+}
+
+}  // namespace tilery

@@ -79,19 +79,17 @@ struct PairsJob {
   int32_t* coordinates = nullptr;
 };
 
-template <Isa>
-struct MapKernels {
-  // For each t below `taps`, lists at pairs + t * room the positions whose keys lie step + t apart:
-  // the higher as the input. `step` is positive.
-  static void match(const int64_t* keys, int64_t count, int64_t step, int64_t taps, uint64_t* pairs,
-                    int64_t room, int64_t* found);
+struct MapEntries {
+  // For each t below `taps`, lists at pairs + t * room the positions whose keys lie distance + t
+  // apart: the higher as the input. `distance` is positive.
+  void (*match)(const int64_t* keys, int64_t count, int64_t distance, int64_t taps, uint64_t* pairs,
+                int64_t room, int64_t* found);
 
   // Returns how many are still live.
-  // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): it copies them.
-  static int64_t move(const AxisMove& move, const MovedVoxels& from, int64_t count,
-                      const MovedVoxels& to);
+  int64_t (*move)(const AxisMove& move, const MovedVoxels& from, int64_t count,
+                  const MovedVoxels& to);
 
-  static void write_pairs(const PairsJob& job, Range voxels);
+  void (*write_pairs)(const PairsJob& job, Range voxels);
 };
 
 inline constexpr int64_t kMaxTileRows = 8;
@@ -132,13 +130,12 @@ struct ConvJob {
   ScratchLayout layout{};
 };
 
-template <Isa>
-struct ConvKernels {
+struct ConvEntries {
   // `weights` is the tap's [out_channels][in_channels], with `stride` elements between rows.
-  static void pack_tap(const ConvJob& job, int64_t tap, const void* weights, int64_t stride);
+  void (*pack_tap)(const ConvJob& job, int64_t tap, const void* weights, int64_t stride);
 
-  static void convolve(const ConvJob& job, Range outputs, std::byte* scratch);
-  static void pool(const ConvJob& job, Range outputs, std::byte* scratch);
+  void (*convolve)(const ConvJob& job, Range outputs, std::byte* scratch);
+  void (*pool)(const ConvJob& job, Range outputs, std::byte* scratch);
 };
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -18,7 +18,7 @@ TILERY_INLINE I64 key_lanes() {
 // Queries ascend as the keys do, so a vector of them is mostly answered by a window of two vectors
 // of keys, by a binary search in registers. Those that it cannot answer lead the next vector.
 template <int kTaps>
-void match_run(const int64_t* keys, int64_t count, int64_t step, uint64_t* pairs, int64_t room,
+void match_run(const int64_t* keys, int64_t count, int64_t distance, uint64_t* pairs, int64_t room,
                int64_t* found) {
   uint64_t* next[kTaps];
   TILERY_UNROLL
@@ -26,7 +26,7 @@ void match_run(const int64_t* keys, int64_t count, int64_t step, uint64_t* pairs
   for (int64_t first = 0, start = 0; first < count;) {
     const I64 low = load<I64>(keys + start);
     const I64 high = load<I64>(keys + start + kKeys);
-    const I64 queries = load<I64>(keys + first) + step;
+    const I64 queries = load<I64>(keys + first) + distance;
     const uint32_t answered =
         lanes_below(queries, splat<I64>(keys[start + 2 * kKeys - 1] - kTaps + 2));
     I64 place{};
@@ -43,25 +43,21 @@ void match_run(const int64_t* keys, int64_t count, int64_t step, uint64_t* pairs
       place = candidates == queries + tap ? place + 1 : place;
     }
     first += __builtin_popcount(answered);
-    const I64 query = splat<I64>(keys[first] + step);
+    const I64 query = splat<I64>(keys[first] + distance);
     start += __builtin_popcount(lanes_below(low, query) | lanes_below(high, query) << kKeys);
   }
   TILERY_UNROLL
   for (int tap = 0; tap < kTaps; ++tap) found[tap] = next[tap] - (pairs + tap * room);
 }
 
-}  // namespace
-
-template <Isa kBuild>
-void MapKernels<kBuild>::match(const int64_t* keys, int64_t count, int64_t step, int64_t taps,
-                               uint64_t* pairs, int64_t room, int64_t* found) {
+void match(const int64_t* keys, int64_t count, int64_t distance, int64_t taps, uint64_t* pairs,
+           int64_t room, int64_t* found) {
   with_count<kLongestRun>(
-      taps, [&]<int kTaps>() { match_run<kTaps>(keys, count, step, pairs, room, found); });
+      taps, [&]<int kTaps>() { match_run<kTaps>(keys, count, distance, pairs, room, found); });
 }
 
-template <Isa kBuild>
-int64_t MapKernels<kBuild>::move(const AxisMove& given, const MovedVoxels& given_from,
-                                 int64_t count, const MovedVoxels& given_to) {
+int64_t move(const AxisMove& given, const MovedVoxels& given_from, int64_t count,
+             const MovedVoxels& given_to) {
   // Copies, which no store below could change.
   const AxisMove move = given;
   const MovedVoxels from = given_from;
@@ -90,8 +86,7 @@ int64_t MapKernels<kBuild>::move(const AxisMove& given, const MovedVoxels& given
 }
 
 // Taps lie along the lanes. With the divisions done beforehand, a slot is a few comparisons.
-template <Isa kBuild>
-void MapKernels<kBuild>::write_pairs(const PairsJob& job, Range voxels) {
+void write_pairs(const PairsJob& job, Range voxels) {
   for (int64_t voxel = voxels.begin; voxel < voxels.end; ++voxel) {
     const int32_t* row = job.indices + voxel * job.row_stride;
     uint32_t quotient[3];
@@ -131,6 +126,17 @@ void MapKernels<kBuild>::write_pairs(const PairsJob& job, Range voxels) {
   }
 }
 
-template struct MapKernels<kIsa>;
+constexpr MapEntries kEntries{match, move, write_pairs};
 
+}  // namespace
 }  // namespace tilery::ops::sparse_conv3d
+
+namespace tilery {
+
+template <>
+const ops::sparse_conv3d::MapEntries&
+entries_in<ops::sparse_conv3d::MapEntries, TILERY_ISA::kIsa>() {
+  return ops::sparse_conv3d::kEntries;
+}
+
+}  // namespace tilery

@@ -210,8 +210,8 @@ void convolve_as(const Execution& execution, const Layout& layout, const SparseC
                             {tensor, axes},
                             tensor.shape[axes],
                             layout.channels,
-                            execution.shared<T>(offset)});
-    return execution.shared<std::byte>(offset);
+                            execution.common<T>(offset)});
+    return execution.common<std::byte>(offset);
   };
   const int64_t tap_bytes = layout.channels * int64_t{sizeof(T)};
   ConvolveJob job{.features = static_cast<const std::byte*>(args.features.data),

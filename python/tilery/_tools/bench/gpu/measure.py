@@ -63,9 +63,6 @@ class GpuBench(Bench):
             "bfloat16": (2 * 8192**3, _graph_timer(lambda: torch.mm(left, right.T, out=product))),
         }
 
-    def _kernel_of(self, workload: Workload) -> str:
-        return str(self._card["isa"])
-
     def _ceiling(self, kind: str) -> float:
         work, timer = self._loops[kind]
         return work / self._best(timer)

@@ -1,5 +1,5 @@
 // The vendor rule: blocks, the resident strip, the tail split and the depths of L1.
-#include "ops/lut_matmul/ascend.hpp"
+#include "ops/lut_matmul/ascend/rule.hpp"
 
 #include "plan/memory_use.hpp"
 #include "target/catalogue.hpp"
@@ -12,7 +12,7 @@ constexpr int64_t kMostResidentBytes = 256 << 10;  // Whatever the size of L1.
 
 Blocking choose_blocking(const Operands& in, const Target& target, int64_t most_rows,
                          bool may_reside) {
-  const auto& [m, n, k, bits, group] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range] = in.sizes;
   Blocking b = smallest_blocking(in);
   b.m = round_up(lesser(m, most_rows), kCubeSide);
   const int64_t block_rows = ceil_div(m, b.m);
@@ -52,7 +52,7 @@ void tile(const Problem& problem, const Target& target, bool repair, Record& rec
   const Operands in = read_valid(problem, &target, repair);
   const Blocking b = repair ? choose_sound_blocking(in, target)
                             : choose_blocking(in, target, kMostBlockRows, true);
-  const auto& [m, n, k, bits, group] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range] = in.sizes;
   const int64_t blocks = ceil_div(m, b.m) * ceil_div(n, b.n);
   const int64_t left_over = blocks % cores;
   const int64_t slices = !b.resident && left_over > 0 ? cores / left_over : 1;

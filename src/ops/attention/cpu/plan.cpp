@@ -1,9 +1,7 @@
-// Block sizes, from the target's memories.
+// A CPU's kernels, and their blocks, from the target's caches.
 #include <numeric>
 
 #include "ops/attention/plan.hpp"
-#include "plan/memory_use.hpp"
-#include "target/catalogue.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -16,12 +14,50 @@ int64_t scratch_budget(const AttentionPlan& plan, int64_t row_bytes) {
   const int64_t queries = std::reduce(problem.q_lens.begin(), problem.q_lens.end(), int64_t{0});
   const int64_t workspace =
       greater(kSmallWorkspace, saturating_product(queries, problem.q_heads, 2 * row_bytes));
-  return (workspace - plan.shared_bytes) / (plan.tiling.tiles.back().core + 1);
+  return (workspace - plan.common_bytes) / (plan.tiling.tiles.back().core + 1);
+}
+
+CpuKernels kernels_for(const AttentionPlan& plan, int64_t rows) {
+  const AttentionProblem& problem = plan.problem;
+  const auto choose = [&](DType cache) -> const CpuKernel* {
+    if (problem.cache_dtype.value_or(cache) != cache) return nullptr;
+    return &choose_cpu_kernel({problem.dtype, cache == DType::int8, problem.head_dim, rows},
+                              plan.tiling.target);
+  };
+  return {choose(problem.dtype), choose(DType::int8)};
+}
+
+// That of the costliest tile comes first.
+void name_kernels(AttentionPlan& plan) {
+  const std::vector<Tile>& tiles = plan.tiling.tiles;
+  if (tiles.empty()) return plan.add_kernel(kernels_for(plan, kStripRows).usual());
+  const auto kernels_of = [&](const Tile& tile) {
+    return plan.requests[tile.box.begin[kRequest]].kernels;
+  };
+  plan.add_kernel(kernels_of(*std::ranges::max_element(tiles, {}, &Tile::cost)).usual());
+  for (const Tile& tile : tiles) {
+    for (const CpuKernel* kernel : {kernels_of(tile).for_floats, kernels_of(tile).for_int8}) {
+      if (kernel != nullptr) plan.add_kernel(*kernel);
+    }
+  }
 }
 
 }  // namespace
 
+void choose_cpu_kernels(AttentionPlan& plan) {
+  const AttentionProblem& problem = plan.problem;
+  const int64_t group = problem.q_heads / problem.kv_heads;
+  for (size_t i = 0; i < plan.requests.size(); ++i) {
+    RequestLayout& request = plan.requests[i];
+    const int64_t rows = problem.q_lens[i] * group;
+    const bool as_last = i > 0 && problem.q_lens[i] == problem.q_lens[i - 1];
+    request.kernels = as_last ? plan.requests[i - 1].kernels : kernels_for(plan, rows);
+    request.decode_rows = request.kernels.usual().method.rows_together > 0 ? rows : 0;
+  }
+}
+
 void lay_out_cpu_scratch(AttentionPlan& plan) {
+  name_kernels(plan);
   const AttentionProblem& problem = plan.problem;
   const Target& target = plan.tiling.target;
   const int64_t group = problem.q_heads / problem.kv_heads;
@@ -33,7 +69,11 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   bool chunked = false;
   for (size_t i = 0; i < plan.requests.size(); ++i) {
     const RequestLayout& request = plan.requests[i];
-    decode_slots = greater(decode_slots, round_up(request.decode_rows, 4) * problem.kv_heads);
+    for (const CpuKernel* kernel : {request.kernels.for_floats, request.kernels.for_int8}) {
+      if (kernel == nullptr || request.decode_rows == 0) continue;
+      const int64_t slots = round_up(request.decode_rows, greater(kernel->method.rows_together, 4));
+      decode_slots = greater(decode_slots, slots * problem.kv_heads);
+    }
     chunked |= problem.kv_lens[i] > request.chunk_keys;
   }
   for (const Tile& tile : plan.tiling.tiles) {
@@ -69,31 +109,6 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   layout.scores = plan.add_scratch("scores", 4 * greater(strip_scores, decode_slots * kDecodeKeys));
   layout.states = plan.add_scratch("states", kWidestLanes * state_bytes);
   if (chunked) layout.folded = plan.add_scratch("folded states", greater(rows, 1) * state_bytes);
-}
-
-// A square block of scores passes from the cube core to its vector cores and back. L0 takes the
-// head's elements one block's width at a time, so only L1 and UB grow with the head size.
-void lay_out_ascend_buffers(const AttentionProblem& problem, Tiling& tiling) {
-  const int64_t element = size_of(problem.dtype);
-  const int64_t head_dim = round_up(problem.head_dim, kCubeSide);
-  const int64_t value_dim = round_up(value_dim_of(problem), kCubeSide);
-  const int64_t helpers = clamp(tiling.target.vector_cores / tiling.target.cores, 1, 2);
-  for (int64_t side = 128; side >= kCubeSide; side /= 2) {
-    const int64_t rows = side / helpers;
-    tiling.block = {1, 1, side, side};
-    tiling.buffers = {{"l1", "queries", side * head_dim * element, 1},
-                      {"l1", "keys", side * head_dim * element, 2},
-                      {"l1", "values", side * value_dim * element, 2},
-                      {"l1", "weights", side * side * element, 2},
-                      {"l0a", "left", side * side * element, 2},
-                      {"l0b", "right", side * side * element, 2},
-                      {"l0c", "product", side * side * 4, 2},
-                      {"ub", "scores", rows * side * 4, 2},
-                      {"ub", "weights", rows * side * element, 1},
-                      {"ub", "sums", rows * value_dim * 4, 1},
-                      {"ub", "statistics", rows * kUbAlignBytes, 3}};
-    if (fits(tiling.buffers, tiling.target)) return;
-  }
 }
 
 }  // namespace tilery::ops::attention

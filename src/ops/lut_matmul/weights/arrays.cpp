@@ -1,9 +1,9 @@
 // Weights from plain arrays, and back.
 #include <cstring>
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
-#include "ops/lut_matmul/problem.hpp"
-#include "ops/lut_matmul/weights.hpp"
+#include "ops/lut_matmul/weights/build.hpp"
 
 namespace tilery {
 namespace {
@@ -19,14 +19,18 @@ void copy_elements(const TensorView& from, const MutableTensorView& to) {
   }
 }
 
-LutWeights pack_arrays(const Checks& checks, const LutMatmulProblem& shape,
-                       const TensorView& tables, const std::optional<TensorView>& scales,
+WeightFormat format_for(const LutArrays& arrays, int64_t bits, LutGroup group) {
+  return format_of(bits, group, arrays.scales ? std::optional(arrays.scales->dtype) : std::nullopt);
+}
+
+LutWeights pack_arrays(const Checks& checks, const WeightFormat& format, int64_t k,
+                       const LutArrays& arrays, const Context& context,
                        FunctionRef<void(int64_t, uint8_t*)> read_codes) {
-  validate(shape, checks);
-  const int64_t groups = ceil_div(shape.k, shape.group.k);
-  if (scales) checks.exactly("scales", *scales, scales->dtype, {shape.n, groups});
-  WeightsBuilder builder(checks, shape, tables,
-                         scales ? std::optional(scales->dtype) : std::nullopt);
+  const int64_t n = arrays.codes.shape[0];
+  const int64_t groups = ceil_div(k, format.group_k);
+  const std::optional<TensorView>& scales = arrays.scales;
+  if (scales) checks.exactly("scales", *scales, scales->dtype, {n, groups});
+  WeightsBuilder builder(checks, format, n, k, arrays.tables, context);
   return builder.build([&](const WeightsBuilder::Column& column) {
     read_codes(column.n, column.codes);
     if (scales) copy_elements(row_of(*scales, column.n), {column.scales, scales->dtype, {groups}});
@@ -36,29 +40,35 @@ LutWeights pack_arrays(const Checks& checks, const LutMatmulProblem& shape,
 }  // namespace
 
 LutWeights lut_pack(const TensorView& codes, const TensorView& tables, int64_t bits, LutGroup group,
-                    const std::optional<TensorView>& scales) {
+                    const std::optional<TensorView>& scales, const Context& context) {
   constexpr Checks kOwnChecks("lut_pack");
   kOwnChecks.rank("codes", codes, 2, "[N, K]");
   kOwnChecks.dtype("codes", codes.dtype, {DType::uint8});
   const int64_t k = codes.shape[1];
-  return pack_arrays(kOwnChecks, {.n = codes.shape[0], .k = k, .bits = bits, .group = group},
-                     tables, scales, [&](int64_t n, uint8_t* to) {
-                       const TensorView row = row_of(codes, n);
-                       if (codes.strides[1] != 1)
-                         return copy_elements(row, {to, DType::uint8, {k}});
-                       std::copy_n(static_cast<const uint8_t*>(row.data), k, to);
-                     });
+  const LutArrays arrays{codes, tables, scales};
+  const WeightFormat format = format_for(arrays, bits, group);
+  validate(format, codes.shape[0], k, kOwnChecks);
+  return pack_arrays(kOwnChecks, format, k, arrays, context, [&](int64_t n, uint8_t* to) {
+    const TensorView row = row_of(codes, n);
+    if (codes.strides[1] != 1) return copy_elements(row, {to, DType::uint8, {k}});
+    std::copy_n(static_cast<const uint8_t*>(row.data), k, to);
+  });
 }
 
-LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits, LutGroup group) {
+LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits, LutGroup group,
+                           const Context& context) {
   constexpr Checks kOwnChecks("lut_from_arrays");
   const TensorView& codes = arrays.codes;
   kOwnChecks.rank("codes", codes, 2, "[N, bytes]");
-  const LutMatmulProblem shape{.n = codes.shape[0], .k = k, .bits = bits, .group = group};
-  validate(shape, kOwnChecks);
-  kOwnChecks.exactly("codes", codes, DType::uint8, {shape.n, ceil_div(k * bits, 8)});
+  const WeightFormat format = format_for(arrays, bits, group);
+  validate(format, codes.shape[0], k, kOwnChecks);
+  format.for_each_plane([&](const Plane& plane) {
+    if (plane.index == kTables) return;  // The builder says more of what is wrong with those.
+    kOwnChecks.exactly(plane.name(), *array_of(arrays, plane.index), plane.dtype,
+                       plane.stored_shape(codes.shape[0], k));
+  });
   kOwnChecks.dense("codes", codes, 1);
-  return pack_arrays(kOwnChecks, shape, arrays.tables, arrays.scales, [&](int64_t n, uint8_t* to) {
+  return pack_arrays(kOwnChecks, format, k, arrays, context, [&](int64_t n, uint8_t* to) {
     const auto* from = static_cast<const uint8_t*>(row_of(codes, n).data);
     for (int64_t bit = 0, end = k * bits, width = bits; bit < end; bit += width) {
       *to++ = from[bit >> 3] >> (bit & 7) & ((1 << width) - 1);
@@ -69,17 +79,13 @@ LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits, Lut
 void LutWeights::to_arrays(const MutableLutArrays& out) const {
   constexpr Checks kOwnChecks("to_arrays");
   const Codes& codes = packed_->codes;
-  const int64_t groups = codes.groups_along_k();
-  const auto check = [&](std::string_view name, const TensorView& array, DType dtype,
-                         const Dims& shape) {
-    kOwnChecks.exactly(name, array, dtype, shape);
-    kOwnChecks.dense(name, array);
-  };
-  check("codes", out.codes, DType::uint8, {n(), ceil_div(k() * bits(), 8)});
-  check("tables", out.tables, DType::int8, {ceil_div(n(), codes.group_n), groups, 1 << bits()});
-  kOwnChecks.require(out.scales.has_value() == (codes.scales != nullptr),
+  kOwnChecks.require(out.scales.has_value() == codes.has_scales,
                      "scales must be given if the weights have them, and only then");
-  if (out.scales) check("scales", *out.scales, codes.scale_dtype, {n(), groups});
+  codes.for_each_plane([&](const Plane& plane) {
+    const MutableTensorView& array = *array_of(out, plane.index);
+    kOwnChecks.exactly(plane.name(), array, plane.dtype, plane.stored_shape(n(), k()));
+    kOwnChecks.dense(plane.name(), array);
+  });
   kOwnChecks.writable("codes", out.codes, {out.tables, out.scales});
   kOwnChecks.writable("tables", out.tables, {out.scales});
   if (k() == 0) return;
@@ -90,6 +96,7 @@ void LutWeights::to_arrays(const MutableLutArrays& out) const {
   std::array<uint8_t, 1024> some{};
   const int64_t width = bits();
   for (int64_t column = 0; column < n(); ++column) {
+    allow_interrupt();
     if (out.scales) copy_elements(packed_->scales_of(column), row_of(*out.scales, column));
     auto* to = static_cast<uint8_t*>(row_of(out.codes, column).data);
     std::fill_n(to, out.codes.shape[1], 0);

@@ -1,5 +1,5 @@
 // The vendor rule: its problem, and its greedy split.
-#include "ops/attention/ascend.hpp"
+#include "ops/attention/ascend/rule.hpp"
 
 #include <bit>
 #include <cmath>

@@ -1,10 +1,9 @@
-// The inside of LutWeights, and how it is built.
+// The inside of LutWeights.
 #pragma once
 
 #include "base/checks.hpp"
 #include "base/memory.hpp"
-#include "base/parallel.hpp"
-#include "ops/lut_matmul/cpu/kernels.hpp"
+#include "ops/lut_matmul/weights/codes.hpp"
 #include "tilery/lut_matmul.hpp"
 
 namespace tilery {
@@ -16,7 +15,7 @@ struct detail::PackedCodes {
   std::span<const std::byte> bytes;
   ops::lut_matmul::Codes codes;
   int device = kOnHost;
-  std::shared_ptr<const std::byte> records;  // On that GPU: see cuda/format.hpp.
+  std::shared_ptr<const std::byte> records;  // On that GPU: see cuda/records.hpp.
 
   void read_codes(int64_t column, Range depth, uint8_t* to) const;
   void dequantize(int64_t column, const MutableTensorView& to) const;  // [K]
@@ -24,6 +23,22 @@ struct detail::PackedCodes {
 };
 
 namespace ops::lut_matmul {
+
+WeightFormat format_of(int64_t bits, LutGroup group, std::optional<DType> scale_dtype);
+
+// Refuses sizes, a width or a group that no weights can have.
+void validate(const WeightFormat& format, int64_t n, int64_t k, const Checks& checks);
+
+// Zeros, for the format and the sizes of `codes`. The header waits until the tables are known.
+std::shared_ptr<detail::PackedCodes> allocate_packed(const Codes& codes);
+void write_header(detail::PackedCodes& packed, LutTableRange range);
+
+// Where `arrays` has a plane; null if it is left out.
+template <class Void>
+const BasicTensorView<Void>* array_of(const BasicLutArrays<Void>& arrays, PlaneIndex index) {
+  if (index == kScales) return arrays.scales ? &*arrays.scales : nullptr;
+  return index == kCodes ? &arrays.codes : &arrays.tables;
+}
 
 // Weights on someone else's bytes, which must outlive them. It checks the header and the size,
 // which is all that decides the addresses that a kernel reads.
@@ -34,39 +49,6 @@ LutWeights copy_packed(const Checks& checks, const TensorView& bytes);
 
 LutWeights with_records(const LutWeights& weights, int device,
                         std::shared_ptr<const std::byte> records);
-
-// Packs a column at a time, so that no caller needs the whole matrix of codes.
-class WeightsBuilder {
- public:
-  // Validates the shape, and `tables` against it.
-  WeightsBuilder(const Checks& checks, const LutMatmulProblem& shape, const TensorView& tables,
-                 std::optional<DType> scale_dtype);
-
-  // What a column's maker writes to. Scales are of the dtype given.
-  struct Column {
-    int64_t n;
-    uint8_t* codes;     // [K]
-    std::byte* scales;  // [groups along K]
-    int worker;
-  };
-
-  const Workers& workers() const { return workers_; }
-
-  // Calls make(column) for each, on the default threads. Refuses a code that is too large, and a
-  // scale that is not finite. If several columns fail, the error is the first one's.
-  LutWeights build(FunctionRef<void(const Column&)> make);
-
- private:
-  void pack_tables(const TensorView& tables, uint8_t* to);
-  void pack_column(const Column& column);
-
-  Checks checks_;
-  std::shared_ptr<detail::PackedCodes> packed_;
-  Workers workers_;
-};
-
-// The same table for every group, as a view.
-TensorView repeated_table(const int8_t* table, const LutMatmulProblem& shape);
 
 }  // namespace ops::lut_matmul
 }  // namespace tilery

@@ -1,5 +1,6 @@
 // The grids and the workspace of a plan for a GPU.
 #include "ops/attention/plan.hpp"
+#include "plan/memory_use.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -34,7 +35,7 @@ cuda::Work total_work(const AttentionProblem& problem, const cuda::Cuts& cuts) {
   }
   if (problem.max_queries && *problem.max_queries < total.queries) {
     total.queries = *problem.max_queries;
-    const int64_t whole_blocks = total.queries * cuts.group / cuda::prefill_rows(cuts.head);
+    const int64_t whole_blocks = total.queries * cuts.group / cuts.prefill_block_rows();
     total.prefill_blocks =
         lesser(total.prefill_blocks, (whole_blocks + std::ssize(problem.q_lens)) * cuts.kv_heads);
     total.merged_rows = lesser(total.merged_rows, total.queries * problem.q_heads);
@@ -43,40 +44,46 @@ cuda::Work total_work(const AttentionProblem& problem, const cuda::Cuts& cuts) {
   return total;
 }
 
+// They run one after another, so the one that needs the most shared memory gives the buffers.
+void choose_gpu_kernels(AttentionPlan& plan) {
+  Tiling& tiling = plan.tiling;
+  const cuda::Work& most = plan.gpu.most;
+  const GpuKernel* first = &choose_gpu_kernel(plan.problem, most.prefill_blocks == 0);
+  const GpuKernel* second =
+      &choose_gpu_kernel(plan.problem, most.decode_blocks > 0 || most.prefill_blocks == 0);
+  const auto need = [&](const GpuKernel* kernel) {
+    return bytes_needed(kernel->buffers(), "shared", tiling.target);
+  };
+  if (first != second && need(second) > need(first)) std::swap(first, second);
+  for (const GpuKernel* kernel : {first, second, &general_gpu_kernel()}) plan.add_kernel(*kernel);
+  const int64_t group = plan.gpu.cuts.group;
+  tiling.block = {1, first->head > 0 ? group : 1, greater(first->block_rows / group, 1),
+                  first->block_keys};
+  tiling.buffers = first->buffers();
+}
+
 }  // namespace
 
 void lay_out_gpu_blocks(AttentionPlan& plan) {
   const AttentionProblem& problem = plan.problem;
   const int64_t batch = std::ssize(problem.q_lens);
   const int64_t value_dim = value_dim_of(problem);
-  const int head = cuda::padded_head(greater(problem.head_dim, value_dim));
+  const int head = choose_gpu_kernel(problem, false).head;
   cuda::Layout& layout = plan.gpu;
   layout.cuts = {static_cast<int>(problem.kv_heads),
                  static_cast<int>(problem.q_heads / problem.kv_heads), head};
   layout.most = total_work(problem, layout.cuts);
-  layout.lengths = plan.add_shared(3 * batch * 4);
-  layout.notes = plan.add_shared(sizeof(cuda::Notes));
-  layout.requests = plan.add_shared((batch + 1) * int64_t{sizeof(cuda::Request)});
+  layout.lengths = plan.add_common(3 * batch * 4);
+  layout.notes = plan.add_common(sizeof(cuda::Notes));
+  layout.requests = plan.add_common((batch + 1) * int64_t{sizeof(cuda::Request)});
   const int64_t state_bytes =
       saturating_product(layout.most.states, cuda::state_floats(value_dim), 4);
-  layout.states = plan.add_shared(state_bytes);
+  layout.states = plan.add_common(state_bytes);
 
   Tiling& tiling = plan.tiling;
   tiling.merged = state_bytes > 0;
   tiling.merge_bytes = saturating_product(2, state_bytes);
-  const int64_t row_bytes = cuda::shared_row_bytes(head);
-  const bool prefills = layout.most.prefill_blocks > 0;
-  const int64_t rows = prefills ? cuda::prefill_rows(head) : cuda::kMmaRows;
-  const int64_t keys =
-      prefills ? cuda::prefill_keys(head) : cuda::kDecodeKeysOfWarp * cuda::decode_warps(head);
-  const int64_t stages = prefills ? 1 : cuda::kDecodeStages;
-  tiling.block = {1, layout.cuts.group, greater(rows / layout.cuts.group, 1), keys};
-  tiling.buffers = {{"shared", "queries", rows * row_bytes, 1},
-                    {"shared", "keys", keys * row_bytes, stages},
-                    {"shared", "values", keys * row_bytes, stages},
-                    {"shared", "row addresses", 2 * keys * 8, 2},
-                    {"registers", "sums", rows * head * 4, prefills ? 1 : cuda::decode_warps(head)},
-                    {"registers", "scores", rows * keys * 4, 1}};
+  choose_gpu_kernels(plan);
 }
 
 }  // namespace tilery::ops::attention

@@ -2,7 +2,7 @@
 // block of queries, from its core's start to the next core's.
 #include <cmath>
 
-#include "ops/attention/ascend.hpp"
+#include "ops/attention/ascend/rule.hpp"
 #include "plan/split.hpp"
 
 namespace tilery::ops::attention::vendor {

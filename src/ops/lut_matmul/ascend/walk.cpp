@@ -1,6 +1,6 @@
 // What the vendor's kernel does with a record. In each round a core holds a *ticket*, which stands
 // for a block of the output. In the last round several cores share a ticket, and slice its rows.
-#include "ops/lut_matmul/ascend.hpp"
+#include "ops/lut_matmul/ascend/rule.hpp"
 #include "target/catalogue.hpp"
 
 namespace tilery::ops::lut_matmul::vendor {
@@ -28,7 +28,7 @@ struct BlockGrid {
 };
 
 void add_blocks(const Operands& in, const Blocking& b, Walk& walk) {
-  const auto& [m, n, k, bits, group] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range] = in.sizes;
   const BlockGrid grid{ceil_div(m, b.m), ceil_div(n, b.n)};
   const int64_t blocks = grid.rows * grid.columns;
   const int64_t used = walk["usedCoreNum"];
@@ -85,7 +85,7 @@ bool check_blocking(const Operands& in, const Blocking& b, Walk& walk) {
     walk.expect(walk[name] % step == 0, FindingKind::misaligned, name, " is ", walk[name],
                 ", but must be a multiple of ", step);
   }
-  const auto& [m, n, k, bits, group] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range] = in.sizes;
   walk.expect(blocks_are_groups(n, b.n, group.n) && blocks_are_groups(k, b.k, group.k),
               FindingKind::invalid, "wrong-tables: each block of ", b.n, " x ", b.k,
               " weights takes the next table, but the tables are for groups of ", group.n, " x ",
@@ -110,7 +110,7 @@ bool check_blocking(const Operands& in, const Blocking& b, Walk& walk) {
 
 void walk_record(const Problem& problem, Walk& walk) {
   const Operands in = read_valid(problem, &walk.target(), false);
-  const auto& [m, n, k, bits, group] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range] = in.sizes;
   walk.begin(kChecks.op(),
              {{"m", m},
               {"n", n},

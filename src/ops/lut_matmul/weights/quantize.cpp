@@ -3,10 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "ops/lut_matmul/cpu/fit_kernels.hpp"
-#include "ops/lut_matmul/problem.hpp"
-#include "ops/lut_matmul/weights.hpp"
-#include "simd/dispatch.hpp"
+#include "ops/lut_matmul/kernels.hpp"
+#include "ops/lut_matmul/weights/build.hpp"
 
 namespace tilery {
 namespace {
@@ -20,7 +18,9 @@ using Levels = std::array<double, 16>;
 // Near where the fit ends for bell-shaped weights, since Lloyd's method moves slowly.
 Levels first_levels(int64_t bits) {
   if (bits == 4) return {-127, -102, -81, -64, -49, -35, -22, -10, 1, 12, 24, 37, 51, 67, 86, 109};
-  return bits == 2 ? Levels{-9, -3, 2, 7} : Levels{-1, 1};
+  if (bits == 2) return {-9, -3, 2, 7};
+  if (bits == 1) return {-1, 1};
+  refuse_width(bits);
 }
 
 // 4-bit tables span int8. The others are kept narrow, which is faster where there is no VNNI.
@@ -51,30 +51,29 @@ Fit fit_for(const Levels& levels, int64_t bits) {
   return fit;
 }
 
-template <class Kernels>
 class Quantizer {
  public:
-  Quantizer(const TensorView& weight, const LutMatmulProblem& shape)
-      : weight_(weight), shape_(shape), groups_(ceil_div(shape.k, shape.group.k)) {}
+  Quantizer(const TensorView& weight, const WeightFormat& format)
+      : weight_(weight), format_(format) {}
 
-  LutWeights run() const {
+  LutWeights run(const Context& context) const {
     Levels levels = fit_levels();
     std::array<int8_t, 16> table{};
     for (size_t i = 0; i < table.size(); ++i) {
       levels[i] = std::floor(levels[i] + 0.5);
       table[i] = static_cast<int8_t>(levels[i]);
     }
-    const Fit fit = fit_for(levels, shape_.bits);
-    WeightsBuilder builder(kQuantizeChecks, shape_, repeated_table(table.data(), shape_),
-                           DType::bfloat16);
-    Storage<float> rows(shape_.n > 0 ? builder.workers().count() * shape_.k : 0);
+    const Fit fit = fit_for(levels, format_.bits);
+    WeightsBuilder builder(kQuantizeChecks, format_, n_, k_,
+                           repeated_table(table.data(), format_, n_, k_), context);
+    Storage<float> rows(n_ > 0 ? builder.workers().count() * k_ : 0);
     return builder.build([&](const WeightsBuilder::Column& column) {
-      float* row = rows.data() + column.worker * shape_.k;
-      read(column.n, {0, shape_.k}, row);
+      float* row = rows.data() + column.worker * k_;
+      read(column.n, {0, k_}, row);
       for (int64_t group = 0; group < groups_; ++group) {
         const Range depth = depth_of(group);
         const BFloat16 scale =
-            Kernels::fit_group(fit, row + depth.begin, depth.size(), column.codes + depth.begin);
+            kernels_.fit_group(fit, row + depth.begin, depth.size(), column.codes + depth.begin);
         if (std::isnan(to_float(scale))) refuse_first_not_finite(column.n, row);
         std::memcpy(column.scales + group * sizeof scale, &scale, sizeof scale);
       }
@@ -85,35 +84,33 @@ class Quantizer {
   static float to_float(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
   Range depth_of(int64_t group) const {
-    const int64_t begin = group * shape_.group.k;
-    return {begin, begin + lesser(shape_.group.k, shape_.k - begin)};
+    const int64_t begin = group * format_.group_k;
+    return {begin, begin + lesser(format_.group_k, k_ - begin)};
   }
 
   void read(int64_t n, Range depth, float* to) const {
     if (weight_.strides[1] == 1 && weight_.dtype != DType::float64) {
       const auto* first = static_cast<const std::byte*>(weight_.data);
-      return Kernels::widen(weight_.dtype,
-                            first + offset_of(weight_, n, depth.begin) * size_of(weight_.dtype),
-                            depth.size(), to);
+      return kernels_.widen_row(weight_.dtype,
+                                first + offset_of(weight_, n, depth.begin) * size_of(weight_.dtype),
+                                depth.size(), to);
     }
     for (int64_t k = depth.begin; k < depth.end; ++k)
       *to++ = static_cast<float>(element_at(weight_, n, k));
   }
 
   void refuse_first_not_finite(int64_t n, const float* row) const {
-    const int64_t k =
-        std::find_if(row, row + shape_.k, [](float x) { return !std::isfinite(x); }) - row;
+    const int64_t k = std::find_if(row, row + k_, [](float x) { return !std::isfinite(x); }) - row;
     kQuantizeChecks.fail("weight[", n, "][", k, "] is ", element_at(weight_, n, k),
                          ", but must be finite in float32");
   }
 
   Levels fit_levels() const {
     constexpr int kRounds = 6;
-    const int64_t all = shape_.n * groups_;
-    const int64_t size = clamp(shape_.k, 1, shape_.group.k);
+    const int64_t all = n_ * groups_;
+    const int64_t size = clamp(k_, 1, format_.group_k);
     // All the rounds together cost a fraction of the pass over a large matrix.
-    const int64_t count =
-        lesser(ceil_div(clamp(shape_.n * shape_.k / 32, 1 << 13, 1 << 17), size), all);
+    const int64_t count = lesser(ceil_div(clamp(n_ * k_ / 32, 1 << 13, 1 << 17), size), all);
     std::vector<std::vector<float>> sample(count);
     for (int64_t i = 0; i < count; ++i) {
       // One from each stretch, but not from the same place in each, which could be one column.
@@ -122,50 +119,49 @@ class Quantizer {
       sample[i].resize(depth_of(index % groups_).size());
       read(index / groups_, depth_of(index % groups_), sample[i].data());
     }
-    Levels levels = rescaled(first_levels(shape_.bits), shape_.bits);
+    Levels levels = rescaled(first_levels(format_.bits), format_.bits);
     std::vector<uint8_t> codes(count > 0 ? size : 0);
     for (int round = 0; round < kRounds; ++round) {
-      const Fit fit = fit_for(levels, shape_.bits);
+      const Fit fit = fit_for(levels, format_.bits);
       Levels products{};
       Levels squares{};
       for (const std::vector<float>& group : sample) {
         const double scale =
-            to_float(Kernels::fit_group(fit, group.data(), std::ssize(group), codes.data()));
+            to_float(kernels_.fit_group(fit, group.data(), std::ssize(group), codes.data()));
         for (size_t i = 0; i < group.size() && std::isfinite(scale); ++i) {
           products[codes[i]] += scale * group[i];
           squares[codes[i]] += scale * scale;
         }
       }
-      for (int i = 0; i < 1 << shape_.bits; ++i) {
+      for (int i = 0; i < 1 << format_.bits; ++i) {
         if (squares[i] > 0) levels[i] = products[i] / squares[i];
       }
-      std::sort(levels.begin(), levels.begin() + (1 << shape_.bits));
-      levels = rescaled(levels, shape_.bits);
+      std::sort(levels.begin(), levels.begin() + (1 << format_.bits));
+      levels = rescaled(levels, format_.bits);
     }
     return levels;
   }
 
   const TensorView& weight_;
-  LutMatmulProblem shape_;
-  int64_t groups_;
+  WeightFormat format_;
+  int64_t n_ = weight_.shape[0];
+  int64_t k_ = weight_.shape[1];
+  int64_t groups_ = ceil_div(k_, format_.group_k);
+  const FitEntries& kernels_ = fit_entries(kQuantizeChecks);
 };
 
 }  // namespace
 
-LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size) {
+LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size,
+                        const Context& context) {
   kQuantizeChecks.rank("weight", weight, 2, "[N, K]");
   kQuantizeChecks.dtype("weight", weight.dtype,
                         {DType::float32, DType::float16, DType::bfloat16, DType::float64});
   kQuantizeChecks.in_range("group_size", group_size, 1, kInt64Max);
-  const LutMatmulProblem shape{.n = weight.shape[0],
-                               .k = weight.shape[1],
-                               .bits = bits,
-                               .group = {greater(weight.shape[0], 1), group_size}};
-  validate(shape, kQuantizeChecks);
-  std::optional<LutWeights> weights;
-  with_kernels<FitKernels>(
-      [&]<class Kernels>(Kernels) { weights = Quantizer<Kernels>(weight, shape).run(); });
-  return *weights;  // NOLINT(bugprone-unchecked-optional-access): one build is always visited.
+  const WeightFormat format =
+      format_of(bits, {greater(weight.shape[0], 1), group_size}, DType::bfloat16);
+  validate(format, weight.shape[0], weight.shape[1], kQuantizeChecks);
+  return Quantizer(weight, format).run(context);
 }
 
 }  // namespace tilery

@@ -1,0 +1,171 @@
+#include "ops/lut_matmul/kernels.hpp"
+#include "ops/kernels.hpp"
+#include "plan/memory_use.hpp"
+
+namespace tilery::ops::lut_matmul {
+
+namespace {
+
+static_assert(kNarrowWeights == 16);
+
+// Decoding in registers is cheap beside the products for a few rows, or with VNNI. On NEON it takes
+// slots in the same pipes as the products, and half as many as one tile's.
+constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
+    {on_cpu<Isa::avx512vnni, MatmulEntries>("direct"), Sums::bytes, Feed::direct},
+    {on_cpu<Isa::avx512vnni, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::avx512, MatmulEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
+    {on_cpu<Isa::avx512, MatmulEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
+    {on_cpu<Isa::avx512, MatmulEntries>("bytes_direct"), Sums::bytes, Feed::direct, 128, 8},
+    {on_cpu<Isa::avx512, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
+    {on_cpu<Isa::avx512, MatmulEntries>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
+    {on_cpu<Isa::avx512, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
+    {on_cpu<Isa::avx2, MatmulEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
+    {on_cpu<Isa::avx2, MatmulEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
+    {on_cpu<Isa::avx2, MatmulEntries>("bytes_direct"), Sums::bytes, Feed::direct, 128, 8},
+    {on_cpu<Isa::avx2, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
+    {on_cpu<Isa::avx2, MatmulEntries>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
+    {on_cpu<Isa::avx2, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
+    {on_cpu<Isa::neoni8mm, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neoni8mm, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::neondot, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neondot, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::neon, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neon, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::portable, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
+    {on_cpu<Isa::portable, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
+});
+
+// Rows that differ only by Feed round x alike and add in the same order, so the bits of a row of x
+// do not depend on how many there are.
+constexpr auto kLinearKernels = std::to_array<CpuKernel<LinearEntries>>({
+    {on_cpu<Isa::avx512vnni, LinearEntries>("direct"), Sums::bytes, Feed::direct},
+    {on_cpu<Isa::avx512vnni, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::avx512, LinearEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
+    {on_cpu<Isa::avx512, LinearEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
+    {on_cpu<Isa::avx512, LinearEntries>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {on_cpu<Isa::avx512, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::avx2, LinearEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
+    {on_cpu<Isa::avx2, LinearEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
+    {on_cpu<Isa::avx2, LinearEntries>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {on_cpu<Isa::avx2, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::neoni8mm, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neoni8mm, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::neondot, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neondot, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::neon, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {on_cpu<Isa::neon, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
+    {on_cpu<Isa::portable, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
+});
+
+// With few rows the weights' bytes are the limit. dp4a's lanes add up their sums only at the end,
+// and scales would need that after each span.
+constexpr auto kGpuKernels = std::to_array<GpuKernel>({
+    {on_gpu("mma128"), 3, 65, true},
+    {on_gpu("mma64"), 2, 17, true},
+    {on_gpu("mma16"), 1, 2},
+    {on_gpu("dp4a"), 0, 0, false, false},
+});
+
+constexpr std::array kFitKernels{
+    on_cpu<Isa::avx512, FitEntries>("fit"),
+    on_cpu<Isa::avx2, FitEntries>("fit"),
+    on_cpu<Isa::neon, FitEntries>("fit"),
+    on_cpu<Isa::portable, FitEntries>("fit"),
+};
+
+template <class Entries>
+constexpr bool kIsLinear = std::is_same_v<Entries, LinearEntries>;
+
+template <class Entries>
+constexpr const auto& table_of() {
+  if constexpr (kIsLinear<Entries>) {
+    return kLinearKernels;
+  } else {
+    return kMatmulKernels;
+  }
+}
+
+// lut_linear starts each sum from a multiple of the lowest entry, so its width counts from 0.
+template <class Entries>
+int64_t width_of(LutTableRange range) {
+  if (kIsLinear<Entries>) return greater(range.highest, 0) - lesser(range.lowest, 0);
+  return range.highest - range.lowest;
+}
+
+template <class Entries>
+bool suits(const CpuKernel<Entries>& kernel, const LutMatmulProblem& problem) {
+  const LutGroup& group = problem.group;
+  if (kIsLinear<Entries> && kernel.sums == Sums::narrow && !in_whole_grains(group.k, problem.k))
+    return false;
+  const int64_t columns = register_tile(kernel.isa, kernel.feed).columns;
+  return problem.m <= kernel.most_rows &&
+         (kernel.feed == Feed::slabs ||
+          shares_tables(columns, problem.n, problem.k, group.n, group.k));
+}
+
+}  // namespace
+
+template <class Entries>
+CpuKernels<Entries>::CpuKernels(const LutMatmulProblem& problem, const Target& target) {
+  for (int64_t served = -1; served < width_of<Entries>(problem.table_range); ++count_) {
+    kernels_.at(count_) =
+        &first_kernel(table_of<Entries>(), target.features, [&](const CpuKernel<Entries>& kernel) {
+          return kernel.widest_table > served && suits(kernel, problem);
+        });
+    served = kernels_[count_]->widest_table;
+  }
+}
+
+template <class Entries>
+const CpuKernel<Entries>& CpuKernels<Entries>::for_tables(LutTableRange range) const {
+  size_t i = 0;
+  while (kernels_[i]->widest_table < width_of<Entries>(range)) ++i;
+  return *kernels_[i];
+}
+
+template class CpuKernels<MatmulEntries>;
+template class CpuKernels<LinearEntries>;
+
+std::vector<Buffer> buffers_of(const GpuKernel& kernel, const cuda::RecordForm& form) {
+  const cuda::BlockShape shape = cuda::kBlockShapes[kernel.shape];
+  const int64_t slabs = shape.slabs_in_memory(form.spans);
+  std::vector<Buffer> buffers{
+      {"shared", "activations", shape.x_bytes() + shape.x_scale_bytes(form.spans), slabs},
+      {"shared", "weights", int64_t{shape.panels()} * form.record_bytes(), slabs},
+      {"registers", "sums", int64_t{4} * shape.rows * shape.columns()}};
+  const int64_t more = shape.shared_bytes(form) - slabs * shape.slab_bytes(form);
+  if (more > 0) buffers.push_back({"shared", "results, beyond those", more});
+  return buffers;
+}
+
+// The largest block that M can fill, that leaves no multiprocessor idle, and that fits.
+const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::RecordForm& form,
+                                   const Target& target) {
+  const GpuKernel* smallest = nullptr;
+  for (const GpuKernel& kernel : kGpuKernels) {
+    if (form.scale_bytes > 0 && !kernel.takes_scales) continue;
+    smallest = &kernel;
+    const cuda::BlockShape shape = cuda::kBlockShapes[kernel.shape];
+    const int64_t blocks = ceil_div(problem.m, shape.rows) * ceil_div(problem.n, shape.columns());
+    const bool useful =
+        problem.m >= kernel.fewest_rows && (!kernel.needs_full_card || 2 * blocks > target.cores);
+    if (useful && fits(buffers_of(kernel, form), target)) break;
+  }
+  return *smallest;
+}
+
+const FitEntries& fit_entries(const Checks& checks) {
+  return first_kernel(kFitKernels, active_features()).entries(checks);
+}
+
+std::vector<KernelList> kernel_lists() {
+  KernelList linear("lut_linear", kLinearKernels);
+  for (const GpuKernel& kernel : kGpuKernels) {
+    if (kernel.takes_scales) linear.add(kernel);
+  }
+  return {{"lut_matmul", kMatmulKernels, kGpuKernels, kAscendKernel},
+          linear,
+          {"lut_quantize", kFitKernels}};
+}
+
+}  // namespace tilery::ops::lut_matmul

@@ -143,6 +143,13 @@ def test_from_pretrained_refuses_a_layer_that_lacks_an_array(source, tmp_path, a
         AutoModelForCausalLM.from_pretrained(tmp_path / "q")
 
 
+def test_each_layer_comes_back_with_the_arrays_that_it_had(source, tmp_path):
+    save_quantized(swapped_by_hand(source), tmp_path / "q")
+    model = load_quantized(tmp_path / "q")
+    assert model.get_submodule(UP).weight.array_names == ("codes", "tables", "layout")
+    assert model.lm_head.weight.array_names == ("codes", "tables", "scales", "layout")
+
+
 def test_a_loaded_model_does_not_follow_its_file(source, tmp_path):
     for seed in (0, 1):
         quantize_linears(model := llama(seed), bits=4)

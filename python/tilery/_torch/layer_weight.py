@@ -53,6 +53,10 @@ class LayerWeight:
         return _core.describe_packed(self.packed)[3:5]
 
     @property
+    def array_names(self) -> tuple[str, ...]:
+        return _core.describe_packed(self.packed)[5]
+
+    @property
     def nbytes(self) -> int:
         return self.packed.numel()
 

@@ -12,6 +12,9 @@ import tilery
 from tilery._core import lut_array_names
 from tilery._torch.lut_linear import LutLinear
 
+# Release 0.1 wrote no count, and this many arrays for every layer.
+_FIRST_ARRAY_COUNT = 4
+
 
 class Entry(NamedTuple):
     path: Path
@@ -48,10 +51,14 @@ def read_tensor(path: Path, name: str) -> torch.Tensor:
 
 
 def read_layer(entries: dict[str, Entry], name: str, shape: tuple[int, ...]) -> tilery.LutWeights:
-    keys = {array: f"{name}.{array}" for array in lut_array_names}
-    with blaming(next(entries[key].path for key in keys.values() if key in entries)):
-        if missing := [key for key in keys.values() if key not in entries]:
-            raise tilery.Error(f"{missing[0]} is missing")
+    keys = {array: key for array in lut_array_names if (key := f"{name}.{array}") in entries}
+    with blaming(next(entries[key].path for key in keys.values())):
+        count = _FIRST_ARRAY_COUNT
+        if counter := entries.get(f"{name}.weight"):
+            count = int(read_tensor(counter.path, f"{name}.weight"))
+        absent = [array for array in lut_array_names if array not in keys]
+        if absent and len(keys) < count:
+            raise tilery.Error(f"{name}.{absent[0]} is missing")
         with blaming(name):
             arrays = {array: read_tensor(entries[key].path, key) for array, key in keys.items()}
             weights = tilery.lut_from_arrays(arrays)
@@ -78,12 +85,9 @@ def stored_state(model: Any) -> dict[str, torch.Tensor]:
         if not isinstance(layer, LutLinear):
             continue
         arrays = layer.weight.to_arrays()
-        # The file always has scales, so that their loss cannot go unnoticed.
-        groups = arrays["tables"].shape[1]
-        arrays.setdefault("scales", torch.ones(layer.out_features, groups, dtype=torch.bfloat16))
-        # Without our quantiser, transformers fills a missing weight with random numbers, but it
-        # refuses one of the wrong shape.
-        arrays["weight"] = torch.zeros(1, dtype=torch.uint8)
+        # The count shows the loss of an array that other weights do without. It has this name
+        # because transformers alone fills a missing weight at random, but refuses a misshapen one.
+        arrays["weight"] = torch.tensor([len(arrays)], dtype=torch.uint8, device="cpu")
         del state[f"{name}.packed"]
         state |= {f"{name}.{key}": array for key, array in arrays.items()}
     return _apart(state, model.get_expanded_tied_weights_keys(all_submodels=True))

@@ -109,6 +109,7 @@ install(FILES ${PROJECT_BINARY_DIR}/tilery-config-version.cmake DESTINATION lib/
 if(TILERY_PYTHON)
   add_subdirectory(src/bindings/python)
   tilery_export_only(_core PyInit__core)
+  add_subdirectory(cann)
 endif()
 if(TILERY_FUZZ)
   include(cmake/sanitizers.cmake)

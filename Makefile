@@ -13,6 +13,7 @@ PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 # The build folder is kept, so the next build compiles only what has changed.
 INSTALL := $(PIP) --no-build-isolation --config-settings=build-dir=build/main
 CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*')
+CANN_FILES = $(shell find cann -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 C_FILES = $(shell find include examples -name '*.h' -o -name '*.c')
 # With no driver the CUDA kernels could not run, so `make run` saves the minutes that they take.
 CUDA_TO_RUN = $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
@@ -51,7 +52,7 @@ gpu-check:
 
 lint: $(VENV)/build-tools
 	$(INSTALL) '.[lint,test]'
-	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES) $(C_FILES)
+	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES) $(C_FILES) $(CANN_FILES)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
@@ -61,9 +62,10 @@ lint: $(VENV)/build-tools
 	  -DPython_EXECUTABLE=$(VENV)/bin/python -Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) src/ops/*/cuda/*.cu | \
 	  xargs -P "$$(nproc)" -n 1 $(VENV)/bin/clang-tidy -p build/lint --quiet
+	$(MAKE) lint-cann
 
 format:
-	$(VENV)/bin/clang-format -i $(CXX_FILES) $(C_FILES)
+	$(VENV)/bin/clang-format -i $(CXX_FILES) $(C_FILES) $(CANN_FILES)
 	$(VENV)/bin/ruff format .
 
 clean:
@@ -75,4 +77,4 @@ $(VENV)/build-tools: pyproject.toml
 	@$(PIP) 'pip>=23.1' 'cmake>=3.25' ninja 'scikit-build-core>=0.10' 'nanobind>=2.12,<4'
 	@touch $@
 
-include tests/arm.mk tests/oldest.mk tests/proof.mk
+include cann/lint.mk tests/arm.mk tests/oldest.mk tests/proof.mk

@@ -34,6 +34,11 @@ def _restore_threads():
     tilery.set_num_threads(usual)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _keep_builds_out_of_the_home_folder(tmp_path_factory):
+    os.environ.setdefault("TILERY_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

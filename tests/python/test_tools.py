@@ -22,9 +22,10 @@ def imports_the_tools(path):
     )
 
 
-def test_only_main_imports_the_tools():
+def test_only_main_and_the_emulators_call_import_the_tools():
     library = [path for path in PACKAGE.rglob("*.py") if PACKAGE / "_tools" not in path.parents]
-    assert list(filter(imports_the_tools, library)) == [PACKAGE / "__main__.py"]
+    importers = {PACKAGE / "__main__.py", PACKAGE / "ascend/_emulate.py"}
+    assert set(filter(imports_the_tools, library)) == importers
 
 
 @pytest.mark.parametrize("name", COMMANDS)

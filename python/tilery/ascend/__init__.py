@@ -3,6 +3,7 @@
 Nothing here needs an NPU, and nothing here has run on one.
 """
 
+from tilery.ascend._emulate import emulate
 from tilery.ascend._operands import (
     lut_matmul,
     pack_codes,
@@ -19,6 +20,7 @@ __all__ = [
     "advice",
     "check",
     "decode",
+    "emulate",
     "expand",
     "lut_matmul",
     "outputs",

@@ -6,11 +6,22 @@ from collections.abc import Sequence
 
 import tilery
 from tilery._files.access import guarding
-from tilery._tools.cli import bench, check, plan, quantize, run, selftest, sweep, targets, tiling
+from tilery._tools.cli import (
+    bench,
+    check,
+    emulate,
+    plan,
+    quantize,
+    run,
+    selftest,
+    sweep,
+    targets,
+    tiling,
+)
 from tilery._tools.cli.options import Parser
 from tilery._tools.show.console import print_error
 
-_COMMANDS = (bench, run, quantize, plan, tiling, check, sweep, targets, selftest)
+_COMMANDS = (bench, run, quantize, plan, tiling, check, sweep, emulate, targets, selftest)
 
 
 def _make_parser() -> argparse.ArgumentParser:

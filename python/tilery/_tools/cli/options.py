@@ -66,6 +66,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def named_range(text: str) -> tuple[str, range]:
+    match = re.fullmatch(r"(\w+)=([0-9]{1,18})(?::([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?", text)
+    values = match and range(int(match[2]), int(match[3] or match[2]) + 1, int(match[4] or 1))
+    if not match or not values:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=LOW[:HIGH[:STEP]] with LOW <= HIGH")
+    return match[1], values
+
+
 # C++ checks every other value.
 _TYPES = {"cloud": Path, "cloud_columns": positive, "voxel_size": float}
 

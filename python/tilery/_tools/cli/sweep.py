@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import json
-import re
 import runpy
 import sys
 from collections import Counter
@@ -29,14 +28,6 @@ _SHAPES = {name: vendor.shapes for name, vendor in VENDORS.items() if vendor.sha
 _SHAPES["custom"] = Shapes({})  # The user's own operator has whatever ranges they give.
 
 
-def _range(text: str) -> tuple[str, range]:
-    match = re.fullmatch(r"(\w+)=([0-9]{1,18})(?::([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?", text)
-    values = match and range(int(match[2]), int(match[3] or match[2]) + 1, int(match[4] or 1))
-    if not match or not values:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=LOW[:HIGH[:STEP]] with LOW <= HIGH")
-    return match[1], values
-
-
 def add_to(commands: options.Commands) -> None:
     sizes = "; ".join(f"{op}: {', '.join(s.ranges)}" for op, s in _SHAPES.items() if s.ranges)
     parser = commands.add_parser(
@@ -50,7 +41,7 @@ def add_to(commands: options.Commands) -> None:
     add("--function", metavar="FILE.py:NAME", help="yours, instead of the vendor rule")
     add(
         "--range",
-        type=_range,
+        type=options.named_range,
         action="append",
         default=[],
         metavar="NAME=LOW:HIGH",

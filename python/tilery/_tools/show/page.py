@@ -33,7 +33,7 @@ ul { margin: 0; padding: 0.5em 0.8em 0.5em 1.8em; border-radius: 6px }
 """
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     sides = [' class="right"' if heading.startswith(">") else "" for heading in headings]
 
     def line(tag: str, cells: Sequence[str]) -> str:
@@ -54,21 +54,29 @@ def _section(review: Review, highest_load: float) -> str:
         f"<h3>Load on each core</h3>{picture.draw_loads(review.loads, highest_load)}"
         f"<h3>Work, coloured by core</h3>{''.join(picture.draw_work(review.plan))}"
         f"<h3>Memory of each core, in bytes</h3>"
-        f"{_table(words.LEDGER_HEADINGS, words.ledger_rows(review))}</section>"
+        f"{table(words.LEDGER_HEADINGS, words.ledger_rows(review))}</section>"
     )
 
 
-def make_page(reviews: Sequence[Review]) -> str:
-    title = as_html(words.title_of(reviews[0]))
-    highest = max(review.figures["busiest_load"] for review in reviews)
-    figures = _table(["", *(f">{review.label}" for review in reviews)], words.figure_rows(reviews))
+def frame(title: str, body: str, footer: str) -> str:
+    """`body` is HTML, and the other two are text."""
+    title = as_html(title)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
         """style-src 'unsafe-inline'">"""
-        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>{figures}"
-        f"<main>{''.join(_section(review, highest) for review in reviews)}</main>"
-        "<footer>Loads are modelled, not measured. Hatching marks where there is no tile. "
-        "Point at a tile to see its place.</footer></html>\n"
+        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>{body}"
+        f"<footer>{as_html(footer)}</footer></html>\n"
+    )
+
+
+def make_page(reviews: Sequence[Review]) -> str:
+    highest = max(review.figures["busiest_load"] for review in reviews)
+    figures = table(["", *(f">{review.label}" for review in reviews)], words.figure_rows(reviews))
+    return frame(
+        words.title_of(reviews[0]),
+        f"{figures}<main>{''.join(_section(review, highest) for review in reviews)}</main>",
+        "Loads are modelled, not measured. Hatching marks where there is no tile. "
+        "Point at a tile to see its place.",
     )

@@ -8,7 +8,6 @@ Nothing is downloaded: each config is the architecture's default one, shrunk.
 """
 
 import contextlib
-import inspect
 import re
 import warnings
 
@@ -16,9 +15,9 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from tiny_configs import FIRST_WORD, VOCABULARY, tiny_config
+from tiny_configs import tiny_config
+from tiny_inputs import candidate_inputs
 
-BATCH, TOKENS = 2, 13
 MAX_ELEMENTS = 40_000_000
 
 # The first of these heads that an architecture has is built. Those that generate come early.
@@ -99,44 +98,7 @@ def _randomise(model):
             weight.nan_to_num_(0, 0, 0).add_(torch.randn_like(weight), alpha=0.2)
 
 
-def _sizes(config, *names):
-    """The first of these settings that the config, or a config inside it, has."""
-    for name in names:
-        if getattr(config, name, None):
-            return getattr(config, name)
-    inner = (getattr(config, key, None) for key in config.sub_configs)
-    return next(filter(None, (_sizes(part, *names) for part in inner if part is not None)), None)
-
-
-def _candidate_inputs(model):
-    """Inputs that the model may run on, the fullest first."""
-    config, takes = model.config, inspect.signature(model.forward).parameters
-    words = torch.randint(FIRST_WORD, VOCABULARY, (BATCH, TOKENS))
-    text = {"input_ids": words} if "input_ids" in takes else {}
-    reply = {"decoder_input_ids": words[:, :7].flip(1)} if "decoder_input_ids" in takes else {}
-
-    media = []
-    side = _sizes(config, "image_size") or 64
-    image = (_sizes(config, "num_channels") or 3, *([side] * 2 if isinstance(side, int) else side))
-    frames = _sizes(config, "num_frames", "frames_per_clip") or 2
-    for name in {"pixel_values", "pixel_values_videos"} & set(takes):
-        media += [{name: (BATCH, *image)}, {name: (BATCH, frames, *image)}]
-    bins = _sizes(config, "num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel")
-    for name in {"input_features", "input_values"} & set(takes):
-        steps = 2 * (_sizes(config, "max_source_positions") or 32)
-        shapes = [(bins, steps), (steps, bins)] if bins else []
-        media += [{name: (BATCH, *shape)} for shape in [*shapes, (4000,), (1, 4000)]]
-    for shapes in sorted(media, key=list):
-        tensors = {name: torch.randn(shape) for name, shape in shapes.items()}
-        yield text | tensors | reply
-        if text:
-            yield tensors | reply
-    if text:
-        yield text | reply
-
-
 def _build(kind, cls, options):
-    cls = cls or model_class(kind)
     with torch.device("meta"):
         outline = cls._from_config(tiny_config(kind, **options), attn_implementation="eager")
     size = sum(tensor.numel() for tensor in [*outline.parameters(), *outline.buffers()])
@@ -146,18 +108,18 @@ def _build(kind, cls, options):
     model = cls._from_config(tiny_config(kind, **options), attn_implementation="eager")
     _randomise(model.float().eval())
 
-    failure = ValueError("its inputs are of no kind that is known here")
-    for inputs in _candidate_inputs(model):
+    failures = []
+    for inputs in candidate_inputs(model):
         try:
             with torch.no_grad():
                 outputs = tensors_of(model(**inputs))
+            if not outputs or any(tensor.isnan().any() for tensor in outputs.values()):
+                raise ValueError("it gives no numbers")
         except Exception as error:
-            failure = error
-            continue
-        if outputs and not any(tensor.isnan().any() for tensor in outputs.values()):
+            failures.append(error)
+        else:
             return model, inputs
-        failure = ValueError("it gives no numbers")
-    raise failure
+    raise failures[0] if failures else ValueError("its inputs are of no sort that is known here")
 
 
 def build(kind, cls=None, **options):
@@ -165,8 +127,11 @@ def build(kind, cls=None, **options):
 
     `cls` picks another head than the usual one. `options` override settings of the config.
     """
-    try:
-        with quiet():
-            return _build(kind, cls, options)
-    except Exception as error:
-        raise Unbuildable(f"{kind}: {type(error).__name__}: {error}") from error
+    failures = []
+    for style in ({}, {"narrow": False}, {"shallow": False}):
+        try:
+            with quiet():
+                return _build(kind, cls or model_class(kind), style | options)
+        except Exception as error:
+            failures.append(error)
+    raise Unbuildable(f"{kind}: {type(failures[0]).__name__}: {failures[0]}") from failures[0]

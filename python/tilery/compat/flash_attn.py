@@ -3,13 +3,15 @@
 import math
 import sys
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 import tilery
+from tilery._arrays import is_traced
 from tilery._autograd import follow_writes
 from tilery._ops.attention import rotate
 
@@ -30,14 +32,22 @@ flash_attn_interface = sys.modules[f"{__name__}.flash_attn_interface"] = sys.mod
 
 # vLLM passes these. They tune flash-attn's own kernels, and cannot change the answer.
 _HINTS = ("num_splits", "fa_version", "scheduler_metadata", "pack_gqa", "sm_margin")
+# It also passes these, which do nothing unless the inputs are float8. Those are refused.
+_DESCALES = ("q_descale", "k_descale", "v_descale")
+# Features that tilery lacks, with the value that turns each off.
+_OFF = {"cp_world_size": 1, "cp_rank": 0, "attention_chunk": 0}
 
 
 def _refuse_unsupported(call: str, dropout_p: float, others: dict[str, Any]) -> None:
     if dropout_p:
         raise tilery.Error(f"{call}: dropout_p is {dropout_p}, but must be 0 for inference")
     for name, value in others.items():
-        if name not in _HINTS and value is not None:
+        if value is None or name in _HINTS or name in _DESCALES:
+            continue
+        if name not in _OFF:
             raise tilery.Error(f"{call}: {name} is not supported")
+        if value != _OFF[name]:
+            raise tilery.Error(f"{call}: {name} is {value}, but only {_OFF[name]} is supported")
 
 
 def _window(window_size: Any) -> list[int] | None:
@@ -62,22 +72,79 @@ def _attend(
     # flash-attn copies a tensor whose last axis is not dense.
     q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
     window = _window(window_size)
-    result = tilery.attention(
-        q, k, v, window=window, softcap=softcap or None, return_lse=with_lse, **options
-    )
+    cap = None if not softcap or (isinstance(softcap, Real) and softcap < 0) else softcap
+    result = tilery.attention(q, k, v, window=window, softcap=cap, return_lse=with_lse, **options)
     if not with_lse:
         return result
     out, lse = result
     return out, lse.masked_fill(lse == -math.inf, math.inf).transpose(-1, -2).contiguous()
 
 
-def _lengths(call: str, name: str, cumulative: Tensor | None) -> Tensor:
-    if not isinstance(cumulative, Tensor) or cumulative.ndim != 1 or len(cumulative) == 0:
-        raise tilery.Error(f"{call}: {name} must be a tensor of batch + 1 offsets")
-    # Reading a GPU's offsets would wait for it.
-    if cumulative.is_cpu and not torch.compiler.is_compiling() and cumulative[0] != 0:
-        raise tilery.Error(f"{call}: {name} starts at {int(cumulative[0])}, but must start at 0")
-    return cumulative.diff()
+def _can_read(values: Tensor) -> bool:
+    """Reading would wait for a GPU, or break a graph."""
+    return values.is_cpu and not torch.compiler.is_compiling() and not is_traced()
+
+
+def _split(name: str, offsets: Tensor | None, packed: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Each request's length, and how many rows follow the last. None if none is known to."""
+    subject = f"flash_attn_varlen_func: {name}"
+    if not isinstance(offsets, Tensor) or offsets.ndim != 1 or offsets.shape[0] == 0:
+        raise tilery.Error(f"{subject} must be a tensor of batch + 1 offsets")
+    is_packed, rows = packed.ndim == 3, packed.shape[0]
+    if _can_read(offsets):
+        first, last = int(offsets[0]), int(offsets[-1])
+        if first != 0:
+            raise tilery.Error(f"{subject} starts at {first}, but must start at 0")
+        if is_packed and last > rows:
+            raise tilery.Error(f"{subject} ends at {last}, but there are only {rows} rows")
+        is_packed = is_packed and last < rows
+    return offsets.diff(), (rows - offsets[-1:] if is_packed else None)
+
+
+def _skip_unused(room: Tensor, seqused_k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """kv_lens and kv_starts that make each request's unused keys the next one's left padding.
+
+    Also returns how many the last request leaves.
+    """
+    subject = "flash_attn_varlen_func: seqused_k"
+    if seqused_k.shape != room.shape:
+        raise tilery.Error(f"{subject} must hold {room.shape[0]} lengths, one for each request")
+    used = seqused_k.to(room.device)
+    if _can_read(room):
+        for request in ((used < 0) | (used > room)).nonzero().flatten().tolist():
+            raise tilery.Error(
+                f"{subject}[{request}] is {int(used[request])}, but must be 0 to "
+                f"{int(room[request])}, the room that cu_seqlens_k gives it"
+            )
+    gaps = pad(room - used, (1, 0))
+    return gaps[:-1] + used, gaps[:-1], gaps[-1:]
+
+
+def _with_filler(
+    requests: dict[str, Any], spare_queries: Tensor | None, spare_keys: Tensor | None
+) -> dict[str, Any]:
+    """Gives the spare rows to one more request, whose keys are all padding. So it gives zeros."""
+    filled, batch = dict(requests), requests["q_lens"].shape[0]
+    if spare_keys is not None and filled["kv_starts"] is None:
+        filled["kv_starts"] = torch.zeros_like(filled["kv_lens"])
+    for name, ndim, last in [
+        ("q_lens", 1, spare_queries),
+        ("kv_lens", 1, spare_keys),
+        ("kv_starts", 1, spare_keys),
+        ("page_table", 2, None),
+        ("alibi_slopes", 2, None),
+    ]:
+        if filled[name] is None or (own := torch.as_tensor(filled[name])).ndim != ndim:
+            continue
+        if own.shape[0] == batch:
+            row = own.new_zeros(1, *own.shape[1:]) if last is None else last.to(own)
+            filled[name] = torch.cat([own, row])
+        elif name != "alibi_slopes" or own.shape[0] != 1:
+            raise tilery.Error(
+                f"flash_attn_varlen_func: cu_seqlens_q has {batch} requests, "
+                f"but {name} has {own.shape[0]}"
+            )
+    return filled
 
 
 def flash_attn_func(
@@ -126,31 +193,25 @@ def flash_attn_varlen_func(
     **others: Any,
 ) -> Any:
     """q is [tokens, H, D], and an lse [H, tokens]. The keyword-only arguments are vLLM's."""
-    call = "flash_attn_varlen_func"
-    _refuse_unsupported(call, dropout_p, others)
-    if seqused_k is not None and block_table is None and cu_seqlens_k is not None:
-        # Requests may leave gaps between them, so each token is taken as a page of its own.
-        room = _lengths(call, "cu_seqlens_k", cu_seqlens_k)
-        longest = (room.is_cuda and max_seqlen_k) or max(room.tolist(), default=0)
-        block_table = cu_seqlens_k[:-1, None] + torch.arange(longest, device=room.device)
-        block_table.masked_fill_(block_table >= cu_seqlens_k[1:, None], -1)
-        k, v = k[:, None], v[:, None]
-    result = _attend(
-        q,
-        k,
-        v,
-        window_size,
-        softcap,
-        return_attn_probs or return_softmax_lse,
-        q_lens=_lengths(call, "cu_seqlens_q", cu_seqlens_q),
-        kv_lens=_lengths(call, "cu_seqlens_k", cu_seqlens_k) if seqused_k is None else seqused_k,
-        page_table=block_table,
-        scale=softmax_scale,
-        causal=causal,
-        alibi_slopes=alibi_slopes,
-        sinks=s_aux,
-        out=out,
-    )
+    _refuse_unsupported("flash_attn_varlen_func", dropout_p, others)
+    q_lens, spare_queries = _split("cu_seqlens_q", cu_seqlens_q, q)
+    kv_lens, kv_starts, spare_keys = seqused_k, None, None
+    has_packed_keys = block_table is None and k.ndim == 3
+    if seqused_k is None or has_packed_keys:
+        if seqused_k is not None and cu_seqlens_k is None:
+            cu_seqlens_k = pad(torch.as_tensor(seqused_k).cumsum(0), (1, 0))
+        kv_lens, spare_keys = _split("cu_seqlens_k", cu_seqlens_k, k)
+        if seqused_k is not None:
+            kv_lens, kv_starts, unused = _skip_unused(kv_lens, torch.as_tensor(seqused_k))
+            spare_keys = unused if spare_keys is None else unused + spare_keys
+    requests = {"q_lens": q_lens, "kv_lens": kv_lens, "kv_starts": kv_starts}
+    options: dict[str, Any] = requests | {"page_table": block_table, "alibi_slopes": alibi_slopes}
+    can_grow = q.ndim == 3 and (has_packed_keys or block_table is not None)  # No batch axis.
+    if can_grow and (spare_queries is not None or spare_keys is not None):
+        options = _with_filler(options, spare_queries, spare_keys)
+    options |= {"scale": softmax_scale, "causal": causal, "sinks": s_aux, "out": out}
+    with_lse = return_attn_probs or return_softmax_lse
+    result = _attend(q, k, v, window_size, softcap, with_lse, **options)
     return (*result, None) if return_attn_probs else result
 
 
@@ -182,8 +243,8 @@ def flash_attn_with_kvcache(
     for cache in (k_cache, v_cache):
         follow_writes(cache)
     lens: Any = cache_seqlens
-    if isinstance(lens, Integral):
-        lens = torch.full((len(q),), int(lens), device=q.device)
+    if isinstance(lens, (Integral, torch.SymInt)):
+        lens = q.new_full(q.shape[:1], cast(int, lens), dtype=torch.int64)
     for name, value in (("cache_seqlens", lens), ("cache_batch_idx", cache_batch_idx)):
         if not (value is None or isinstance(value, Tensor)):
             raise tilery.Error(f"{call}: {name} is a {type(value).__name__}, but must be a tensor")
@@ -192,7 +253,7 @@ def flash_attn_with_kvcache(
             raise tilery.Error(f"{call}: give cache_batch_idx or block_table, not both")
         block_table = cache_batch_idx[:, None]  # Each row of the cache is one long page.
     elif block_table is None:
-        k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]
+        k_cache, v_cache = k_cache[: q.shape[0]], v_cache[: q.shape[0]]
     options = {
         "page_table": block_table,
         "kv_starts": cache_leftpad,

@@ -67,6 +67,14 @@ _INDEXER = {"n_heads": 2, "kv_heads": 1, "head_dim": HEAD_SIZE, "budget": 8, "co
 
 # What the patterns get wrong, by model type.
 EXCEPTIONS = {
+    "apertus1p5": {"image_token_offset": 96, "audio_token_offset": 112}
+    | {"audio_config": {"codebook_size": 16}},
+    "apertus1p5_vision_tokenizer": {
+        "codebook_size": 16,
+        "base_channels": 32,
+        "latent_channels": 32,
+    },
+    "blt": {"use_cache": False},
     "blip-2": {"image_token_index": 3},
     "instructblip": {"image_token_index": 3},
     "dots3_note_audio_encoder": {"adapter_input_size": WIDTH},
@@ -74,6 +82,8 @@ EXCEPTIONS = {
     "janus_vqgan": {"base_channels": 32, "latent_channels": 32, "channel_multiplier": [1, 1]},
     "emu3_vqgan": {"base_channels": 32, "channel_multiplier": [1, 1], "attn_resolutions": [1]},
     "kolibri1_1": {"num_hidden_layers": 4, "index_layers": [1], "kv_source_layers": [0, 1, 2, 1]}
+    | {"index_num_heads": 2, "index_num_local_tokens": 2, "index_num_sink_tokens": 2}
+    | {"index_compression": 2, "index_pool_size": 8}
     | {"layer_types": ["sliding_attention", "indexed_attention"] * 2},
     "muse_spark_audio": {"num_hidden_layers": 4, "hidden_sizes": [16, 16, 32, 32]},
     "perceiver": {"d_latents": WIDTH, "num_latents": 8, "num_self_attends_per_block": 2},
@@ -167,17 +177,22 @@ def _settings(config):
     takes = set()
     for cls in type(config).__mro__:
         takes |= set(inspect.signature(cls.__init__).parameters)
-    return {name: value for name, value in vars(config).items() if name in takes - DERIVED}
+    settings = {name: value for name, value in vars(config).items() if name in takes - DERIVED}
+    if "depths" in settings and hasattr(config, "out_indices"):  # A backbone's stages all stay.
+        settings["out_indices"] = config.out_indices
+    return settings
 
 
 def _shrunk(config, options, *, narrow, shallow, renumbered):
     settings = _settings(config)
+    exceptions = copy.deepcopy(EXCEPTIONS.get(config.model_type, {})) if narrow else {}
     if shallow:
         _keep_few_layers(settings)
     for name, value in settings.items():
         if isinstance(value, transformers.PretrainedConfig):
             style = {"narrow": narrow, "shallow": shallow, "renumbered": renumbered}
-            settings[name] = _shrunk(value, options.pop(name, {}), **style).to_dict()
+            inner = exceptions.pop(name, {}) | options.pop(name, {})
+            settings[name] = _shrunk(value, inner, **style).to_dict()
         elif re.fullmatch(TOKEN, name):
             settings[name] = _small_token(value, renumbered)
         elif value is None and narrow:
@@ -194,7 +209,6 @@ def _shrunk(config, options, *, narrow, shallow, renumbered):
     if type(settings.get("patch_size")) is type(settings.get("image_size")) is int:
         side = 64 if settings["patch_size"] < 8 else 4 * settings["patch_size"]
         settings["image_size"] = min(settings["image_size"], side)
-    exceptions = copy.deepcopy(EXCEPTIONS.get(config.model_type, {})) if narrow else {}
     return type(config)(**settings | exceptions | options)
 
 

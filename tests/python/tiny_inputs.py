@@ -4,6 +4,7 @@ import contextlib
 import inspect
 
 import torch
+
 from tiny_configs import FIRST_WORD, VOCABULARY
 
 BATCH, TOKENS = 2, 13

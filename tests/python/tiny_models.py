@@ -8,6 +8,8 @@ Nothing is downloaded: each config is the architecture's default one, shrunk.
 """
 
 import contextlib
+import os
+import random
 import re
 import warnings
 
@@ -54,8 +56,23 @@ def architectures():
     return sorted(_CLASS_NAMES)
 
 
+def swept(past_failures, sample):
+    """Those that failed once, and a seeded sample of this size. With FULL=1, every architecture."""
+    kinds = architectures()
+    if os.environ.get("FULL") == "1":
+        return kinds
+    chosen = {*past_failures, *random.Random(0).sample(kinds, sample)}
+    return [kind for kind in kinds if kind in chosen]
+
+
 def model_class(kind):
     return getattr(transformers, _CLASS_NAMES[kind][0])
+
+
+def decoder_class(kind):
+    """The class that generates from text alone, if there is one, and it is not the usual one."""
+    name = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
+    return None if name in (None, _CLASS_NAMES[kind][0]) else getattr(transformers, name)
 
 
 def tensors_of(output):

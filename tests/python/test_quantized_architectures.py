@@ -1,11 +1,9 @@
 """A tiny model of each architecture is quantised, saved, loaded and run.
 
-A seeded sample runs by default, and all of them with TILERY_TEST_ALL=1.
+A seeded sample runs by default, and all of them with FULL=1.
 """
 
 import copy
-import os
-import random
 
 import pytest
 import torch
@@ -13,16 +11,12 @@ import torch
 from tilery._torch.layers import weight_of
 from tilery.compat.transformers import load_quantized
 from tilery.nn import LutLinear, quantize_linears
-from tiny_models import Unbuildable, architectures, build, quiet, tensors_of
+from tiny_models import Unbuildable, build, quiet, swept, tensors_of
 
-PAST_FAILURES = ["afmoe", "falcon", "hunyuan_v1_moe", "mamba2"]
-
-
-def chosen():
-    if os.environ.get("TILERY_TEST_ALL") == "1":
-        return architectures()
-    sample = {*PAST_FAILURES, *random.Random(0).sample(architectures(), 6)}
-    return [kind for kind in architectures() if kind in sample]
+PAST_FAILURES = [
+    *("afmoe", "diffusion_gemma", "falcon", "hunyuan_v1_moe", "mamba2", "mask2former", "rwkv"),
+    "siglip_vision_model",
+]
 
 
 def run(model, inputs):
@@ -49,7 +43,7 @@ def follow(layer, quantised):
     layer.register_forward_hook(compare, with_kwargs=True)
 
 
-@pytest.mark.parametrize("kind", chosen())
+@pytest.mark.parametrize("kind", swept(PAST_FAILURES, sample=6))
 @torch.no_grad()
 def test_a_saved_model_computes_what_its_dequantised_weights_do(kind, cli, tmp_path):
     with quiet():
@@ -77,7 +71,8 @@ def test_a_saved_model_computes_what_its_dequantised_weights_do(kind, cli, tmp_p
         assert run(load_quantized(tmp_path / "q"), inputs).keys() == outputs
 
         loaded = load_quantized(tmp_path / "q", attn_implementation="eager")
-        in_memory = copy.deepcopy(floats)
+        # As in a loaded model. PyTorch picks other kernels for weights that want gradients.
+        in_memory = copy.deepcopy(floats.requires_grad_(False))
         names = quantize_linears(in_memory, bits=4, group_size=32)
         modules = loaded.named_modules(remove_duplicate=False)
         assert [name for name, layer in modules if isinstance(layer, LutLinear)] == names

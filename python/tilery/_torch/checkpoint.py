@@ -66,13 +66,14 @@ def read_config(path: Path) -> Any:
         return transformers.AutoConfig.from_pretrained(scratch, trust_remote_code=False)
 
 
-def _read_generation_config(path: Path) -> Any:
+def _read_generation_config(path: Path, owner: Any) -> Any:
     """transformers would pass over a damaged one."""
     if not path.exists():
         return None
     settings = parse_json(read_text(path), path, last_key_wins=True)
     with blaming(path):
-        return transformers.GenerationConfig.from_dict(settings)
+        kind = getattr(owner, "generation_config_class", transformers.GenerationConfig)
+        return kind.from_dict(settings)
 
 
 def _read_aliases(path: Path) -> dict[str, str]:
@@ -117,10 +118,12 @@ def load_quantized(
         aliases = _read_aliases(source)
         config.quantization_config = {"quant_method": METHOD}
         config.transformers_weights = FIRST_WEIGHTS
-    generation_config = _read_generation_config(folder / "generation_config.json")
+    with blaming(source):
+        kind = model_class(config)
+    generation_config = _read_generation_config(folder / "generation_config.json", kind)
 
     with _loading, blaming(source):
-        model, report = model_class(config).from_pretrained(
+        model, report = kind.from_pretrained(
             folder,
             config=config,
             generation_config=generation_config,

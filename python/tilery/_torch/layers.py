@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -19,6 +19,12 @@ _HARMLESS = re.compile(r"__(?!call__|getattr)\w+__|reset_parameters|extra_repr")
 
 # The parents of these multiply by the weight themselves, and would dequantise it in every call.
 _READ_BY_PARENT = re.compile(r"(^|\.)dt_proj$")
+
+# By their parents' class. RWKV divides these weights in place when it is first run.
+_WRITTEN_BY_MODEL = {
+    "transformers.models.rwkv.modeling_rwkv.RwkvSelfAttention": "output",
+    "transformers.models.rwkv.modeling_rwkv.RwkvFeedForward": "value",
+}
 
 
 def _full_name(kind: type) -> str:
@@ -83,6 +89,14 @@ def _is_router(model: Module, name: str) -> bool:
     return False
 
 
+def _held_unregistered(parent: Module) -> Iterator[Module]:
+    """Those in its plain lists, tuples and dicts. It would go on calling them after a swap."""
+    for name, value in vars(parent).items():
+        if name != "_modules" and isinstance(value, (list, tuple, dict)):
+            items = value.values() if isinstance(value, dict) else value
+            yield from (item for item in items if isinstance(item, Module))
+
+
 def layers_to_quantize(
     model: Module, skip: Collection[str], *, heads: bool, routers: bool = False
 ) -> dict[str, Module]:
@@ -99,6 +113,9 @@ def layers_to_quantize(
             raise Error(f"quantize_linears: skip has {ending!r}, but no linear layer does")
         left.update(matches)
     for name, layer in layers.items():
+        left.update(_held_unregistered(layer))
+        if written := _WRITTEN_BY_MODEL.get(_full_name(type(layer))):
+            left.add(layer.get_submodule(written))
         if isinstance(layer, torch.nn.MultiheadAttention):
             left.add(layer.out_proj)  # It never calls this layer.
         can_swap = is_linear(layer) and _is_bare(layer) and not _READ_BY_PARENT.search(name)

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import tilery
-from tilery._arrays import is_traced
 from tilery._autograd import follow_writes
 from tilery._ops.attention import rotate
+from tilery.compat._values import can_read
 
 __version__ = "2.8.3"  # The release whose arguments these follow.
 
@@ -80,18 +80,13 @@ def _attend(
     return out, lse.masked_fill(lse == -math.inf, math.inf).transpose(-1, -2).contiguous()
 
 
-def _can_read(values: Tensor) -> bool:
-    """Reading would wait for a GPU, or break a graph."""
-    return values.is_cpu and not torch.compiler.is_compiling() and not is_traced()
-
-
 def _split(name: str, offsets: Tensor | None, packed: Tensor) -> tuple[Tensor, Tensor | None]:
     """Each request's length, and how many rows follow the last. None if none is known to."""
     subject = f"flash_attn_varlen_func: {name}"
     if not isinstance(offsets, Tensor) or offsets.ndim != 1 or offsets.shape[0] == 0:
         raise tilery.Error(f"{subject} must be a tensor of batch + 1 offsets")
     is_packed, rows = packed.ndim == 3, packed.shape[0]
-    if _can_read(offsets):
+    if can_read(offsets):
         first, last = int(offsets[0]), int(offsets[-1])
         if first != 0:
             raise tilery.Error(f"{subject} starts at {first}, but must start at 0")
@@ -110,7 +105,7 @@ def _skip_unused(room: Tensor, seqused_k: Tensor) -> tuple[Tensor, Tensor, Tenso
     if seqused_k.shape != room.shape:
         raise tilery.Error(f"{subject} must hold {room.shape[0]} lengths, one for each request")
     used = seqused_k.to(room.device)
-    if _can_read(room):
+    if can_read(room):
         for request in ((used < 0) | (used > room)).nonzero().flatten().tolist():
             raise tilery.Error(
                 f"{subject}[{request}] is {int(used[request])}, but must be 0 to "
@@ -204,12 +199,12 @@ def flash_attn_varlen_func(
         if seqused_k is not None:
             kv_lens, kv_starts, unused = _skip_unused(kv_lens, torch.as_tensor(seqused_k))
             spare_keys = unused if spare_keys is None else unused + spare_keys
-    requests = {"q_lens": q_lens, "kv_lens": kv_lens, "kv_starts": kv_starts}
-    options: dict[str, Any] = requests | {"page_table": block_table, "alibi_slopes": alibi_slopes}
+    options: dict[str, Any] = {"q_lens": q_lens, "kv_lens": kv_lens, "kv_starts": kv_starts}
+    options.update({"page_table": block_table, "alibi_slopes": alibi_slopes})
     can_grow = q.ndim == 3 and (has_packed_keys or block_table is not None)  # No batch axis.
     if can_grow and (spare_queries is not None or spare_keys is not None):
         options = _with_filler(options, spare_queries, spare_keys)
-    options |= {"scale": softmax_scale, "causal": causal, "sinks": s_aux, "out": out}
+    options.update({"scale": softmax_scale, "causal": causal, "sinks": s_aux, "out": out})
     with_lse = return_attn_probs or return_softmax_lse
     result = _attend(q, k, v, window_size, softcap, with_lse, **options)
     return (*result, None) if return_attn_probs else result

@@ -1,6 +1,6 @@
 # make run    build, then plan, check, run and time all five operators
 # make test   the C++ and Python tests
-# make test-all   those, and every case under qemu, the sanitizers and the fuzzers: over an hour
+# make test-all   those, every model and workload, and every case under qemu, the sanitizers and the fuzzers: hours
 # make gpu-check   on a GPU, offline: build for it, test, and time beside PyTorch
 # make lint   the formatters, the linters and the type checker
 
@@ -35,7 +35,7 @@ test: $(VENV)/build-tools
 	$(VENV)/bin/pytest
 
 test-all: test
-	FULL=1 $(VENV)/bin/pytest tests/python/test_bench.py
+	FULL=1 $(VENV)/bin/pytest tests/python/test_bench.py tests/python/test_*_architectures.py
 	$(MAKE) test-arm proof FULL=1
 
 # Uses the packages that this Python has: PyTorch, pytest, Hypothesis and those of pyproject.toml.

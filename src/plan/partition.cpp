@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/allow_interrupt.hpp"
 #include "base/text.hpp"
 #include "plan/geometry.hpp"
 
@@ -38,6 +39,7 @@ class Partition {
     // A tiling needs a few dozen steps for each box.
     int64_t steps_left = 50'000'000 + 200 * std::ssize(pending_.front().boxes);
     while (!pending_.empty()) {
+      allow_interrupt();
       Node node = std::move(pending_.back());
       pending_.pop_back();
       steps_left -= std::ssize(node.boxes);

@@ -3,11 +3,17 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 #include "base/text.hpp"
 #include "plan/geometry.hpp"
 
 namespace tilery {
+namespace {
+
+constexpr int64_t kBetweenInterrupts = 1 << 16;  // Elements.
+
+}  // namespace
 
 // NOLINTNEXTLINE(bugprone-random-generator-seed): a replay must be repeatable.
 Replay::Replay(const Tiling& tiling, double work) : tiling_(tiling) {
@@ -39,6 +45,7 @@ MutableTensorView Replay::integers(DType dtype, const Dims& shape, int64_t low, 
   fillers_.emplace_back([=, this] {
     std::uniform_int_distribution<int64_t> values(low, high);
     for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
+      if (i % kBetweenInterrupts == 0) allow_interrupt();
       write_element(tensor, i, static_cast<double>(values(random_)));
     }
   });
@@ -77,6 +84,7 @@ void Replay::for_each_tile(FunctionRef<void(int64_t, const Box&)> visit) {
   const auto rank = static_cast<int>(tiling_.space.axes.size());
   const std::vector<Region>& regions = tiling_.space.regions;
   for (const Tile& tile : tiling_.tiles) {
+    allow_interrupt();
     if (tile.core < 0 || tile.core >= tiling_.cores || is_empty(tile.box, rank)) continue;
     // Regions lie in order along the first axis.
     auto region = std::partition_point(regions.begin(), regions.end(), [&](const Region& r) {
@@ -98,6 +106,7 @@ void Replay::compare(std::string_view name, const TensorView& found, const Tenso
   const int64_t count = element_count(expected.shape);
   result_.elements += count;
   for (int64_t i = 0; i < count; ++i) {
+    if (i % kBetweenInterrupts == 0) allow_interrupt();
     const double a = read_element(found, i);
     const double b = read_element(expected, i);
     if (a == b || std::abs(a - b) <= tolerance || result_.wrong++ > 0) continue;

@@ -140,6 +140,10 @@ ENDLESS = {
         weight = np.broadcast_to(row, (512, 5, 5, 5, 1024))
         tilery.sparse_conv3d(rows(row, len(voxels)), weight, pairs)
     """,
+    "reference": """
+        k = rows(q[0], 2**20)
+        tilery._core.reference("attention", {"q": rows(q[0], 2**12), "k": k, "v": k}, 1)
+    """,
 }
 
 

@@ -51,18 +51,36 @@ class ReleasedGil {
 void empty_torch_cache();
 
 template <class Work>
-auto run_released(const Work& work) {
+auto run_watched(FunctionRef<bool()> handler_raised, const Work& work) {
+  InterruptWatch watch(handler_raised);
+  const InterruptWatch::Scope watching(&watch);
+  const DefaultFloatMode float_mode;
+  return work();
+}
+
+template <class Work>
+auto raising_python_errors(const Work& work) {
   try {
-    ReleasedGil released;
-    const auto handler_raised = [&] { return released.handle_signals(); };
-    InterruptWatch watch(handler_raised);
-    const InterruptWatch::Scope watching(&watch);
-    const DefaultFloatMode float_mode;
     return work();
   } catch (...) {
     if (PyErr_Occurred() != nullptr) throw nanobind::python_error();
     throw;
   }
+}
+
+template <class Work>
+auto run_released(const Work& work) {
+  return raising_python_errors([&] {
+    ReleasedGil released;
+    return run_watched([&] { return released.handle_signals(); }, work);
+  });
+}
+
+// For work that keeps the GIL, because it reads Python's objects as it goes.
+template <class Work>
+auto until_interrupted(const Work& work) {
+  return raising_python_errors(
+      [&] { return run_watched([] { return PyErr_CheckSignals() != 0; }, work); });
 }
 
 // Ctrl-C, or any signal whose handler raises an exception, stops the work.

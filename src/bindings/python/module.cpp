@@ -65,7 +65,7 @@ NB_MODULE(_core, module) {
   module.def("reference", [](std::string_view name, nb::handle arguments, int64_t step) {
     Call call(Checks(name), arguments);
     call.checks().in_range("step", step, 1, kInt32Max);
-    return find_operator(name).reference(call, step);
+    return until_interrupted([&] { return find_operator(name).reference(call, step); });
   });
   module.def("require_readable", [](std::string_view op, std::string_view name, nb::handle array) {
     require_readable(Checks(op), name, array);

@@ -240,8 +240,10 @@ void bind_plans(nb::module_& module) {
   module.def("replay", [](nb::handle plan) {
     const Tiling tiling = read_tiling(plan);
     require(tiling.op != "custom", "replay: a custom operator has no reference to compare with");
-    const ReplayResult result =
-        find_operator(tiling.op).replay(Fields(Checks("replay"), plan).nested("problem"), tiling);
+    const ReplayResult result = until_interrupted([&] {
+      return find_operator(tiling.op).replay(Fields(Checks("replay"), plan).nested("problem"),
+                                             tiling);
+    });
     nb::dict dict;
     dict["ok"] = result.wrong == 0 && result.stray_tiles == 0;
     dict["elements"] = result.elements;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 
 namespace tilery::ops::attention {
@@ -153,6 +154,7 @@ void reference(const AttentionArgs& args, int64_t row_step) {
     for (int64_t query = 0; query < plain.rows_of(request); ++query) {
       for (int64_t head = 0; head < plain.call().q_heads(); ++head) {
         if (row++ % row_step != 0) continue;
+        allow_interrupt();
         plain.write(plain.attend(request, head, query), request, head, query);
       }
     }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 #include "ops/attention/reference.hpp"
 
@@ -97,6 +98,7 @@ ReplayResult replay(const AttentionProblem& problem, const Tiling& tiling) {
            .lse = MutableTensorView(part_lse.data(), DType::float32, {queries, 1}),
            .window = {diagonal - band.low, band.high - diagonal}});
       for (int64_t i = 0; i < queries; ++i) {
+        allow_interrupt();
         const int64_t row = (first + i) * heads + head;
         if (writers[row] >= 0 && replay.combines(writers[row], core)) {
           merge_row(row_of(row), lses[row], &part[i * size], part_lse[i]);

@@ -1,5 +1,6 @@
 #include "ops/dispatch_layout/reference.hpp"
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 
 namespace tilery::ops::dispatch_layout {
@@ -8,6 +9,7 @@ void reference_tokens(const DispatchLayoutArgs& args, Range tokens) {
   auto* per_rank = static_cast<int32_t*>(args.per_rank.data);
   auto* per_expert = static_cast<int32_t*>(args.per_expert.data);
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    allow_interrupt();
     std::vector<bool> in_rank(args.num_ranks);
     for (int64_t choice = 0; choice < args.topk_idx.shape[1]; ++choice) {
       const int64_t expert = integer_at(args.topk_idx, token, choice);

@@ -1,5 +1,6 @@
 #include "ops/feeds_repeat/reference.hpp"
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 
 namespace tilery::ops::feeds_repeat {
@@ -17,6 +18,7 @@ Reference::Reference(const FeedsRepeatArgs& args)
 void Reference::write(Range rows, Range elements) const {
   const int64_t size = size_of(args_.feeds.dtype);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
+    allow_interrupt();
     auto* to =
         static_cast<std::byte*>(args_.out.data) + (row * row_elements_ + elements.begin) * size;
     const int64_t source = std::upper_bound(ends_.begin(), ends_.end(), row) - ends_.begin();

@@ -1,3 +1,4 @@
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 #include "ops/lut_matmul/reference.hpp"
 #include "plan/geometry.hpp"
@@ -37,6 +38,7 @@ ReplayResult replay(const LutMatmulProblem& problem, const Tiling& tiling, bool 
     const Range depth = along(box, kK).intersect({0, k});
     weights.resize(greater(depth.size(), 0));
     for (int64_t column = box.begin[kN]; column < box.end[kN]; ++column) {
+      allow_interrupt();
       const auto* own_codes = static_cast<const uint8_t*>(codes.data) + column * k;
       for (int64_t i = depth.begin; i < depth.end;) {
         // A device would read past the last table. Here that gives the wrong one.

@@ -1,5 +1,6 @@
 #include "ops/sparse_conv3d/reference.hpp"
 
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 
 namespace tilery::ops::sparse_conv3d {
@@ -35,6 +36,7 @@ ReferenceMap reference_map(const TensorView& indices, const SparseGeometry& geom
     feeding[voxel_at(indices, row)] = {};
   }
   for (int64_t row = 0; row < indices.shape[0]; ++row) {
+    allow_interrupt();
     for (int64_t tap = 0; tap < volume_of(geometry.kernel_size); ++tap) {
       const std::optional<Voxel> output =
           output_of(voxel_at(indices, row), tap, geometry, out_shape);
@@ -58,6 +60,7 @@ void reference_row(const SparseConv3dArgs& args, int64_t row,
   const TensorView weight = weight_of(args);
   const Dims& shape = weight.shape;
   for (int64_t out = 0; out < shape[0]; ++out) {
+    allow_interrupt();
     double sum = args.bias ? element_at(*args.bias, out) : 0;
     for (const auto& [input_row, tap] : pairs) {
       const Size3 at = tap_position(tap, {shape[1], shape[2], shape[3]});
@@ -82,6 +85,7 @@ void reference_pairs(const SparseConv3dPairsArgs& args, Range voxels, Range taps
       .kernel_size = args.kernel_size, .stride = args.stride, .padding = args.padding};
   const Size3& shape = args.out_spatial_shape;
   for (int64_t row = voxels.begin; row < voxels.end; ++row) {
+    allow_interrupt();
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       const std::optional<Voxel> live =
           output_of(voxel_at(args.indices, row), tap, geometry, shape);

@@ -1,3 +1,4 @@
+#include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
 #include "ops/sparse_conv3d/map.hpp"
 #include "ops/sparse_conv3d/reference.hpp"
@@ -61,6 +62,7 @@ ReplayResult replay(const SparseMap& map, const Tiling& tiling) {
   Replay::poison(tiled.out, whole.out);
   replay.for_each_tile([&](int64_t, const Box& box) {
     for (int64_t position = box.begin[0]; position < box.end[0]; ++position) {
+      allow_interrupt();
       reference_row(tiled, data.out->rows[position], pairs[position]);
     }
   });

@@ -20,7 +20,7 @@ void Execution::for_each_tile(FunctionRef<void(int64_t, std::byte*)> body) const
   workers_.run([&](int worker) {
     for (int64_t step = 0; step < cores; ++step) {
       const int64_t core = (worker * cores / workers_.count() + step) % cores;
-      // Looking first keeps a finished queue's cache line shared.
+      // Looking first leaves a finished queue's line in every core's cache.
       while (next_tile(core).load(std::memory_order_relaxed) < queues[core].end) {
         allow_interrupt();
         const int64_t tile = next_tile(core).fetch_add(1, std::memory_order_relaxed);

@@ -155,8 +155,9 @@ def test_ctrl_c_stops_a_long_call_and_the_next_one_works(call):
             "rows = lambda row, count: np.broadcast_to(row, (count, *row.shape))",
             "tilery.set_num_threads(3)",
             *setup,
-            "signal.signal(signal.SIGINT, signal.default_int_handler)",
-            "threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()",
+            # A timer's thread could not send SIGINT while a reference holds the GIL.
+            "signal.signal(signal.SIGALRM, signal.default_int_handler)",
+            "signal.setitimer(signal.ITIMER_REAL, 0.3)",
             f"try: {last}",
             "except KeyboardInterrupt: print(time.process_time() < 30)",
             "print(tilery.attention(q, q, q).all())",

@@ -1,11 +1,11 @@
 #include "ops/attention/kernels.hpp"
+
 #include "gpu/chunks.hpp"
 #include "ops/attention/cuda/memory.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/kernels.hpp"
 
 namespace tilery::ops::attention {
-
 namespace {
 
 template <int64_t kFewestRows, int64_t kMostRows>

@@ -1,8 +1,8 @@
 #include "ops/dispatch_layout/kernels.hpp"
+
 #include "ops/kernels.hpp"
 
 namespace tilery::ops::dispatch_layout {
-
 namespace {
 
 constexpr std::array kCpuKernels{
@@ -13,7 +13,7 @@ constexpr std::array kCpuKernels{
 };
 
 constexpr auto kGpuKernels = std::to_array<GpuKernel>({
-    {on_gpu("count_in_shared"), 4096},
+    {on_gpu("count_in_shared"), /*most_counts=*/4096},
     {on_gpu("count_in_outputs")},
 });
 

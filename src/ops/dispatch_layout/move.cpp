@@ -1,4 +1,6 @@
 // permute and combine. Both go token by token, so that a token's row is read, or written, once.
+#include "ops/dispatch_layout/move.hpp"
+
 #include <cstring>
 
 #include "base/elements.hpp"
@@ -6,7 +8,6 @@
 #include "base/parallel.hpp"
 #include "ops/dispatch_layout/cuda/entries.hpp"
 #include "ops/dispatch_layout/kernels.hpp"
-#include "ops/dispatch_layout/move.hpp"
 #include "target/cpu.hpp"
 
 namespace tilery {

@@ -1,19 +1,19 @@
 #include "ops/feeds_repeat/kernels.hpp"
+
 #include "ops/kernels.hpp"
 #include "target/cpu.hpp"
 
 namespace tilery::ops::feeds_repeat {
-
 namespace {
 
 constexpr auto kCpuKernels = std::to_array<CpuKernel>({
-    {on_cpu<Isa::avx512, Entries>("stream"), true},
+    {on_cpu<Isa::avx512, Entries>("stream"), /*streaming=*/true},
     {on_cpu<Isa::avx512, Entries>("copy")},
-    {on_cpu<Isa::avx2, Entries>("stream"), true},
+    {on_cpu<Isa::avx2, Entries>("stream"), /*streaming=*/true},
     {on_cpu<Isa::avx2, Entries>("copy")},
-    {on_cpu<Isa::neon, Entries>("stream"), true},
+    {on_cpu<Isa::neon, Entries>("stream"), /*streaming=*/true},
     {on_cpu<Isa::neon, Entries>("copy")},
-    {on_cpu<Isa::portable, Entries>("stream"), true},
+    {on_cpu<Isa::portable, Entries>("stream"), /*streaming=*/true},
     {on_cpu<Isa::portable, Entries>("copy")},
 });
 

@@ -1,69 +1,83 @@
 #include "ops/lut_matmul/kernels.hpp"
+
 #include "ops/kernels.hpp"
 #include "plan/memory_use.hpp"
 
 namespace tilery::ops::lut_matmul {
-
 namespace {
 
-static_assert(kNarrowWeights == 16);
+template <Isa kIsa>
+constexpr BuiltKernel<MatmulEntries> matmul(std::string_view name) {
+  return on_cpu<kIsa, MatmulEntries>(name);
+}
 
+template <Isa kIsa>
+constexpr BuiltKernel<LinearEntries> linear(std::string_view name) {
+  return on_cpu<kIsa, LinearEntries>(name);
+}
+
+// Two neighbouring products of such weights and int8 fit 16 bits.
+constexpr int64_t kPairsFit = 128;
+
+// After its name, a row has its sums, its feed, the widest table and the most rows that it takes.
+//
 // Decoding in registers is cheap beside the products for a few rows, or with VNNI. On NEON it takes
 // slots in the same pipes as the products, and half as many as one tile's.
 constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
-    {on_cpu<Isa::avx512vnni, MatmulEntries>("direct"), Sums::bytes, Feed::direct},
-    {on_cpu<Isa::avx512vnni, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::avx512, MatmulEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
-    {on_cpu<Isa::avx512, MatmulEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
-    {on_cpu<Isa::avx512, MatmulEntries>("bytes_direct"), Sums::bytes, Feed::direct, 128, 8},
-    {on_cpu<Isa::avx512, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
-    {on_cpu<Isa::avx512, MatmulEntries>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
-    {on_cpu<Isa::avx512, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
-    {on_cpu<Isa::avx2, MatmulEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
-    {on_cpu<Isa::avx2, MatmulEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
-    {on_cpu<Isa::avx2, MatmulEntries>("bytes_direct"), Sums::bytes, Feed::direct, 128, 8},
-    {on_cpu<Isa::avx2, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
-    {on_cpu<Isa::avx2, MatmulEntries>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
-    {on_cpu<Isa::avx2, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
-    {on_cpu<Isa::neoni8mm, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neoni8mm, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::neondot, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neondot, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::neon, MatmulEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neon, MatmulEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::portable, MatmulEntries>("bytes_slabs"), Sums::bytes, Feed::slabs, 128},
-    {on_cpu<Isa::portable, MatmulEntries>("halves_slabs"), Sums::halves, Feed::slabs},
+    {matmul<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct},
+    {matmul<Isa::avx512vnni>("slabs"), Sums::bytes, Feed::slabs},
+    {matmul<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
+    {matmul<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {matmul<Isa::avx512>("bytes_direct"), Sums::bytes, Feed::direct, kPairsFit, 8},
+    {matmul<Isa::avx512>("bytes_slabs"), Sums::bytes, Feed::slabs, kPairsFit},
+    {matmul<Isa::avx512>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
+    {matmul<Isa::avx512>("halves_slabs"), Sums::halves, Feed::slabs},
+    {matmul<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
+    {matmul<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {matmul<Isa::avx2>("bytes_direct"), Sums::bytes, Feed::direct, kPairsFit, 8},
+    {matmul<Isa::avx2>("bytes_slabs"), Sums::bytes, Feed::slabs, kPairsFit},
+    {matmul<Isa::avx2>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
+    {matmul<Isa::avx2>("halves_slabs"), Sums::halves, Feed::slabs},
+    {matmul<Isa::neoni8mm>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {matmul<Isa::neoni8mm>("slabs"), Sums::bytes, Feed::slabs},
+    {matmul<Isa::neondot>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {matmul<Isa::neondot>("slabs"), Sums::bytes, Feed::slabs},
+    {matmul<Isa::neon>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {matmul<Isa::neon>("slabs"), Sums::bytes, Feed::slabs},
+    {matmul<Isa::portable>("bytes_slabs"), Sums::bytes, Feed::slabs, kPairsFit},
+    {matmul<Isa::portable>("halves_slabs"), Sums::halves, Feed::slabs},
 });
 
 // Rows that differ only by Feed round x alike and add in the same order, so the bits of a row of x
 // do not depend on how many there are.
 constexpr auto kLinearKernels = std::to_array<CpuKernel<LinearEntries>>({
-    {on_cpu<Isa::avx512vnni, LinearEntries>("direct"), Sums::bytes, Feed::direct},
-    {on_cpu<Isa::avx512vnni, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::avx512, LinearEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
-    {on_cpu<Isa::avx512, LinearEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
-    {on_cpu<Isa::avx512, LinearEntries>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
-    {on_cpu<Isa::avx512, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::avx2, LinearEntries>("narrow_direct"), Sums::narrow, Feed::direct, 16, 8},
-    {on_cpu<Isa::avx2, LinearEntries>("narrow_slabs"), Sums::narrow, Feed::slabs, 16},
-    {on_cpu<Isa::avx2, LinearEntries>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
-    {on_cpu<Isa::avx2, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::neoni8mm, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neoni8mm, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::neondot, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neondot, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::neon, LinearEntries>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
-    {on_cpu<Isa::neon, LinearEntries>("slabs"), Sums::bytes, Feed::slabs},
-    {on_cpu<Isa::portable, LinearEntries>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct},
+    {linear<Isa::avx512vnni>("slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
+    {linear<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {linear<Isa::avx512>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {linear<Isa::avx512>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
+    {linear<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {linear<Isa::avx2>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {linear<Isa::avx2>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::neoni8mm>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {linear<Isa::neoni8mm>("slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::neondot>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {linear<Isa::neondot>("slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::neon>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
+    {linear<Isa::neon>("slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::portable>("bytes_slabs"), Sums::bytes, Feed::slabs},
 });
 
 // With few rows the weights' bytes are the limit. dp4a's lanes add up their sums only at the end,
 // and scales would need that after each span.
 constexpr auto kGpuKernels = std::to_array<GpuKernel>({
-    {on_gpu("mma128"), 3, 65, true},
-    {on_gpu("mma64"), 2, 17, true},
-    {on_gpu("mma16"), 1, 2},
-    {on_gpu("dp4a"), 0, 0, false, false},
+    {on_gpu("mma128"), /*shape=*/3, /*fewest_rows=*/65, /*needs_full_card=*/true},
+    {on_gpu("mma64"), /*shape=*/2, /*fewest_rows=*/17, /*needs_full_card=*/true},
+    {on_gpu("mma16"), /*shape=*/1, /*fewest_rows=*/2},
+    {on_gpu("dp4a"), /*shape=*/0, /*fewest_rows=*/0, /*needs_full_card=*/false,
+     /*takes_scales=*/false},
 });
 
 constexpr std::array kFitKernels{
@@ -159,12 +173,12 @@ const FitEntries& fit_entries(const Checks& checks) {
 }
 
 std::vector<KernelList> kernel_lists() {
-  KernelList linear("lut_linear", kLinearKernels);
+  KernelList scaled("lut_linear", kLinearKernels);
   for (const GpuKernel& kernel : kGpuKernels) {
-    if (kernel.takes_scales) linear.add(kernel);
+    if (kernel.takes_scales) scaled.add(kernel);
   }
   return {{"lut_matmul", kMatmulKernels, kGpuKernels, kAscendKernel},
-          linear,
+          scaled,
           {"lut_quantize", kFitKernels}};
 }
 

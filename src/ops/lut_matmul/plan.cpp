@@ -1,5 +1,5 @@
 // Shares out the output by columns first, so that each core reads its own part of the weights.
-// K is never shared: the sums are exact, and there is nothing to merge.
+// K is never cut: the sums are exact, and there is nothing to merge.
 #include "ops/lut_matmul/plan.hpp"
 
 #include "plan/split.hpp"

@@ -1,8 +1,8 @@
 #include "ops/sparse_conv3d/kernels.hpp"
+
 #include "ops/kernels.hpp"
 
 namespace tilery::ops::sparse_conv3d {
-
 namespace {
 
 constexpr auto kCpuKernels = std::to_array<CpuKernel>({

@@ -3,7 +3,6 @@
 #include "target/catalogue.hpp"
 
 namespace tilery::ops::lut_matmul {
-
 namespace {
 
 // Each strip of columns reads all of x again, so strips are narrowed only to keep the cores even.

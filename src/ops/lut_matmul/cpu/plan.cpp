@@ -2,7 +2,6 @@
 #include "plan/split.hpp"
 
 namespace tilery::ops::lut_matmul {
-
 namespace {
 
 // Each run of rows decodes its weights again, so runs are shortened only to keep the cores even.

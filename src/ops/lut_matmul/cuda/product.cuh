@@ -1,7 +1,7 @@
 // The product of int8 rows and records, for both lut_matmul and lut_linear.
 //
 // Weights are the *left* operand of the mma, so that 8 rows of x fill it. They are decoded in
-// registers, once for all of a block's rows. K is never shared out, so lut_linear adds its spans in
+// registers, once for all of a block's rows. K is never cut, so lut_linear adds its spans in
 // one order for every M, and a row's bits do not depend on the other rows.
 #pragma once
 

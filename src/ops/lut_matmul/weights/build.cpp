@@ -7,7 +7,6 @@
 #include "base/elements.hpp"
 
 namespace tilery::ops::lut_matmul {
-
 namespace {
 
 // Returns every bit that is set in any code.

@@ -1,4 +1,5 @@
 #include "ops/lut_matmul/weights/format.hpp"
+
 #include "base/text.hpp"
 
 namespace tilery::ops::lut_matmul {

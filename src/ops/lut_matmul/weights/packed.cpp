@@ -7,7 +7,6 @@
 #include "base/elements.hpp"
 
 namespace tilery::ops::lut_matmul {
-
 namespace {
 
 // State dicts hold these bytes. So another layout takes another tag, and copy_packed converts from

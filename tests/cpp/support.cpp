@@ -16,10 +16,18 @@ constexpr int64_t kPageBytes = 65536;  // A multiple of any system's.
 enum class Placement : uint8_t { at_end, at_start, one_element_in };
 Placement placement = Placement::at_end;
 
+// Threads mostly take small tiles in order, which would hide a missing wait between two of them. So
+// some seeds run their workers one by one, the last first.
+bool runs_backwards = false;
+
 class ThreadExecutor final : public Executor {
  public:
   int concurrency() const override { return 3; }
   void run(int workers, Task task, void* state) override {
+    if (runs_backwards) {
+      for (int worker = workers - 1; worker >= 0; --worker) task(state, worker);
+      return;
+    }
     std::vector<std::jthread> threads;
     threads.reserve(workers);
     for (int worker = 0; worker < workers; ++worker) threads.emplace_back(task, state, worker);
@@ -31,8 +39,10 @@ void run_seed(int seed, const std::function<void(Random&)>& test) {
   constexpr std::array kTurns{Placement::at_end, Placement::one_element_in, Placement::at_end,
                               Placement::at_start};
   placement = kTurns[seed % kTurns.size()];
+  runs_backwards = seed % 3 == 2;
   Random random(seed);
   test(random);
+  runs_backwards = false;
   placement = Placement::at_end;
 }
 

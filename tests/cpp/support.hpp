@@ -69,7 +69,7 @@ void for_each_gpu_kernel(std::string_view calls, int seeds,
 // This CPU with another number of cores and core family, and sometimes with tiny caches.
 Target random_cpu(Random& random);
 
-// Checks the plan, then runs it on real threads in a junk-filled workspace of exactly its size.
+// Checks the plan, then runs it on three workers in a junk-filled workspace of exactly its size.
 // Fails if a kernel runs that the plan does not name.
 void run_checked(const Plan& plan, const std::function<void(const Context&)>& run);
 

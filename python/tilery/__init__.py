@@ -6,6 +6,7 @@ Operators take NumPy arrays or PyTorch tensors without copying, and return the s
 from tilery import ascend
 from tilery._core import Error, Finding, LutWeights, Plan, SparseMap, check_gpu_inputs, gpu_count
 from tilery._core import version as __version__
+from tilery._ops._plans import check, get_num_threads, set_num_threads
 from tilery._ops.attention import append_kv, attention, merge_attention, plan_attention
 from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
 from tilery._ops.feeds_repeat import feeds_repeat, plan_feeds_repeat
@@ -30,7 +31,6 @@ from tilery._ops.sparse_conv3d import (
     sparse_max_pool,
     voxelize,
 )
-from tilery._plans import check, get_num_threads, set_num_threads
 
 __all__ = [
     "DispatchSlots",

@@ -28,6 +28,16 @@ def test_only_main_and_the_emulators_call_import_the_tools():
     assert set(filter(imports_the_tools, library)) == importers
 
 
+def test_the_library_alone_loads_neither_pytorch_nor_the_tools():
+    script = """
+import sys, numpy, tilery
+tilery.attention(*[numpy.ones((1, 1, 8), "float32")] * 3)
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert loaded & {"tilery._core", "torch", "tilery._torch", "tilery._tools"} == {"tilery._core"}
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_run_takes_every_argument_of_the_librarys_call(name):
     own = set(inspect.signature(getattr(tilery, name)).parameters)

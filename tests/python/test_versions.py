@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tilery._versions import OLDEST, require_recent
+from tilery._torch.versions import OLDEST, require_recent
 
 
 def test_the_minimums_are_those_that_the_package_declares():
@@ -21,14 +21,14 @@ def test_the_minimums_are_those_that_the_package_declares():
         ("nn", "torch", "2.3.1+cpu"),
         ("torch_ops", "torch", "1.13.0"),
         ("compat.flash_attn", "torch", "2.3.1"),
+        ("compat.transformers", "transformers", "4.57.1"),
     ],
 )
 def test_an_old_library_is_refused_by_name(module, library, version, monkeypatch):
     importlib.import_module(f"tilery.{module}")
     monkeypatch.setattr(sys.modules[library], "__version__", version)
-    for name in [
-        name for name in sys.modules if name.startswith(("tilery._torch", "tilery.compat"))
-    ]:
+    checking = ("tilery.compat", "tilery._torch") if library == "torch" else "tilery.compat"
+    for name in [name for name in sys.modules if name.startswith(checking)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.delitem(sys.modules, f"tilery.{module}", raising=False)
     with pytest.raises(ImportError, match=f"needs {library} .* but {re.escape(version)} is"):

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from tilery import _core
-from tilery._calls import call, run_unplanned
-from tilery._plans import make_plan
-from tilery._types import Array, DType, Floats, IntegerRows, Integers, Target
+from tilery._ops._calls import call, run_unplanned
+from tilery._ops._plans import make_plan
+from tilery._ops._types import Array, DType, Floats, IntegerRows, Integers, Target
 
 Causal: TypeAlias = bool | Literal["top_left"]
 

@@ -1,9 +1,9 @@
 from typing import Any
 
 from tilery import _core
-from tilery._calls import call
-from tilery._plans import make_plan
-from tilery._types import Array, DType, IntegerRows, Integers, Target
+from tilery._ops._calls import call
+from tilery._ops._plans import make_plan
+from tilery._ops._types import Array, DType, IntegerRows, Integers, Target
 
 
 def dispatch_layout(

@@ -1,10 +1,10 @@
 from typing import Any
 
 from tilery import _core
-from tilery._arrays import move_as_bytes, needs_bytes
-from tilery._calls import call
-from tilery._plans import make_plan
-from tilery._types import ArrayT, DType, Integers, Target
+from tilery._ops._arrays import move_as_bytes, needs_bytes
+from tilery._ops._calls import call
+from tilery._ops._plans import make_plan
+from tilery._ops._types import ArrayT, DType, Integers, Target
 
 
 def run_repeat(op: str, arguments: dict[str, Any]) -> Any:

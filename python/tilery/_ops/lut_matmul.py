@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tilery import _core
-from tilery._calls import call
-from tilery._plans import make_plan
-from tilery._types import Array, ArrayT, DType, Target
+from tilery._ops._calls import call
+from tilery._ops._plans import make_plan
+from tilery._ops._types import Array, ArrayT, DType, Target
 
 # PyTorch would send the stored arrays by shared memory, which is gone before a worker starts.
 ForkingPickler.register(_core.LutWeights, lambda weights: (pickle.loads, (pickle.dumps(weights),)))

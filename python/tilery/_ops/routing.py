@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilery import _core
-from tilery._arrays import move_as_bytes, needs_bytes
-from tilery._calls import call, run_unplanned
-from tilery._types import Array, ArrayT, IntegerRows, Integers
+from tilery._ops._arrays import move_as_bytes, needs_bytes
+from tilery._ops._calls import call, run_unplanned
+from tilery._ops._types import Array, ArrayT, IntegerRows, Integers
 
 
 @dataclass(frozen=True)

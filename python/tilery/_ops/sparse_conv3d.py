@@ -3,9 +3,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tilery import _core
-from tilery._calls import call, run_unplanned
-from tilery._plans import make_plan
-from tilery._types import Array, ArrayT, DType, Floats, IntegerRows, Size3, Target
+from tilery._ops._calls import call, run_unplanned
+from tilery._ops._plans import make_plan
+from tilery._ops._types import Array, ArrayT, DType, Floats, IntegerRows, Size3, Target
 
 
 def sparse_map(

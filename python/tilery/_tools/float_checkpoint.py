@@ -14,14 +14,14 @@ from transformers.utils.hub import cached_file
 
 import tilery
 from tilery._files.access import parse_json, read_text
-from tilery._torch.checkpoint import (
+from tilery.compat._hf.checkpoint import (
     FIRST_WEIGHTS,
     model_class,
     quantization_of,
     read_config,
     require_whole,
 )
-from tilery._torch.quantizer import TileryConfig
+from tilery.compat._hf.quantizer import TileryConfig
 
 # The model's weights, in any framework's form, and the state of its training.
 _WEIGHT_FILES = [

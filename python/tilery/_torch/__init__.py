@@ -1,5 +1,5 @@
-"""The operators as `torch.library` ops, a file for each."""
+"""What needs PyTorch: the operators as `torch.library` ops, autograd, and quantised layers."""
 
-from tilery._versions import require_recent
+from tilery._torch.versions import require_recent
 
 require_recent("torch")

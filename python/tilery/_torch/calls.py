@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 
-from tilery._calls import Run, run_now
+from tilery._ops._calls import Run, run_now
 from tilery._torch import attention, lut_calls, routing, sparse_conv3d
 
 # Each takes the public call's arguments, but for the plan, which cannot change a result.

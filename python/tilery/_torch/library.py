@@ -9,8 +9,8 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch._library.infer_schema import infer_schema
 
-from tilery._autograd import run_forward_only
 from tilery._core import Error
+from tilery._torch.autograd import run_forward_only
 
 # Not `custom_op`: it drops forward-mode derivatives, and those of an op that writes to an argument.
 _LIBRARY: Any = torch.library.Library("tilery", "FRAGMENT")  # type: ignore[no-untyped-call]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import tilery
 from tilery import _core
-from tilery._arrays import is_traced
-from tilery._calls import run_now
+from tilery._ops._arrays import is_traced
+from tilery._ops._calls import run_now
 from tilery._torch.layer_weight import LayerWeight
 from tilery._torch.layers import aligned, is_linear, weight_of
 from tilery._torch.lut_matmul import (
@@ -47,7 +47,7 @@ def _require_only_multiplies(layer: torch.nn.Module) -> None:
 def _tell_transformers() -> None:
     """Without our quantiser, its `save_pretrained` would write layers that nothing loads."""
     if "transformers.core_model_loading" in sys.modules:  # With any model, from release 5 on.
-        import_module("tilery._torch.quantizer")
+        import_module("tilery.compat._hf.quantizer")
 
 
 class LutLinear(torch.nn.Module):

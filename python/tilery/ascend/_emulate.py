@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilery._core import Error
-from tilery._types import DType, Target
+from tilery._ops._types import DType, Target
 
 if TYPE_CHECKING:
     from tilery._tools.emulate.results import Emulation

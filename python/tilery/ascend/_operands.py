@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilery import _core
+from tilery._ops._types import Array, ArrayT, DType
 from tilery._ops.lut_matmul import lut_matmul as _multiply
 from tilery._ops.lut_matmul import lut_pack
-from tilery._types import Array, ArrayT, DType
 
 
 def pack_codes(codes: Array, *, bits: int) -> Any:

@@ -3,7 +3,7 @@ from typing import Any
 
 from tilery import _core
 from tilery._files.targets import resolve_target
-from tilery._types import Target
+from tilery._ops._types import Target
 
 
 @dataclass(kw_only=True)

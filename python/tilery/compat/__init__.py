@@ -5,7 +5,7 @@ import importlib.util
 import sys
 
 from tilery._core import Error
-from tilery._versions import require_recent
+from tilery._torch.versions import require_recent
 
 require_recent("torch")
 

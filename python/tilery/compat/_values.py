@@ -2,7 +2,7 @@
 
 import torch
 
-from tilery._arrays import is_traced
+from tilery._ops._arrays import is_traced
 
 
 def can_read(values: torch.Tensor) -> bool:

@@ -11,8 +11,8 @@ from torch._compile import _disable_dynamo
 
 import tilery
 from tilery import _core
-from tilery._autograd import refuse_backward
-from tilery._torch.exchange import Exchange
+from tilery._torch.autograd import refuse_backward
+from tilery.compat._exchange import Exchange
 
 __all__ = ["Buffer", "Config", "EventOverlap"]
 

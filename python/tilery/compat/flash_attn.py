@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import tilery
-from tilery._autograd import follow_writes
 from tilery._ops.attention import rotate
+from tilery._torch.autograd import follow_writes
 from tilery.compat._values import can_read
 
 __version__ = "2.8.3"  # The release whose arguments these follow.

@@ -3,14 +3,14 @@
 It also saves and loads models whose linear layers are quantised.
 """
 
-from transformers import AttentionInterface, AttentionMaskInterface
+import transformers
 
-from tilery._torch.checkpoint import load_quantized, save_quantized
-from tilery._torch.quantizer import TileryConfig
 from tilery.compat._hf import attention, loading, masks
+from tilery.compat._hf.checkpoint import load_quantized, save_quantized
+from tilery.compat._hf.quantizer import TileryConfig
 
 __all__ = ["TileryConfig", "load_quantized", "save_quantized"]
 
-AttentionInterface.register(loading.NAME, attention.attend)
-AttentionMaskInterface.register(loading.NAME, masks.make_mask)
+transformers.AttentionInterface.register(loading.NAME, attention.attend)
+transformers.AttentionMaskInterface.register(loading.NAME, masks.make_mask)
 loading.install()

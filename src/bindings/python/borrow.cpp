@@ -241,7 +241,7 @@ void mark_changed(nb::handle array) {
 }
 
 PythonFunction array_helper(const char* name) {
-  static const nb::handle module = nb::module_::import_("tilery._arrays").release();
+  static const nb::handle module = nb::module_::import_("tilery._ops._arrays").release();
   return PythonFunction(nb::object(module.attr(name)));
 }
 

@@ -28,7 +28,7 @@ void mark_changed(nb::handle array);
 nb::object new_array(const Checks& checks, nb::handle like, DType dtype, const Dims& shape,
                      int device = kOnHost);
 
-// A function of tilery._arrays.
+// A function of tilery._ops._arrays.
 PythonFunction array_helper(const char* name);
 
 // A tracer would record that a result is allocated, and nothing of how it is filled.

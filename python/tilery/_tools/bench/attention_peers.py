@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilery._arrays import to_torch
+from tilery._ops._arrays import to_torch
 from tilery._tools.bench import workload as common
 from tilery._tools.bench.attention_batch import Batch
 from tilery._tools.bench.onnx_node import OnnxNode

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilery
-from tilery._arrays import to_torch
+from tilery._ops._arrays import to_torch
 from tilery._tools.bench import workload as common
 from tilery._tools.bench.workload import Call, Peer, Setup
 

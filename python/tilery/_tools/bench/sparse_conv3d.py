@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery import _core
-from tilery._arrays import to_torch
+from tilery._ops._arrays import to_torch
 from tilery._tools.bench import backbone
 from tilery._tools.bench import workload as common
 from tilery._tools.bench.sparse_peers import TorchForm

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilery import _core
-from tilery._arrays import numpy_dtype
+from tilery._ops._arrays import numpy_dtype
 
 Call = Callable[[], Any]
 

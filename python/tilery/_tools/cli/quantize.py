@@ -55,8 +55,8 @@ def _quantize(args: argparse.Namespace) -> int:
         )
     require_vacant(args.output)
     from tilery._tools.float_checkpoint import copy_other_files, locate, quantize_checkpoint
-    from tilery._torch.checkpoint import write_model
-    from tilery._torch.stored_layers import blaming
+    from tilery.compat._hf.checkpoint import write_model
+    from tilery.compat._hf.stored_layers import blaming
     from tilery.compat.transformers import TileryConfig
     from tilery.nn import LutLinear
 

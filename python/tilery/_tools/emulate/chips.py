@@ -7,7 +7,7 @@ from typing import Any
 from tilery import _core
 from tilery._core import Error
 from tilery._files.targets import resolve_target
-from tilery._types import Target
+from tilery._ops._types import Target
 
 # The start of a chip's name, its family, and its architecture. The first that matches wins.
 _FAMILIES = (

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import tilery
+from tilery._ops._types import Target
 from tilery._tools.bench.workload import Workload
 from tilery._tools.files.tensors import Tensors
 from tilery._tools.sweep.shapes import Problem, Shapes
-from tilery._types import Target
 
 # Beside the plan: the inputs for a replay that the plan's problem does not hold.
 PlanAndInputs = tuple[tilery.Plan, dict[str, Any]]

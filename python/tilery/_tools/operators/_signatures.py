@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from inspect import Parameter
 from typing import Any, TypeVar, get_args
 
-from tilery._types import Array, ArrayT
+from tilery._ops._types import Array, ArrayT
 
 F = TypeVar("F", bound=Callable[..., Any])
 

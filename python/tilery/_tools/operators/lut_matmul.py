@@ -1,13 +1,13 @@
 from typing import Any
 
 import tilery
+from tilery._ops._types import Array
 from tilery._tools.bench import lut_matmul as bench
 from tilery._tools.bench.workload import Workload
 from tilery._tools.files.tensors import Tensors
 from tilery._tools.operators._record import Command, FileFlag, Operator, Vendor
 from tilery._tools.operators._signatures import passing_on, those_for
 from tilery._tools.sweep.shapes import Problem, Shapes, span
-from tilery._types import Array
 
 
 def _weights(

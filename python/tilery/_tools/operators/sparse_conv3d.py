@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import tilery
+from tilery._ops._types import Target
 from tilery._tools.bench import sparse_conv3d as bench
 from tilery._tools.bench.workload import Workload
 from tilery._tools.cli import options
@@ -13,7 +14,6 @@ from tilery._tools.files.tensors import Tensors
 from tilery._tools.operators._record import Command, FileFlag, Operator, PlanAndInputs, Vendor
 from tilery._tools.operators._signatures import passing_on, those_for
 from tilery._tools.sweep.shapes import Problem, Shapes, span
-from tilery._types import Target
 
 
 @passing_on(tilery.sparse_conv3d, tilery.sparse_map, but=["sparse_map"])

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tilery import _core
-from tilery._types import Target
+from tilery._ops._types import Target
 from tilery.ascend._records import Record, walk
 
 ASCEND_MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c")

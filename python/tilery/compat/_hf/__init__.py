@@ -1,7 +1,17 @@
-"""Attention for transformers' models, which are written for eager attention or for names they know.
+"""What `compat.transformers` is made of.
 
-masks      gives a model the mask that eager attention would get, and tilery the pattern in it.
-attention  computes what eager attention would, or refuses.
-layers     reads from a layer's code what it will ask of attention.
-loading    refuses a model that cannot be served when it is loaded.
+Attention, for models that are written for eager attention or for names they know:
+masks          gives a model the mask that eager attention would get, and tilery the pattern in it.
+attention      computes what eager attention would, or refuses.
+layers         reads from a layer's code what it will ask of attention.
+loading        refuses a model that cannot be served when it is loaded.
+
+Quantised models:
+quantizer      teaches `from_pretrained` and `save_pretrained` about `LutLinear`.
+stored_layers  reads and writes one layer's arrays.
+checkpoint     writes a folder whole, and reads it strictly.
 """
+
+from tilery._torch.versions import require_recent
+
+require_recent("transformers")

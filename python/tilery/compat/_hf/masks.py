@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 from transformers import masking_utils
 
-from tilery._arrays import is_traced
 from tilery._core import Error
+from tilery._ops._arrays import is_traced
 from tilery._ops.attention import Causal
 from tilery.compat._values import can_read
 

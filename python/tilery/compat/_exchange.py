@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tilery import _core
-from tilery._autograd import refuse_tangents
+from tilery._torch.autograd import refuse_tangents
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ import transformers
 
 import tilery
 from tilery._files.access import filling, parse_json, read_text
-from tilery._torch.quantizer import METHOD, lending_quantizer
-from tilery._torch.stored_layers import blaming, read_tensor
+from tilery.compat._hf.quantizer import METHOD, lending_quantizer
+from tilery.compat._hf.stored_layers import blaming, read_tensor
 
 # Release 0.1 wrote this file, and no quantization_config.
 FIRST_WEIGHTS = "tilery.safetensors"

@@ -5,11 +5,11 @@ PyTorch sees nothing of what C++ does to a tensor's memory, so it has to be told
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from tilery import _core
-from tilery._arrays import is_traced
-from tilery._versions import require_recent
+from tilery._ops._arrays import is_traced
 
 # Takes a call's name and its arguments, as `_core.run` does.
 Run: TypeAlias = Callable[[str, dict[str, Any]], Any]
@@ -40,7 +40,7 @@ def call(
     try:
         compiling = torch.compiler.is_dynamo_compiling()
     except AttributeError:
-        require_recent("torch")
+        import_module("tilery._torch")  # Which names the release that is needed.
         raise
     if not compiling:
         try:
@@ -62,7 +62,7 @@ def run_now(
 ) -> Any:
     if not _concerns_autograd(*inputs, *written):
         return run(op, arguments)
-    from tilery._autograd import run_forward_only
+    from tilery._torch.autograd import run_forward_only
 
     return run_forward_only(op, lambda: run(op, arguments), inputs, written)
 

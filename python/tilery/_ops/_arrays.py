@@ -181,6 +181,6 @@ def move_as_bytes(op: str, run: Callable[..., Any], arguments: dict[str, Any], n
 
 def forward_only(op: str, results: Any, *inputs: object) -> Any:
     """Ties results to inputs that want gradients, so that a backward pass fails and says why."""
-    from tilery._autograd import run_forward_only
+    from tilery._torch.autograd import run_forward_only
 
     return run_forward_only(op, lambda: results, inputs)

@@ -25,8 +25,8 @@ import tilery
 from tilery._core import lut_array_names
 from tilery._torch.layers import as_rows, is_linear, layers_to_quantize, untie
 from tilery._torch.lut_linear import LutLinear, fit
-from tilery._torch.stored_layers import Entry, list_tensors, read_layer, stored_state
 from tilery._torch.swap import fit_layers, stand_in, swap
+from tilery.compat._hf.stored_layers import Entry, list_tensors, read_layer, stored_state
 
 METHOD = "tilery"
 

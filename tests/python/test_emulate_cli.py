@@ -90,6 +90,9 @@ def test_a_sweep_goes_through_the_declared_dtypes(cli):
     flags = ("--shape", "x=8*n", "--range", "n=1:3", "--trials", 8, "--json")
     (failure,) = cli(*COMMAND, *flags).json()["failures"]
     assert (failure["dtypes"]["x"], failure["sizes"]) == ("float16", {"n": 1})
+    assert re.match(
+        r"op_kernel/scale.cpp:\d+: .* moves none \(block 0\)", failure["findings"][0]["message"]
+    )
     assert cli(*COMMAND, *flags, "-DMENDED").code == 0
 
 
@@ -109,6 +112,17 @@ def test_builds_are_kept_until_a_source_or_header_changes(copy, monkeypatch):
     edit("op_kernel/scale.cpp", "(tiling.factor)", "(tiling.factor + 1)")
     assert doubled() == 3
     assert "never sets added" in ascend.emulate(folder, shapes={"x": [8]}, target=CHIP).advice[0]
+
+
+def test_an_operator_is_found_among_others_and_borrows_their_functions(cli, copy):
+    folder, edit = copy
+    (folder / "op_host/cube.cpp").write_text('#include "atvoss/elewise/elewise_tiling.h"\n')
+    (folder / "op_host/helper.cpp").write_text("float halved(float x) { return x / 2; }\n")
+    edit("op_host/scale.cpp", "namespace {", "float halved(float x);\nnamespace {")
+    edit("op_host/scale.cpp", "*context->GetAttrs()->GetFloat(0)", "halved(3)")
+    command = ("emulate", folder, "--target", CHIP, "--shape", "x=8", "--json")
+    assert "cube.cpp:1 uses the atvoss templates" in cli(*command).err
+    assert cli(*command, "--op", "Scale").json()["fields"]["factor"] == 1.5
 
 
 def test_with_host_sources_alone_no_kernel_runs(cli, refused, copy, tmp_path):

@@ -57,6 +57,7 @@ def test_a_sound_kernel_gives_right_answers_and_nothing_to_say(fault, auto_sync)
         ("never_queued", "invalid", r"finds the queue loaded_ empty"),
         ("freed_twice", "invalid", r"already free"),
         ("wrong_key", "invalid", r"no branch of the kernel accepts the key 9"),
+        ("no_blocks", "invalid", r"sets the block dim to 0"),
         ("null_tensor", "crash", r"the kernel touches memory .*\(block 3\)"),
         ("trap", "crash", r"the kernel is stopped"),
         ("host_null", "crash", r"the tiling function touches memory"),
@@ -100,10 +101,9 @@ def test_time_and_memory_are_limited():
     assert "more than the limit of 128 MiB" in hoard.message
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("host_exit", "crash"), ("no_blocks", "invalid")])
-def test_a_tiling_that_launches_nothing_is_no_success(fault, kind):
-    emulation = plant(fault)
-    assert (kinds(emulation), emulation.kernel_ran) == ({kind}, False)
+def test_a_tiling_that_exits_is_no_success():
+    emulation = plant("host_exit")
+    assert (kinds(emulation), emulation.kernel_ran) == ({"crash"}, False)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "device/numbers.hpp"
+#include "device/traffic.hpp"
 #include "device/ub.hpp"
 
 namespace tilery::cann {
@@ -75,6 +76,7 @@ void copy_count(const Operand& dst, const Operand& src, uint32_t count) {
          moved / src.size, " of these ", count, " elements; DataCopyPad moves any number");
   }
   if (moved > 0) copy_runs(dst, src, {1, moved, 0, 0});
+  if (moved == 0 && bytes > 0) record_empty_copy(dst.address, here());
 }
 
 void copy_in_padded(const Operand& dst, const Operand& src, const Runs& runs, const Padding& pad) {

@@ -17,6 +17,8 @@ struct Span {
 // Keyed by the tensor's start, which follows the order of the arguments.
 std::map<const uint8_t*, std::vector<Span>> traffic;
 
+std::map<const Region*, std::pair<Site, int64_t>> empty_copies;  // The latest, and its block.
+
 void report_sharing(const Region& tensor, const Span& a, const Span& b) {
   const bool reads = a.touch == Touch::read || b.touch == Touch::read;
   const bool combines = a.touch == Touch::atomic || b.touch == Touch::atomic;
@@ -87,12 +89,19 @@ void check_bounds(const Region& tensor, int64_t begin, int64_t end, const char* 
                     .detail = reinterpret_cast<intptr_t>(tensor.start),
                     .kind = is_allowed ? Kind::advice : Kind::out_of_range};
   if (note_again(topic)) return;
+  constexpr int64_t kWidestPadding = 512;
+  const char* excuse = "";
+  if (is_allowed) {
+    excuse = "; the rest is within its padding";
+  } else if (begin >= 0 && end <= round_up(tensor.bytes, kWidestPadding)) {
+    excuse = "; this is safe only if tensors are padded, as --padding 512 has them";
+  }
   note_first(topic, concat(line_of(topic.site), ": ", call, is_write ? " writes " : " reads ",
                            tensor.elements(begin, end), ", but ", tensor.name, " has ",
                            8 * tensor.bytes / tensor.element_bits,
                            tensor.role == Role::input || tensor.role == Role::output ? " elements"
                                                                                      : " bytes",
-                           is_allowed ? "; the rest is within its padding" : ""));
+                           excuse));
 }
 
 void record_traffic(Region& tensor, int64_t begin, int64_t end, Touch touch, Site site) {
@@ -121,6 +130,10 @@ void record_traffic(Region& tensor, int64_t begin, int64_t end, Touch touch, Sit
     }
   }
   spans.push_back({running->meetings, begin, end, running->index, touch, site});
+}
+
+void record_empty_copy(const void* address, Site site) {
+  empty_copies[region_near(address)] = {site, running->index};
 }
 
 void check_between_blocks() {
@@ -155,6 +168,10 @@ void check_coverage(const Region& output, Kind kind) {
     message = concat(line_of(near->site), ": ", message, "; the nearest write is this line's, to ",
                      output.elements(near->begin, near->end));
     set_reporting_block(near->block);
+  } else if (const auto copy = empty_copies.find(&output); copy != empty_copies.end()) {
+    message = concat(line_of(copy->second.first), ": ", message,
+                     "; this line's DataCopy is of under 32 bytes, so it moves none");
+    set_reporting_block(copy->second.second);
   }
   note_first({.rule = "gap", .detail = reinterpret_cast<intptr_t>(output.start), .kind = kind},
              message);

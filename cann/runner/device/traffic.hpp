@@ -14,6 +14,9 @@ void check_bounds(const Region& tensor, int64_t begin, int64_t end, const char* 
 // Records the running block's access, as far as it lies inside the tensor.
 void record_traffic(Region& tensor, int64_t begin, int64_t end, Touch touch, Site site);
 
+// A copy to this address was rounded down to nothing, which may explain a gap.
+void record_empty_copy(const void* address, Site site);
+
 void check_between_blocks();
 
 // Notes the elements of an output that nothing wrote.

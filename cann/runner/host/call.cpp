@@ -173,6 +173,16 @@ fe::PlatFormInfos* TilingParseContext::GetPlatformInfo() const { return &platfor
 
 fe::PlatFormInfos* TilingContext::GetPlatformInfo() const { return &platform; }
 
+ge::graphStatus TilingContext::SetBlockDim(uint32_t blocks) {
+  block_dim_line_ = line_of(here()) + ": ";
+  return keep(block_dim_, blocks);
+}
+
+ge::graphStatus TilingContext::SetTilingKey(uint64_t key) {
+  key_line_ = line_of(here()) + ": ";
+  return keep(key_, key);
+}
+
 size_t* TilingContext::GetWorkspaceSizes(size_t count) {
   if (count > std::size(workspaces_)) return nullptr;
   workspace_count_ = count;

@@ -70,7 +70,9 @@ void tile(const Job& job) {
   const bool has_workspace = context.GetWorkspaceNum() > 0;
   emit("result",
        Json::object({{"block_dim", context.GetBlockDim()},
+                     {"block_dim_line", context.block_dim_line_},
                      {"tiling_key", context.GetTilingKey()},
+                     {"key_line", context.key_line_},
                      {"workspace_bytes", has_workspace ? *context.GetWorkspaceSizes(1) : 0},
                      {"struct", name_of(context.data_type_)},
                      {"layout", saved_tiling_class()}}));

@@ -101,11 +101,11 @@ class TilingContext : public ExtendedKernelContext {
   const Stride* GetDynamicInputStride(size_t /*ir*/, size_t /*k*/) const { return nullptr; }
   int32_t GetDeterministic() const { return 0; }
 
-  ge::graphStatus SetBlockDim(uint32_t blocks) { return keep(block_dim_, blocks); }
+  ge::graphStatus SetBlockDim(uint32_t blocks);
   ge::graphStatus SetSimdNumBlocks(uint32_t blocks) { return SetBlockDim(blocks); }
   uint32_t GetBlockDim() const { return block_dim_; }
   uint32_t GetSimdNumBlocks() const { return block_dim_; }
-  ge::graphStatus SetTilingKey(uint64_t key) { return keep(key_, key); }
+  ge::graphStatus SetTilingKey(uint64_t key);
   uint64_t GetTilingKey() const { return key_; }
   ge::graphStatus SetScheduleMode(uint32_t mode) { return keep(schedule_mode_, mode); }
   uint32_t GetScheduleMode() const { return schedule_mode_; }
@@ -129,6 +129,8 @@ class TilingContext : public ExtendedKernelContext {
 
   mutable TilingData data_;
   const std::type_info* data_type_ = nullptr;
+  std::string block_dim_line_;  // Where each was set, for a finding about it.
+  std::string key_line_;
 
  private:
   template <class T>

@@ -29,7 +29,7 @@ void misbehave(const std::string& fault, gert::TilingContext* context) {
   if (fault == "host_throw") throw std::out_of_range("no such case");      // [host_throw]
   if (fault == "host_exit") std::exit(0);
   if (fault == "host_print") std::printf("<b>\x1b[2J</b>\n");
-  if (fault == "no_blocks") context->SetBlockDim(0);
+  if (fault == "no_blocks") context->SetBlockDim(0);  // [no_blocks]
   if (fault == "wrong_key") context->SetTilingKey(9);
   std::vector<std::string> hoard;
   while (fault == "host_hoard") hoard.emplace_back(1 << 26, 'x');  // [host_hoard]

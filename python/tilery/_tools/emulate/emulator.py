@@ -147,6 +147,9 @@ class Emulator:
             emulation.findings += filter(None, [found])
         emulation.compared = True
 
+    def _invalid(self, line: str, message: str) -> Finding:
+        return Finding("invalid", self._host.lines.fill([line + message])[0])
+
     def _run_kernel(
         self, call: HostCall, case: Case, tiled: Any, scratch: Path, emulation: Emulation
     ) -> None:
@@ -156,7 +159,7 @@ class Emulator:
             message = (
                 f"the tiling sets the block dim to {blocks}, but it must be 1 to {_MAX_BLOCKS}"
             )
-            emulation.findings.append(Finding("invalid", message))
+            emulation.findings.append(self._invalid(tiled["block_dim_line"], message))
             return
         if blocks > (cores := chip.numbers["vector_cores"]):
             emulation.advice.append(f"the block dim is {blocks}, but {chip.name} has {cores} cores")
@@ -164,7 +167,7 @@ class Emulator:
             return
         if (child := self._build_kernel(self.kernel, call, tiled)) is None:
             message = f"the key {tiled['tiling_key']} stands for none of the kernel's templates"
-            emulation.findings.append(Finding("invalid", message))
+            emulation.findings.append(self._invalid(tiled["key_line"], message))
             return
         launch = Launch(self.definition, call.inputs, call.outputs, scratch)
         answer = launch.run(child, self.project.settings, case.seed, emulation)

@@ -64,7 +64,7 @@ def _compile(project: Project, source: Path) -> Path:
 
 def _lenders(project: Project, sources: list[Path]) -> list[Path]:
     """The sources beside each included header, since operators borrow from one another."""
-    found: list[Path] = []
+    found = project.shared_sources()
     while True:
         folders = {header.parent for header in _closure(project, sources + found).texts}
         more = {

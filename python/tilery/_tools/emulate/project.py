@@ -55,7 +55,20 @@ class Project:
         return found
 
     def host_sources(self) -> list[Path]:
-        return self._sources_under(self.folder / "op_host")
+        """Of a folder with many operators, only those that name the chosen one."""
+        sources = self._sources_under(self.folder / "op_host")
+        if self.settings.op is None:
+            return sources
+        named = re.compile(
+            rf"(OP_ADD|IMPL_OP\w*|REGISTER\w*)\s*\(\s*\"?{re.escape(self.settings.op)}\b"
+        )
+        return [path for path in sources if named.search(read_source(path))] or sources
+
+    def shared_sources(self) -> list[Path]:
+        """What the operators of one of the vendor's repositories may all call."""
+        return (
+            self._sources_under(self._repository / "common/src/op_host") if self._repository else []
+        )
 
     def graph_sources(self) -> list[Path]:
         return sorted((self.folder / "op_graph").glob("*infer*.cpp"))
@@ -75,17 +88,22 @@ class Project:
         return kernels[0] if kernels else None
 
     @cached_property
+    def _repository(self) -> Path | None:
+        ancestors = self.folder.parents[:_MAX_ANCESTORS]
+        return next((path for path in ancestors if (path / "common/inc").is_dir()), None)
+
+    @cached_property
     def include_folders(self) -> list[Path]:
         """The user's, the operator's own, and those that the vendor's repositories share."""
         folders = [folder.resolve() for folder in self.settings.include]
         for side in (self.folder / "op_host", self.folder / "op_kernel"):
             folders += [side, *(p for p in side.glob("arch??") if not self.is_for_another_chip(p))]
         folders.append(self.folder)
-        for ancestor in self.folder.parents[:_MAX_ANCESTORS]:
-            if (common := ancestor / "common/inc").is_dir():
-                parts = sorted(filter(Path.is_dir, common.iterdir()))
-                return [*folders, common, ancestor, self.folder.parent, *parts]
-        return folders
+        if self._repository is None:
+            return folders
+        common = self._repository / "common/inc"
+        parts = sorted(filter(Path.is_dir, common.iterdir()))
+        return [*folders, common, self._repository, self.folder.parent, *parts]
 
     def neighbour_kernels(self, name: str) -> Path | None:
         """The vendor installs kernels side by side, so one may include "../other/file.h"."""

@@ -5,7 +5,10 @@ namespace tilery::cann_ops {
 
 class Attention : public ::ops::OpDef {
  public:
-  using TilingData = std::array<std::byte, 904>;  // tilery.ascend.decode names the fields.
+  struct TilingData {
+    uint8_t record[904];  // tilery.ascend.decode names the fields.
+  };
+
   static constexpr const char* kOp = "attention";
 
   explicit Attention(const char* name) : OpDef(name) {

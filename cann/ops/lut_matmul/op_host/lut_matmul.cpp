@@ -5,7 +5,10 @@ namespace tilery::cann_ops {
 
 class LutMatmul : public ::ops::OpDef {
  public:
-  using TilingData = std::array<std::byte, 376>;  // tilery.ascend.decode names the fields.
+  struct TilingData {
+    uint8_t record[376];  // tilery.ascend.decode names the fields.
+  };
+
   static constexpr const char* kOp = "lut_matmul";
   static constexpr std::array kInputs{"x1", "x2", "x2_table", "x2_scale", "bias", "x2_offset"};
 

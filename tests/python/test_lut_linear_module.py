@@ -245,7 +245,7 @@ def test_autocast_decides_the_results_dtype(dtype):
     with torch.autocast("cpu", dtype):
         found, expected = layer(X), Linear(40, 20)(X)
     assert found.dtype == expected.dtype == dtype
-    assert torch.equal(found, layer(X.to(dtype)))
+    assert torch.equal(found, layer(input=X.to(dtype)))
 
 
 def test_a_parent_may_multiply_by_the_weight_but_not_write_to_it():

@@ -90,7 +90,8 @@ class LutLinear(torch.nn.Module):
         shape = (self.out_features, self.in_features)
         return LayerWeight(self.packed, shape, self._place.dtype, self._place.device)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:  # Named as torch.nn.Linear's is.
+        x = input
         place: Any = self._buffers["_place"]
         device = "cuda" if place.is_cuda else "cpu"
         if torch.is_autocast_enabled(device):

@@ -12,7 +12,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 PIP := $(VENV)/bin/python -m pip install --quiet --no-compile
 # The build folder is kept, so the next build compiles only what has changed.
 INSTALL := $(PIP) --no-build-isolation --config-settings=build-dir=build/main
-CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*')
+CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*') cmake/nvcc_probe.cu
 CANN_FILES = $(shell find cann -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 C_FILES = $(shell find include examples -name '*.h' -o -name '*.c')
 # With no driver the CUDA kernels could not run, so `make run` saves the minutes that they take.

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <thread>
 
 #include "base/allow_interrupt.hpp"
@@ -10,7 +11,7 @@
 
 namespace tilery {
 
-struct Interrupted {};
+struct Interrupted : std::exception {};
 
 // Asks `should_stop` ten times a second, on the thread that made it. After a yes, allow_interrupt()
 // throws Interrupted on every thread that is in a Scope of this watch.

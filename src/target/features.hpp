@@ -1,8 +1,8 @@
 // What a CPU can do, as a set of bits. Kernels include this, and use it only in constants.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <iterator>
 #include <string_view>
 
 namespace tilery {
@@ -18,28 +18,21 @@ struct Feature {
   int bit;
 };
 
-inline constexpr auto kFeatures = std::to_array<Feature>({
-    {"fma", FeatureWord::leaf1_ecx, 12},
-    {"popcnt", FeatureWord::leaf1_ecx, 23},
-    {"f16c", FeatureWord::leaf1_ecx, 29},
-    {"avx2", FeatureWord::leaf7_ebx, 5},
-    {"bmi2", FeatureWord::leaf7_ebx, 8},
-    {"avx512f", FeatureWord::leaf7_ebx, 16},
-    {"avx512dq", FeatureWord::leaf7_ebx, 17},
-    {"avx512bw", FeatureWord::leaf7_ebx, 30},
-    {"avx512vl", FeatureWord::leaf7_ebx, 31},
-    {"avx512_vnni", FeatureWord::leaf7_ecx, 11},
-    {"avx_vnni", FeatureWord::leaf7_1_eax, 4},
-    {"avx512_bf16", FeatureWord::leaf7_1_eax, 5},
-    {"asimd", FeatureWord::hwcap, 1},
-    {"asimddp", FeatureWord::hwcap, 20},
-    {"i8mm", FeatureWord::hwcap2, 13},
-    {"bf16", FeatureWord::hwcap2, 14},
-});
+// A plain array, since older nvcc cannot evaluate std::to_array.
+inline constexpr Feature kFeatures[]{
+    {"fma", FeatureWord::leaf1_ecx, 12},       {"popcnt", FeatureWord::leaf1_ecx, 23},
+    {"f16c", FeatureWord::leaf1_ecx, 29},      {"avx2", FeatureWord::leaf7_ebx, 5},
+    {"bmi2", FeatureWord::leaf7_ebx, 8},       {"avx512f", FeatureWord::leaf7_ebx, 16},
+    {"avx512dq", FeatureWord::leaf7_ebx, 17},  {"avx512bw", FeatureWord::leaf7_ebx, 30},
+    {"avx512vl", FeatureWord::leaf7_ebx, 31},  {"avx512_vnni", FeatureWord::leaf7_ecx, 11},
+    {"avx_vnni", FeatureWord::leaf7_1_eax, 4}, {"avx512_bf16", FeatureWord::leaf7_1_eax, 5},
+    {"asimd", FeatureWord::hwcap, 1},          {"asimddp", FeatureWord::hwcap, 20},
+    {"i8mm", FeatureWord::hwcap2, 13},         {"bf16", FeatureWord::hwcap2, 14},
+};
 
 // 0 if there is none of that name.
 constexpr Features feature_named(std::string_view name) {
-  for (size_t i = 0; i < kFeatures.size(); ++i) {
+  for (size_t i = 0; i < std::size(kFeatures); ++i) {
     if (kFeatures[i].name == name) return Features{1} << i;
   }
   return 0;

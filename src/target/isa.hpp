@@ -1,6 +1,7 @@
 // The instruction sets that kernels are compiled for, from the list in cmake/kernels.cmake.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 

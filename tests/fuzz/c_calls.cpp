@@ -69,7 +69,8 @@ class Case {
                                     args.page_table,
                                     args.k_scale,
                                     args.v_scale,
-                                    choose_.flip()};
+                                    choose_.flip(),
+                                    nullptr};
     works(tilery_append_kv(&append, nullptr));
     works(tilery_merge_attention(args.out, args.lse, 1,
                                  tensors_.make(float_, {batch, queries, heads, v_dim}),

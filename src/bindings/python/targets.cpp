@@ -28,7 +28,7 @@ void read_features(const Fields& fields, Target& target) {
     target.features = 0;
     for (const std::string& name : fields.texts("features")) {
       if (feature_named(name) == 0) {
-        std::vector<std::string> known(kFeatures.size());
+        std::vector<std::string> known(std::size(kFeatures));
         std::ranges::transform(kFeatures, known.begin(), &Feature::name);
         fields.checks().fail("the target's features hold '", name, "', but each must be ",
                              one_of(known));

@@ -258,9 +258,10 @@ class Append {
   // Calls visit(K's scale, V's scale) for each row.
   template <class Visit>
   void for_each_scale(const Stretch& stretch, const Visit& visit) const {
-    if (!sides_[0].scales || !sides_[1].scales) return;
-    const Rows k_scales = Rows(*sides_[0].scales, false);
-    const Rows v_scales = Rows(*sides_[1].scales, false);
+    const auto& [k, v] = sides_;
+    if (!k.scales || !v.scales) return;
+    const Rows k_scales(*k.scales, false);
+    const Rows v_scales(*v.scales, false);
     for (Place at = stretch.place; at.token < stretch.place.token + stretch.tokens; ++at.token) {
       for (int64_t head = 0; head < args_.k_cache.shape[2]; ++head) {
         visit(*k_scales.at<float>(at, head), *v_scales.at<float>(at, head));
@@ -290,7 +291,7 @@ class Append {
     const DType dtype = side.rows.dtype;
     const int64_t size = side.rows.shape.back();
     const Rows rows = Rows(side.rows, packed()).from(packed() ? 0 : stretch.request);
-    const Rows cache = Rows(side.cache, false);
+    const Rows cache(side.cache, false);
     const Rows scales = side.scales ? Rows(*side.scales, false) : Rows{};
     for (int64_t token = 0; token < stretch.tokens; ++token) {
       const Place place{stretch.place.page, stretch.place.token + token};

@@ -37,7 +37,7 @@ void split_by_pairs(const MapData& map, double pair_cost, Tiling& tiling) {
 // With all but the tiles, unless the target is a GPU: its tiles follow from the sizes.
 std::shared_ptr<ConvPlan> begin_conv_plan(const ConvSizes& sizes, const Target& target) {
   auto plan = std::make_shared<ConvPlan>();
-  static_cast<ConvSizes&>(*plan) = sizes;
+  plan->sizes = sizes;
   plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, conv_space(sizes.outputs));
   if (target.kind == TargetKind::cuda) lay_out_gpu_blocks(*plan);
   if (target.kind == TargetKind::cpu) lay_out_cpu_scratch(*plan);

@@ -18,7 +18,8 @@ struct ConvSizes {
   DType dtype = DType::float32;
 };
 
-struct ConvPlan : detail::PlanState, ConvSizes {
+struct ConvPlan : detail::PlanState {
+  ConvSizes sizes;
   const CpuKernel* cpu_kernel = nullptr;
   ScratchLayout scratch;
   cuda::Layout gpu;

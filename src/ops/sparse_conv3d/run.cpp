@@ -10,9 +10,9 @@ namespace tilery::ops::sparse_conv3d {
 ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& features,
                 const MutableTensorView& out) {
   const MapData& data = map.data();
-  return {.dtype = plan.dtype,
-          .in_channels = plan.in_channels,
-          .out_channels = plan.out_channels,
+  return {.dtype = plan.sizes.dtype,
+          .in_channels = plan.sizes.in_channels,
+          .out_channels = plan.sizes.out_channels,
           .features = features.data,
           .feature_stride = features.strides[0],
           .out = out.data,
@@ -27,15 +27,15 @@ ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& fe
 void CheckedConv::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<ConvPlan>(plan, kChecks);
   const detail::MapData& map = args.map.data();
-  kChecks.as_planned("the number of outputs", map.out->count, state.outputs);
-  kChecks.as_planned("num_pairs", args.map.num_pairs(), state.pairs);
-  kChecks.as_planned("kernel_size", map.kernel, state.kernel);
-  kChecks.as_planned("in_channels", problem.in_channels, state.in_channels);
-  kChecks.as_planned("out_channels", problem.out_channels, state.out_channels);
-  kChecks.as_planned("dtype", problem.dtype, state.dtype);
+  kChecks.as_planned("the number of outputs", map.out->count, state.sizes.outputs);
+  kChecks.as_planned("num_pairs", args.map.num_pairs(), state.sizes.pairs);
+  kChecks.as_planned("kernel_size", map.kernel, state.sizes.kernel);
+  kChecks.as_planned("in_channels", problem.in_channels, state.sizes.in_channels);
+  kChecks.as_planned("out_channels", problem.out_channels, state.sizes.out_channels);
+  kChecks.as_planned("dtype", problem.dtype, state.sizes.dtype);
   check_output(args);
   if (map.gpu) {
-    kChecks.as_planned("the number of inputs", map.in->count, state.inputs);
+    kChecks.as_planned("the number of inputs", map.in->count, state.sizes.inputs);
     return cuda::convolve(gpu::Execution(plan, args.map.device(), context), state.gpu, args);
   }
   const Execution execution(plan, context);

@@ -153,15 +153,15 @@ nb::object max_pool(nb::handle arguments) {
 }
 
 nb::dict describe_conv(const Plan& plan) {
-  const auto& state = state_of<ConvPlan>(plan, kChecks);
+  const ConvSizes& sizes = state_of<ConvPlan>(plan, kChecks).sizes;
   nb::dict dict;
-  dict["num_inputs"] = state.inputs;
-  dict["num_outputs"] = state.outputs;
-  dict["num_pairs"] = state.pairs;
-  dict["kernel_size"] = to_python(state.kernel);
-  dict["in_channels"] = state.in_channels;
-  dict["out_channels"] = state.out_channels;
-  dict["dtype"] = to_python(state.dtype);
+  dict["num_inputs"] = sizes.inputs;
+  dict["num_outputs"] = sizes.outputs;
+  dict["num_pairs"] = sizes.pairs;
+  dict["kernel_size"] = to_python(sizes.kernel);
+  dict["in_channels"] = sizes.in_channels;
+  dict["out_channels"] = sizes.out_channels;
+  dict["dtype"] = to_python(sizes.dtype);
   return dict;
 }
 

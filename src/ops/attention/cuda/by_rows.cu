@@ -86,7 +86,7 @@ TILERY_DEVICE bool has_finite_result(const Job& job, const Task& task, int query
 
 // Left to itself, ptxas keeps to the registers that allow 32 blocks, and spills.
 template <bool kRedo>
-__global__ void __launch_bounds__(kWarp, 24) attend_to_rows(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kWarp, 20) attend_to_rows(const __grid_constant__ Job job) {
   if (kRedo && job.notes->has_result_to_redo == 0) return;
   const int heads = job.cuts.kv_heads * job.group.value();
   for (int64_t row = blockIdx.x; row < total_of(job, &Work::queries) * heads; row += gridDim.x) {

@@ -46,8 +46,7 @@ void quantise_row(const Codes& codes, bool narrow, const T* x, std::byte* to) {
       sums += rounded;
     }
     sums = reduce_lanes<4>(sums, [](I32 a, I32 b) { return a + b; });
-    store(to + spans.sums_offset() + span * sizeof(int32_t),
-          int32_t{sums[0] + sums[1] + sums[2] + sums[3]});
+    store(to + spans.sums_offset() + span * sizeof(int32_t), sums[0] + sums[1] + sums[2] + sums[3]);
     sums *= zero_weight(codes);
     const auto low = static_cast<uint32_t>(sums[0] + sums[1]);
     const auto high = static_cast<uint32_t>(sums[2] + sums[3]);

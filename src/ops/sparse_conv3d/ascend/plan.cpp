@@ -8,10 +8,10 @@ namespace tilery::ops::sparse_conv3d {
 // Channels are taken in slices, so any number of them fits.
 void lay_out_ascend_buffers(ConvPlan& plan) {
   plan.add_kernel(kAscendKernel);
-  const int64_t element = size_of(plan.dtype);
+  const int64_t element = size_of(plan.sizes.dtype);
   for (int64_t side = 128; side >= kCubeSide; side /= 2) {
-    const int64_t in = round_up(clamp(plan.in_channels, 1, side), kCubeSide);
-    const int64_t out = round_up(clamp(plan.out_channels, 1, side), kCubeSide);
+    const int64_t in = round_up(clamp(plan.sizes.in_channels, 1, side), kCubeSide);
+    const int64_t out = round_up(clamp(plan.sizes.out_channels, 1, side), kCubeSide);
     plan.tiling.block = {side};
     plan.tiling.buffers = {{"l1", "gathered rows", side * in * element, 2},
                            {"l1", "weights", in * out * element, 2},

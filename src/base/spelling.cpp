@@ -7,13 +7,13 @@ namespace {
 
 std::string stem(std::string word) {
   if (word.starts_with("num")) word.erase(0, 3);
-  for (const std::string_view ending : {"bytes", "count", "ment", "tion", "ed", "ies", "s", "y"}) {
+  for (const std::string_view ending : {"bytes", "count", "ment", "tion", "ed", "ies", "s"}) {
     if (word.size() > ending.size() + 2 && word.ends_with(ending)) {
       word.resize(word.size() - ending.size());
       break;
     }
   }
-  if (word.ends_with('e')) word.pop_back();
+  if (word.ends_with('e') || word.ends_with('y')) word.pop_back();
   return word;
 }
 
@@ -44,7 +44,7 @@ std::string simplified(std::string_view name) {
 }
 
 bool is_misspelling(std::string_view written, std::string_view name) {
-  const std::string a = simplified(written);
+  const std::string a = simplified(written.substr(written.starts_with("n_") ? 2 : 0));
   const std::string b = simplified(name);
   return is_one_slip(a, b) || stem(a) == stem(b);
 }

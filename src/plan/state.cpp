@@ -43,7 +43,7 @@ int64_t detail::PlanState::add_common(int64_t bytes) { return reserve(common_byt
 int64_t detail::PlanState::add_scratch(const char* name, int64_t bytes) {
   const int64_t offset = reserve(scratch_bytes, bytes);
   // A cache that is too small makes a kernel slower, not wrong.
-  const bool cached = scratch_bytes <= tiling.target.bytes_of("l2");
+  const bool cached = greater(scratch_bytes, 1) <= tiling.target.bytes_of("l2");
   tiling.buffers.reserve(12);  // One allocation serves any operator.
   tiling.buffers.push_back({std::string(cached ? "l2" : kGlobalMemory), name, bytes});
   return offset;

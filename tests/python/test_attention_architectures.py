@@ -4,9 +4,13 @@ A seeded sample runs by default, and all of them with FULL=1.
 """
 
 import pytest
+import torch
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from attention_sweep import compare
+import tilery
+from attention_sweep import compare, with_attention
+from tilery.compat._hf.layers import calls_tilery
 from tiny_models import Unbuildable, build, decoder_class, swept
 
 PAST_FAILURES = [
@@ -19,7 +23,7 @@ PAST_FAILURES = [
         "gemma4_text",
         "grounding-dino",
     ),
-    *("pegasus_x", "splinter", "videoprism"),
+    *("bigbird_pegasus", "lfm2_moe", "pegasus_x", "splinter", "videoprism"),
 ]
 KINDS = swept(PAST_FAILURES, sample=20)
 
@@ -35,6 +39,37 @@ def test_so_does_its_decoder_alone(kind, record_property):
     check(
         record_property, kind, decoder_class(kind), **{"is_decoder": True} if is_encoder_too else {}
     )
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES]
+)
+@torch.no_grad()
+def test_documents_in_one_row_are_kept_apart_or_refused(kind):
+    is_encoder_too = hasattr(transformers.CONFIG_MAPPING[kind], "is_decoder")
+    try:
+        eager, inputs = build(
+            kind, decoder_class(kind), **{"is_decoder": True} if is_encoder_too else {}
+        )
+        documents = inputs["input_ids"][:1].split([5, 8], 1)
+        places = [torch.arange(5)[None], torch.arange(8)[None]]
+        apart = [eager(x, position_ids=at).logits for x, at in zip(documents, places, strict=True)]
+    except Exception as error:
+        pytest.skip(f"does not run on text alone: {error}"[:200])
+    offsets = torch.tensor([0, 5, 13]).int()
+    packing = {
+        "cu_seq_lens_q": offsets,
+        "cu_seq_lens_k": offsets,
+        "position_ids": torch.cat(places, 1),
+    }
+    try:
+        ours = with_attention(eager, "tilery")
+        if not any(calls_tilery(type(module)) for module in ours.modules()):
+            pytest.skip("has no attention")
+        found = ours(torch.cat(documents, 1), **packing).logits
+    except tilery.Error:
+        return
+    torch.testing.assert_close(found, torch.cat(apart, 1), rtol=1e-3, atol=1e-3)
 
 
 def check(record_property, kind, cls=None, **options):

@@ -28,6 +28,23 @@ def test_a_mask_over_packed_rows_is_refused(mask):
         tilery.attention(**TWO_DECODES, mask=mask)
 
 
+def test_a_mask_over_all_the_requests_pages_is_refused():
+    v = torch.tensor([1.0, 3, 10, 30]).view(2, 2, 1, 1)
+    paged = {"q_lens": [1, 1], "page_table": [[0], [1]]}
+    with pytest.raises(tilery.Error, match="does not broadcast"):
+        tilery.attention(torch.zeros(2, 1, 1), v * 0, v, mask=EYE.flatten(), **paged)
+
+
+def test_a_tiny_scale_is_kept_where_the_caller_flushes_subnormals():
+    q = normal(3, 1, 8, dtype=torch.float32)
+    expected = tilery.attention(q * 1e8, q * 1e29, q, scale=1e-39)
+    torch.set_flush_denormal(True)
+    try:
+        assert torch.equal(tilery.attention(q * 1e8, q * 1e29, q, scale=1e-39), expected)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 @pytest.mark.parametrize("spare", [0, 3])
 def test_each_packed_request_reads_its_own_mask(spare):
     mask = torch.nn.functional.pad(EYE.view(2, 1, 1, 2), (0, spare, 0, spare))

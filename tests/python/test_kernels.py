@@ -59,7 +59,7 @@ def test_a_gpus_buffers_are_those_of_the_kernel_that_needs_most():
     alone = [shared_bytes(plan([1])), shared_bytes(plan([500]))]
     assert alone[0] != alone[1]
     assert shared_bytes(plan([500, 1])) == max(alone)
-    assert {"sm80.prefill128", "sm80.decode128"} < set(named(plan([500, 1])))
+    assert named(plan([500, 1])) == ["sm80.prefill128", "sm80.decode128", "sm80.by_rows"]
     by_rows = plan([1], dtype="float32")
     assert shared_bytes(by_rows) == 32 * 16  # An address and a weight for each lane.
     assert not by_rows.to_dict()["merged"]
@@ -144,11 +144,26 @@ def test_this_cpus_features_are_those_that_linux_lists():
     assert set(_core.targets()[0].get("features", ())) <= listed
 
 
-@pytest.mark.parametrize("own", [{}, {"kernel": [3, 3]}, {"kernel": "mine"}, {"kernels": 2}])
-def test_an_authors_plan_may_use_the_key_in_any_way(own):
+@pytest.mark.parametrize(
+    "own",
+    [
+        {},
+        {"kernel": [3, 3]},
+        {"kernel": "mine"},
+        {"kernels": 2},
+        {"blocks": 5},
+        {"workspace": "mine"},
+    ],
+)
+def test_an_authors_plan_may_use_such_keys_in_its_own_way(own):
     tiles = [{"core": 0, "begin": [0], "end": [4]}]
     plan = {"op": "custom", "target": "Ascend910B1", "extent": [4], "tiles": tiles}
     assert tilery.check(plan | own) == []
+
+
+def test_an_empty_problem_is_sound_on_a_cpu_with_no_caches():
+    empty = ATTENTION | {"q_lens": [0], "kv_lens": [0]}
+    assert tilery.check(tilery.plan_attention(**empty, target={"kind": "cpu", "cores": 4})) == []
 
 
 def test_the_commands_show_the_kernel(cli):

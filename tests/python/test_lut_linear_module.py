@@ -248,6 +248,37 @@ def test_autocast_decides_the_results_dtype(dtype):
     assert torch.equal(found, layer(input=X.to(dtype)))
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight[0].zero_(),
+        lambda weight: weight.data[:4].copy_(torch.zeros(4, 40)),
+        lambda weight: weight.detach().mul_(2),
+        lambda weight: weight.T.view(40, -1).__iadd__(1),
+        lambda weight: weight.view(-1).__setitem__(0, 1),
+        lambda weight: weight.__setitem__(0, 1),
+        lambda weight: weight.chunk(2)[1].zero_(),
+        lambda weight: torch.neg(X[0], out=weight[0]),
+    ],
+)
+def test_a_write_through_a_view_of_the_weight_is_refused(write):
+    weight = network()[0].weight
+    with pytest.raises(tilery.Error, match="would write to a quantised weight"):
+        write(weight)
+    assert type(weight[0].clone().zero_()) is type(weight.T * 2) is torch.Tensor
+
+
+def test_a_distributed_checkpoint_of_stored_arrays_loads_once_it_is_one_file(tmp_path):
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    layer, other = network()[0], LutLinear.from_float(Linear(40, 20), bits=2)
+    checkpoint.save(layer.weight.to_arrays() | {"bias": layer.bias}, checkpoint_id=tmp_path / "d")
+    dcp_to_torch_save(tmp_path / "d", tmp_path / "one.pt")
+    other.load_state_dict(torch.load(tmp_path / "one.pt"))
+    assert torch.equal(other(X), layer(X))
+
+
 def test_a_parent_may_multiply_by_the_weight_but_not_write_to_it():
     torch.manual_seed(0)
     model = torch.nn.TransformerEncoderLayer(40, 2, 64, batch_first=True).eval()

@@ -258,17 +258,30 @@ def test_tensors_that_the_model_does_not_use_are_named(cli, source):
 def test_every_file_but_the_old_weights_is_kept(cli, source, tmp_path):
     kept = ["preprocessor_config.json", "1_Pooling/config.json", "2_Dense/model.safetensors"]
     kept += ["LICENSE", "tokenizer.model", "additional_chat_templates/tools.jinja"]
+    kept += ["speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"]
     left = ["pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD"]
     for name in kept + left:
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_text(json.dumps({"name": name}))
     (source / "modules.json").write_text(json.dumps([{"path": ""}, {"path": "2_Dense"}]))
     out = tmp_path / "q"
-    assert cli("quantize", source, "-o", out).code == 0
+    assert "as other forms of the float model: onnx." in cli("quantize", source, "-o", out).out
     found = {str(path.relative_to(out)) for path in out.rglob("*") if path.is_file()}
     own = {"config.json", "generation_config.json", "model.safetensors", "modules.json"}
     assert found == {*kept, *own}
     assert all(json.loads((out / name).read_text()) == {"name": name} for name in kept)
+
+
+def test_a_folder_whose_config_does_not_say_that_it_is_quantised_loads(cli, source, tmp_path):
+    """Under release 0.1, `save_pretrained` wrote such a one."""
+    out = tmp_path / "q"
+    assert cli("quantize", source, "-o", out).code == 0
+    tokens = torch.arange(6)[None]
+    expected = load_quantized(out)(tokens).logits
+    config = json.loads((out / "config.json").read_text())
+    del config["quantization_config"]
+    (out / "config.json").write_text(json.dumps(config))
+    assert torch.equal(load_quantized(out)(tokens).logits, expected)
 
 
 def test_the_current_folder_is_filled_and_keeps_its_mode(cli, source, tmp_path, monkeypatch):

@@ -84,7 +84,7 @@ def test_plans_and_repairs_for_a_small_ub_count_the_rounding():
     [
         *(
             ({"buffers": [BUFFER | {key: 2}]}, "copies")
-            for key in ("copy", "Copies", "copeis", "num_copies")
+            for key in ("copy", "Copies", "copeis", "copys", "num_copies", "n_copies")
         ),
         *(({key: [16]}, "align") for key in ("allign", "alignment", "algin", "ALIGN ")),
         *(({key: ["axis0"]}, "reduced") for key in ("reduce", "reduction", "reducd")),

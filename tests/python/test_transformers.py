@@ -183,6 +183,15 @@ def test_a_model_that_loses_the_offsets_refuses_them_and_names_a_way_that_works(
     torch.testing.assert_close(found.view(2, 2, -1), eager(tokens.view(2, 2)).logits)
 
 
+@pytest.mark.parametrize("kind", ["llama4_text", "lfm2_moe", "jamba"])
+@recent
+def test_a_model_that_looks_along_its_rows_refuses_documents(kind):
+    ours, _, inputs = both(kind)
+    packing = {"cu_seq_lens_q": torch.tensor([0, 2, 4]), "position_ids": torch.arange(4)[None] % 2}
+    with pytest.raises(tilery.Error, match="cannot keep the documents of cu_seq_lens_q apart"):
+        ours(inputs["input_ids"][:1, :4], **packing)
+
+
 def test_offsets_that_miss_some_tokens_are_refused():
     with pytest.raises(tilery.Error, match=r"cu_seq_lens_q runs from 0 to 5, but .* the 6 tokens"):
         small_model("llama", "tilery")(torch.arange(6)[None], cu_seq_lens_q=torch.tensor([0, 2, 5]))

@@ -13,7 +13,6 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers.utils.hub import cached_file
 
 import tilery
-from tilery._files.access import parse_json, read_text
 from tilery.compat._hf.checkpoint import (
     FIRST_WEIGHTS,
     model_class,
@@ -37,11 +36,9 @@ _WEIGHT_FILES = [
 _BESIDE_A_WEIGHT = re.compile(r"(^|[._])(scales?|zeros?|zero_point|absmax|qweight|qzeros)(_inv)?$")
 
 
-def _module_folders(root: Path) -> list[str]:
-    """Where sentence-transformers keeps the layers that follow the model, with their weights."""
-    if not (path := root / "modules.json").is_file():
-        return []
-    return [module["path"] for module in parse_json(read_text(path), path) if module["path"]]
+# Subfolders that hold the same model again: an export, or a step of its training.
+_OTHER_FORMS = ["onnx*", "openvino*", "coreml*", "tflite*", "gguf*", "original", "metal"]
+_OTHER_FORMS += ["checkpoint-*", "global_step*"]
 
 
 def locate(source: str) -> Path:
@@ -53,8 +50,8 @@ def locate(source: str) -> Path:
     root = Path(str(cached_file(source, "config.json"))).parent
     with suppress(LocalEntryNotFoundError):  # Offline, the checkpoint is what the cache holds.
         huggingface_hub.snapshot_download(source, ignore_patterns=_WEIGHT_FILES)
-        if folders := _module_folders(root):
-            huggingface_hub.snapshot_download(source, allow_patterns=[f"{f}/*" for f in folders])
+        others = [f"{folder}/*" for folder in _OTHER_FORMS]
+        huggingface_hub.snapshot_download(source, allow_patterns="*/*", ignore_patterns=others)
     return root
 
 
@@ -85,14 +82,17 @@ def _files_in(folder: Path) -> Iterator[Path]:
             yield from _files_in(path)
 
 
-def copy_other_files(root: Path, draft: Path) -> None:
-    """Tokenizers, processors, templates, pooling layers and licences: all but the old weights."""
-    files = [path.relative_to(root) for path in _files_in(root)]
-    weights = {path for path in files if any(fnmatch(path.name, p) for p in _WEIGHT_FILES)}
-    modules = {Path(folder).parts[0] for folder in _module_folders(root)}
-    # A subfolder with weights is another form of the model, such as an export or a training step.
-    left = {path.parts[0] for path in weights} - modules
-    for path in files:
-        if path.parts[0] not in left and not (draft / path).exists():
+def copy_other_files(root: Path, draft: Path) -> list[str]:
+    """Copies all but the old weights: tokenizers, processors, further layers and licences.
+
+    Returns the subfolders that it left out.
+    """
+    left = set()
+    for path in [path.relative_to(root) for path in _files_in(root)]:
+        patterns = _OTHER_FORMS if len(path.parts) > 1 else _WEIGHT_FILES
+        if any(fnmatch(path.parts[0], pattern) for pattern in patterns):
+            left.add(path.parts[0])
+        elif not (draft / path).exists():
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(root / path, draft / path)
+    return sorted(name for name in left if (root / name).is_dir())

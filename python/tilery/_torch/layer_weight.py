@@ -5,10 +5,14 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tilery import _core
+from tilery._ops._arrays import is_traced
 from tilery._torch.lut_matmul import dequantize_op, gpu_form
+
+_WRITING_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow")}
+_WRITING_OPERATORS.add("__setitem__")
 
 
 def _writes_in_place(name: str) -> bool:
@@ -19,6 +23,36 @@ def _refuse_write(name: str) -> NoReturn:
     raise _core.Error(
         f"LutLinear: {name} would write to a quantised weight; assign to layer.weight instead"
     )
+
+
+def _check_no_write(kind: type, function: Any, args: Any, options: dict[str, Any]) -> None:
+    name = getattr(function, "__name__", "")
+    writes_first = _writes_in_place(name) or name in _WRITING_OPERATORS or options.get("inplace")
+    if isinstance([*args, *options.values()][0] if writes_first else options.get("out"), kind):
+        _refuse_write(name)
+
+
+def _same_memory(a: Tensor, b: Tensor) -> bool:
+    return a.layout == torch.strided and a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
+class _Dequantized(Tensor):
+    """A passing copy of a layer's weights, or a view of one. A write to it would be lost."""
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        _check_no_write(cls, function, args, options)
+        with torch._C.DisableTorchFunctionSubclass():
+            copies = [x for x in tree_leaves((args, options)) if isinstance(x, cls)]
+
+            def guarded(result: Tensor) -> Tensor:
+                is_view = any(_same_memory(result, copy) for copy in copies)
+                return result.as_subclass(cls) if is_view else result
+
+            return tree_map_only(Tensor, guarded, function(*args, **options))
 
 
 def _on_floats(operator: str) -> Callable[..., Any]:
@@ -77,7 +111,9 @@ class LayerWeight:
         return _core.lut_from_packed(self.packed).to_arrays()
 
     def as_tensor(self) -> Tensor:
-        return self.dequantize().to(self.device, self.dtype)
+        floats = self.dequantize().to(self.device, self.dtype)
+        is_recorded = torch.compiler.is_compiling() or type(floats) is not Tensor or is_traced()
+        return floats if is_recorded else floats.as_subclass(_Dequantized)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
@@ -91,12 +127,12 @@ class LayerWeight:
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
-        first = [*args, *options.values()][0]
-        name = getattr(function, "__name__", "")
-        if isinstance(first if _writes_in_place(name) else options.get("out"), cls):
-            _refuse_write(name)
+        _check_no_write(cls, function, args, options)
         args, options = tree_map_only(cls, cls.as_tensor, (args, options))
         return function(*args, **options)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _refuse_write("__setitem__")
 
     # Python looks operators up on the class. With a tensor on the left, PyTorch finds the above.
     __getitem__ = _on_floats("__getitem__")

@@ -14,6 +14,13 @@ constexpr size_t kMostRemarks = 20;
 
 using Names = std::vector<std::string>;
 
+// A key whose value the meant key could never hold is the author's own, as in "blocks": 5.
+bool could_be_for(const std::string& name, nb::handle value) {
+  if (!value.is_valid()) return true;
+  if (name == "block") return is_list(value);
+  return !name.ends_with("_bytes") || !nb::isinstance<nb::str>(value);
+}
+
 class KeyReader {
  public:
   // `place` is how messages lead up to a key, as in "buffers[0].". One that recurs is named once.
@@ -23,7 +30,8 @@ class KeyReader {
       // Nothing that is judged depends on a kernel's name.
       if (place.empty() && (key == "kernel" || key == "other_kernels")) continue;
       const auto meant = std::ranges::find_if(known, [&](const std::string& name) {
-        return !fields.has(name.c_str()) && is_misspelling(key, name);
+        return !fields.has(name.c_str()) && is_misspelling(key, name) &&
+               could_be_for(name, fields.find(key.c_str()));
       });
       if (meant != known.end()) {
         if (misspelt_.size() == kMostRemarks || !misspelt_.insert(key).second) continue;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/elements.hpp"
+#include "base/float_mode.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -131,6 +132,7 @@ Checked::Checked(const AttentionArgs& args) : args_(args) {
   k_scale_ = scales_of(kChecks, "k_scale", args.k_scale, args.k);
   v_scale_ = scales_of(kChecks, "v_scale", args.v_scale, args.v);
   scores_.reach = reach_of(args.causal, args.window);
+  const DefaultFloatMode float_mode;  // Or the caller's could flush a tiny scale.
   scores_.read_numbers(args, scale(), kChecks);
 }
 
@@ -257,8 +259,11 @@ void Checked::check_mask() {
   // meant for the rows of a packed tensor: that is, unless all requests share it.
   const bool per_request =
       mask.rank() == kRank && mask.shape[0] == batch_ && (batch_ == 1 || mask.strides[0] != 0);
-  const std::array<bool, kRank> may_be_longer{false, false, q_packed && per_request,
-                                              args_.page_table || (kv_packed && per_request)};
+  const auto may_be_longer = [&](int axis, int64_t size) {
+    if (axis == kQuery) return q_packed && per_request;
+    if (axis != kKey || !args_.page_table) return axis == kKey && kv_packed && per_request;
+    return per_request || batch_ == 1 || size <= kv_capacity();
+  };
   const std::array<bool, kRank> packed_on_device{false, false,
                                                  q_packed && args_.device_lengths.q_lens,
                                                  kv_packed && args_.device_lengths.kv_lens};
@@ -267,7 +272,7 @@ void Checked::check_mask() {
     const int axis = own + kRank - mask.rank();
     const int64_t size = mask.shape[own];
     kChecks.require(axis >= 0 && (size == 1 || size == full[axis] ||
-                                  (may_be_longer[axis] && size > full[axis])),
+                                  (may_be_longer(axis, size) && size > full[axis])),
                     "mask has shape ", mask.shape, ", which does not broadcast to ", full,
                     ", that is [requests, heads, a request's queries, its keys]");
     kChecks.require(size == 1 || per_request || !packed_on_device[axis], "mask has shape ",

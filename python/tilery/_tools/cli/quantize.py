@@ -73,7 +73,7 @@ def _quantize(args: argparse.Namespace) -> int:
     with filling(args.output) as draft, blaming(args.output):
         write_model(model, draft)
         file_bytes = sum(path.stat().st_size for path in draft.glob("*.safetensors"))
-        copy_other_files(root, draft)
+        other_forms = copy_other_files(root, draft)
 
     weights = sum(layer.shape[0] * layer.shape[1] for layer in layers)
     summary = {
@@ -83,6 +83,7 @@ def _quantize(args: argparse.Namespace) -> int:
         "float_weights": sum(parameter.numel() for parameter in model.parameters()),
         "file_bytes": file_bytes,
         "unused_tensors": unused,
+        "folders_left_out": other_forms,
     }
     if args.json:
         print_json(summary)
@@ -93,5 +94,7 @@ def _quantize(args: argparse.Namespace) -> int:
     )
     if unused:
         show(f"Left out, because {type(model).__name__} does not use them: {', '.join(unused)}.")
+    if other_forms:
+        show(f"Left out, as other forms of the float model: {', '.join(other_forms)}.")
     show(f"Wrote {args.output} ({file_bytes / 1e6:.1f} MB of weights).")
     return 0

@@ -89,6 +89,12 @@ def _read_aliases(path: Path) -> dict[str, str]:
         return aliases
 
 
+def _holds_stored_arrays(path: Path) -> bool:
+    """As `save_pretrained` wrote them under release 0.1, with no word in the config."""
+    with blaming(path), safetensors.safe_open(path, "pt") as file:
+        return {"codes", "layout"} <= {name.rpartition(".")[2] for name in file.keys()}  # noqa: SIM118
+
+
 def _prefer_our_attention(model: Any) -> None:
     """A model that flash-attn can serve has no biases in its scores, whatever its input."""
     if model._supports_flash_attn and model._can_set_attn_implementation():
@@ -113,11 +119,12 @@ def load_quantized(
     config = read_config(folder / "config.json")
     aliases = {}
     if quantization_of(config) != METHOD:
-        if not (source := folder / FIRST_WEIGHTS).is_file():
+        if (folder / FIRST_WEIGHTS).is_file():
+            aliases = _read_aliases(source := folder / FIRST_WEIGHTS)
+            config.transformers_weights = FIRST_WEIGHTS
+        elif not any(map(_holds_stored_arrays, folder.glob("*.safetensors"))):
             raise tilery.Error(f"{folder}: holds no quantised model; `tilery quantize` writes one")
-        aliases = _read_aliases(source)
         config.quantization_config = {"quant_method": METHOD}
-        config.transformers_weights = FIRST_WEIGHTS
     with blaming(source):
         kind = model_class(config)
     generation_config = _read_generation_config(folder / "generation_config.json", kind)

@@ -21,6 +21,8 @@ from tilery.compat._hf.attention import attend
 
 NAME = "tilery"
 
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+
 _OWN_CODE = "has attention code of its own, which tilery cannot replace"
 _BIASES = "adds biases to its attention scores, but tilery can only show or hide a key"
 
@@ -117,6 +119,37 @@ def _refuse_lost_documents(model: PreTrainedModel, args: Any, options: dict[str,
         )
 
 
+def _refuse_documents(model: PreTrainedModel, args: Any, options: dict[str, Any]) -> None:
+    offsets = options.get("cu_seq_lens_q")
+    if offsets is not None and offsets.shape[0] > 2 and _is_ours(model.config):
+        raise Error(
+            f"transformers: {type(model).__name__} cannot keep the documents of cu_seq_lens_q "
+            "apart, since more than attention looks along its rows; give each a row of its own"
+        )
+
+
+def _looks_along_rows(model: PreTrainedModel) -> bool:
+    """Whether it mixes a row's tokens outside attention, or counts them from the row's start."""
+    text = model.config.get_text_config()
+    if model.config is not text:
+        return False  # Its language model is asked in turn.
+    kinds = getattr(text, "layer_types", None) or ()
+    if not {*kinds} <= _PLAIN_LAYERS or getattr(text, "attn_temperature_tuning", False):
+        return True
+    own = [
+        part
+        for part, owner, config in _parts(model, model, text)
+        if owner is model and config is text
+    ]
+    attentions = [part for part in own if layers.calls_tilery(type(part))]
+    if not any(
+        getattr(x, "is_causal", False) or getattr(x, "is_decoder", False) for x in attentions
+    ):
+        return False
+    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+    return not takes_positions or any(isinstance(part, torch.nn.Conv1d) for part in own)
+
+
 def _loses_documents(model: PreTrainedModel) -> bool:
     """Whether `cu_seq_lens_q` is dropped on its way to a causal attention over text."""
     text, parts = model.config.get_text_config(), _parts(model, model, model.config)
@@ -140,8 +173,11 @@ def _review(model: PreTrainedModel) -> None:
     for config, _ in blocked:
         config._attn_implementation_internal = "eager"
     for owner in {owner for _, owner, _ in parts}:
-        is_guarded = _refuse_lost_documents in owner._forward_pre_hooks.values()
-        if not is_guarded and _loses_documents(owner):
+        if {_refuse_documents, _refuse_lost_documents} & {*owner._forward_pre_hooks.values()}:
+            continue
+        if _looks_along_rows(owner):
+            owner.register_forward_pre_hook(_refuse_documents, with_kwargs=True)
+        elif _loses_documents(owner):
             owner.register_forward_pre_hook(_refuse_lost_documents, with_kwargs=True)
 
 

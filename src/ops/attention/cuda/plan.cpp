@@ -54,12 +54,11 @@ void choose_gpu_kernels(AttentionPlan& plan) {
   const auto need = [&](const GpuKernel* kernel) {
     return bytes_needed(kernel->buffers(), "shared", tiling.target);
   };
-  if (first != second && need(second) > need(first)) std::swap(first, second);
   for (const GpuKernel* kernel : {first, second, &general_gpu_kernel()}) plan.add_kernel(*kernel);
   const int64_t group = plan.gpu.cuts.group;
   tiling.block = {1, first->head > 0 ? group : 1, greater(first->block_rows / group, 1),
                   first->block_keys};
-  tiling.buffers = first->buffers();
+  tiling.buffers = (first != second && need(second) > need(first) ? second : first)->buffers();
 }
 
 }  // namespace

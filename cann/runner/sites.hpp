@@ -24,6 +24,9 @@ Site here();
 std::string line_of(Site site);
 std::string buffer_made_at(Site site);
 
+// Stands for the line of the kernel's entry, in a message about what no line does.
+constexpr const char* kEntryLine = "{line []}";
+
 Json offsets_of(Site site);
 
 }  // namespace tilery::cann

@@ -15,6 +15,12 @@ from tilery._tools.emulate import toolchain
 pytestmark = needs_runner
 
 COMMAND = ("emulate", SCALE, "--target", CHIP)
+LAST_THREE = """
+TBuf<> a, b; pipe.InitBuffer(a, 32); pipe.InitBuffer(b, 32);
+GlobalTensor<T> all;
+all.SetGlobalBuffer((T*)x);
+DataCopy(a.Get<T>(), all[tiling.elements - 3], 8);
+"""
 
 
 @pytest.fixture
@@ -125,6 +131,35 @@ def test_an_operator_is_found_among_others_and_borrows_their_functions(cli, copy
     assert cli(*command, "--op", "Scale").json()["fields"]["factor"] == 1.5
 
 
+def test_a_read_that_is_rounded_up_to_32_bytes_is_advice(copy):
+    folder, edit = copy
+    edit("op_kernel/scale.cpp", "TPipe pipe;", "TPipe pipe;" + LAST_THREE)
+
+    def run(elements, **settings):
+        return ascend.emulate(folder, shapes={"x": [elements]}, target=CHIP, **settings)
+
+    assert run(16).findings == []
+    assert "reads x[13:21], but x has 16 elements; the rest only fills" in run(16).advice[0]
+    for unpadded in (run(128), run(16, padding=1)):
+        assert [finding.kind for finding in unpadded.findings] == ["out_of_range"]
+    # One line makes both buffers, so it cannot tell their names.
+    assert re.fullmatch(r"the buffer of op_kernel/scale.cpp:\d+", run(16).buffers[0]["name"])
+
+
+def test_inference_is_found_in_op_graph_and_wins_over_follow(copy):
+    folder, edit = copy
+    edit("op_host/scale.cpp", "SetInferShape(infer_shape);", "")
+    (folder / "op_kernel/scale.cpp").unlink()
+    (folder / "op_graph").mkdir()
+    (folder / "op_graph/pass.cpp").write_text('#include "graph/fusion/pass.h"\nFusion pass;')
+    (folder / "op_graph/rule.cpp").write_text(
+        "ge::Status five(gert::InferShapeContext* c) { *c->GetOutputShape(0) = {5}; return 0; }\n"
+        "IMPL_OP(Scale).InferShape(five);"
+    )
+    emulation = ascend.emulate(folder, shapes={"x": [8]}, target=CHIP)
+    assert (emulation.tensors[1]["shape"], emulation.advice) == ([5], [])
+
+
 def test_with_host_sources_alone_no_kernel_runs(cli, refused, copy, tmp_path):
     folder, _ = copy
     (folder / "op_kernel/scale.cpp").unlink()
@@ -145,6 +180,7 @@ def test_what_cannot_be_built_is_refused_in_one_line(refused, copy):
         "MicroAPI::RegTensor<T> lanes;": "out of scope: .* uses register-level calls",
         '#include "lib/matmul_intf.h"': r"uses the cube unit \(lib/matmul_intf.h\)",
         "TPipe pipe; TBuf<TPosition::A1> l1; pipe.InitBuffer(l1, 32);": "uses the cube unit",
+        "TPipe pipe; set_mask_norm();": r"uses the compiler's raw intrinsics \(set_mask_norm\)",
         '#include "mine.h"': "mine.h: No such file or directory; name its folder with -I",
         "TPipe pipe; void absent(); absent();": "defines absent",
         "TPipe pipe; Levitate();": r"op_kernel/scale.cpp:\d+ does not compile: 'Levitate'",

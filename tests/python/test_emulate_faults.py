@@ -31,7 +31,7 @@ def place_of(fault):
 
 
 @pytest.mark.parametrize("auto_sync", [True, False])
-@pytest.mark.parametrize("fault", ["", "own_line", "met_read"])
+@pytest.mark.parametrize("fault", ["", "own_line", "met_read", "own_buffer"])
 def test_a_sound_kernel_gives_right_answers_and_nothing_to_say(fault, auto_sync):
     emulation = plant(fault, reference=lambda x: x + 1, auto_sync=auto_sync)
     assert (emulation.findings, emulation.advice, emulation.compared) == ([], [], True)
@@ -41,6 +41,7 @@ def test_a_sound_kernel_gives_right_answers_and_nothing_to_say(fault, auto_sync)
     ("fault", "kind", "words"),
     [
         ("short_tail", "gap", r"no block writes y\[504:512\]: 8 of its 1024 .*\(block 1\)"),
+        ("no_store", "gap", r"no block writes y\[0:1024\]"),
         ("two_writers", "overlap", r"block 0 writes y\[256:264\], which block 1 also writes"),
         ("read_past", "out_of_range", r"reads x\[1024:1088\], but x has 1024 elements \(block 3\)"),
         ("write_past", "out_of_range", r"writes y\[1024:1032\], but y has 1024 .*\(block 0\)"),

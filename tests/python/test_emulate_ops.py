@@ -1,6 +1,7 @@
 """The operators of cann/ops, under emulation: against the CPU's, and against the vectors."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from emulate_support import CANN, CHIP, kinds, needs_runner, run
 from tilery import ascend
 from tilery._tools.emulate.chips import find_chip
 from tilery._tools.emulate.emulator import Emulator
+from tilery._tools.emulate.errors import BuildError
 from tilery._tools.emulate.settings import Settings
 from tilery._tools.emulate.tensors import Case
 
@@ -133,9 +135,8 @@ def case_of(op, p):
         shapes, dtypes = (
             {n: each[key] for n, each in tensors.items()} for key in ("shape", "dtype")
         )
-        return Case(
-            {}, shapes, dtypes, {"group_size": p["group_size"], "out_dtype": p["y"]["dtype"]}
-        )
+        attrs = {key: value for key, value in p.items() if not isinstance(value, dict | None)}
+        return Case({}, shapes, dtypes, attrs | {"out_dtype": p["y"]["dtype"]})
     named = {key.replace("repeat_times", "feeds_repeat_times"): value for key, value in p.items()}
     attrs = {
         k: v
@@ -146,25 +147,37 @@ def case_of(op, p):
         {k.removesuffix(end): v for k, v in named.items() if k.endswith(end) and k not in attrs}
         for end in ("_shape", "_dtype")
     )
+    outputs = ("num_tokens_per_rank", "num_tokens_per_expert", "is_token_in_rank")
+    dtypes |= zip(outputs, p.get("output_dtypes", ()), strict=False)
     return Case({}, shapes, dtypes, attrs)
+
+
+@cache
+def host_of(op, numbers):
+    emulator = Emulator(CANN / "ops" / op, find_chip({"name": CHIP} | dict(numbers)), Settings())
+    emulator.kernel = None  # Some problems take gigabytes.
+    return emulator
+
+
+def tile(op, vector, names_fields=False):
+    numbers = tuple(pair for pair in vector["target"].items() if pair[0] != "soc")
+    return host_of(op, numbers).run(case_of(op, vector["problem"]), names_fields=names_fields)
+
+
+def sound_vectors(op, source, request):
+    own = Path(__file__).parents[1] / "files/ascend_vectors.jsonl"
+    path = own if source == "own" else request.getfixturevalue("shared") / f"vectors/{op}.jsonl"
+    vectors = [{"op": op} | json.loads(line) for line in path.read_text().splitlines()]
+    return [v for v in vectors if v["op"] == op and not v["defect"]]
 
 
 @pytest.mark.parametrize("source", ["own", "shared"])
 @pytest.mark.parametrize("op", OPS)
 def test_the_tiling_functions_give_the_records_of_the_vectors(op, source, request):
-    own = Path(__file__).parents[1] / "files/ascend_vectors.jsonl"
-    path = own if source == "own" else request.getfixturevalue("shared") / f"vectors/{op}.jsonl"
-    vectors = [{"op": op} | json.loads(line) for line in path.read_text().splitlines()]
-    vectors = [v for v in vectors if v["op"] == op and v["ok"] and not v["defect"]]
+    vectors = [v for v in sound_vectors(op, source, request) if v["ok"]]
     assert vectors
-    emulators = {}
     for vector in vectors:
-        numbers = {key: value for key, value in vector["target"].items() if key != "soc"}
-        if str(numbers) not in emulators:
-            emulator = Emulator(CANN / "ops" / op, find_chip({"name": CHIP} | numbers), Settings())
-            emulator.kernel = None  # Some problems take gigabytes.
-            emulators[str(numbers)] = emulator
-        got = emulators[str(numbers)].run(case_of(op, vector["problem"]), names_fields=False)
+        got = tile(op, vector)
         fields = ascend.decode(op, got.tiling_data).fields
         found = {
             "block_dim": got.block_dim,
@@ -178,6 +191,26 @@ def test_the_tiling_functions_give_the_records_of_the_vectors(op, source, reques
         }
         assert {key: found[key] for key in expected} == expected, vector["name"]
         assert got.ok
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_fields_have_the_vendors_names(op, request):
+    got = tile(op, next(v for v in sound_vectors(op, "own", request) if v["ok"]), True)
+    named = {name: value for name, value in got.fields.items() if not name.startswith("mc2")}
+    assert named == ascend.decode(op, got.tiling_data).fields
+
+
+@pytest.mark.parametrize("op", ["dispatch_layout", "lut_matmul"])
+def test_what_the_vectors_refuse_is_refused(op, request):
+    vectors = [v for v in sound_vectors(op, "shared", request) if not v["ok"]]
+    assert vectors
+    for vector in vectors:
+        # A case cannot ask for a format that the definition does not declare.
+        if vector["problem"].get("x2", {}).get("format") == "ND":
+            continue
+        with pytest.raises(tilery.Error) as refusal:
+            tile(op, vector)
+        assert not isinstance(refusal.value, BuildError), vector["name"]
 
 
 def test_a_refusal_of_tilerys_reaches_the_caller_with_its_reason():

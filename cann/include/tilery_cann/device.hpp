@@ -8,6 +8,7 @@
 
 #include "tilery_cann/device/copies.hpp"
 #include "tilery_cann/device/elementwise.hpp"
+#include "tilery_cann/device/formulas.hpp"
 #include "tilery_cann/device/language.hpp"
 #include "tilery_cann/device/launch.hpp"
 #include "tilery_cann/device/library.hpp"

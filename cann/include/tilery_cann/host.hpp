@@ -4,6 +4,8 @@
 // Authors' sources rely on the vendor's headers to bring these in.
 #include <algorithm>
 #include <array>
+#include <bitset>
+#include <cassert>
 #include <cfloat>
 #include <cinttypes>
 #include <climits>
@@ -11,7 +13,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <functional>
+#include <iomanip>
 #include <iostream>
 #include <limits>
 #include <list>
@@ -19,8 +23,10 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <queue>
 #include <set>
 #include <sstream>
+#include <stack>
 #include <string>
 #include <tuple>
 #include <unordered_map>

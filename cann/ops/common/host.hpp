@@ -130,7 +130,7 @@ ge::graphStatus tile(gert::TilingContext* context) {
     auto& data = tiling_data<typename Rule::TilingData>(context);
     if (bytes.size() != sizeof data)
       throw Error("the record is not the size of the kernel's struct");
-    std::memcpy(&data, bytes.data(), sizeof data);
+    std::memcpy(static_cast<void*>(&data), bytes.data(), sizeof data);
     context->SetBlockDim(record.block_dim);
     context->SetTilingKey(record.tiling_key);
     context->GetWorkspaceSizes(1)[0] = record.workspace_bytes;

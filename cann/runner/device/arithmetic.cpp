@@ -98,7 +98,7 @@ struct Operands {
   Operand dst;
   Operand a;
   Operand b;
-  bool reads_dst;
+  Operand old;  // Of size 0 if the formula has no use for it.
 };
 
 template <class Wide>
@@ -109,9 +109,9 @@ Bytes compute(const Call& call, Formula<Wide> formula, const Operands& in, const
   };
   std::vector<Wide> values = read(in.a, extent.a);
   const std::vector<Wide> b = read(in.b, extent.b);
-  const std::vector<Wide> old = in.reads_dst ? read(in.dst, extent.dst) : std::vector<Wide>();
+  const std::vector<Wide> old = in.old.size > 0 ? read(in.old, extent.dst) : std::vector<Wide>();
   for (int64_t i = 0; i < run.count; ++i) {
-    values[i] = formula(values[i], b[i], in.reads_dst ? old[i] : 0);
+    values[i] = formula(values[i], b[i], old.empty() ? 0 : old[i]);
   }
   return narrow(in.dst, values);
 }
@@ -126,15 +126,16 @@ Bytes copy_of(const Call& call, const Operand& source, Strides strides, const Ru
 }  // namespace
 
 void apply(const char* name, Op op, const Operand& dst, const Operand& a, const Operand& b,
-           const Extent& extent) {
+           const Extent& extent, const Operand& addend) {
   const Call call(name, PIPE_V);
-  Operands in{dst, a, b, op == Op::MulAddDst || op == Op::FusedMulAdd};
+  const bool reads_dst = addend.size == 0 && (op == Op::MulAddDst || op == Op::FusedMulAdd);
+  Operands in{dst, a, b, reads_dst ? dst : addend};
   const bool uses_floats = is_float(dst) && float_formula(op) != nullptr;
   if (op != Op::Copy && !uses_floats && integer_formula(op) == nullptr) {
     stop(Kind::invalid, "integers are given to ", name, ", which takes floats");
   }
   const std::vector<Run> runs = runs_of(call, extent, dst.size);
-  for (Operand* operand : {&in.dst, &in.a, &in.b}) {
+  for (Operand* operand : {&in.dst, &in.a, &in.b, &in.old}) {
     if (!runs.empty()) call.check_aligned(*operand);
     if (is_float(*operand) && !uses_floats)
       operand->number = Number::unsigned_integer;  // Its bits.

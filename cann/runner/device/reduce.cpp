@@ -71,15 +71,23 @@ void reduce_groups(const char* name, Op op, Group group, const Operand& dst, con
   const Call call(name, PIPE_V);
   call.check_aligned(dst, Kind::advice);
   call.check_aligned(src);
-  const bool by_block = group == Group::block;
-  std::map<std::pair<int64_t, int64_t>, Reduction> groups;  // By repeat and block.
-  for (const Run& run : runs_of(call, extent, src.size, by_block)) {
-    const int64_t block = by_block ? run.element * src.size / kBlockBytes : 0;
-    Reduction& own = groups.try_emplace({run.repeat, block}, Reduction{op}).first->second;
-    own.take(read_run(call, src, extent.a, run), run.element);
+  const int64_t per_repeat = kRepeatBytes / src.size;
+  const int64_t per_group = group == Group::pair    ? 2
+                            : group == Group::block ? kBlockBytes / src.size
+                                                    : per_repeat;
+  std::map<std::pair<int64_t, int64_t>, Reduction> groups;  // By repeat, and place in it.
+  for (const Run& run : runs_of(call, extent, src.size)) {
+    const std::vector<double> values = read_run(call, src, extent.a, run);
+    for (int64_t i = 0; i < run.count;) {
+      const int64_t element = run.element + i;
+      const int64_t count = std::min(per_group - element % per_group, run.count - i);
+      const auto own = groups.try_emplace({run.repeat, element / per_group}, Reduction{op}).first;
+      own->second.take(std::span(values).subspan(i, count), element);
+      i += count;
+    }
   }
   for (const auto& [place, reduction] : groups) {
-    const int64_t element = place.first * extent.dst.repeat * (by_block ? 8 : 1) + place.second;
+    const int64_t element = place.first * extent.dst.repeat * per_repeat / per_group + place.second;
     const Bytes result = reduction.as(dst, order);
     call.write_ub(dst, element * std::ssize(result), result);
   }

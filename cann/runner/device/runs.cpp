@@ -22,8 +22,7 @@ void set_mask(const Mask& mask) { running->mask = mask; }
 
 void set_mask_counts(bool counts) { running->mask_counts = counts; }
 
-std::vector<Run> runs_of(const Call& call, const Extent& extent, int64_t widest_size,
-                         bool by_block) {
+std::vector<Run> runs_of(const Call& call, const Extent& extent, int64_t widest_size) {
   if (extent.repeats < 0) {
     const int64_t count = checked_count(call, extent.mask.count);
     return count > 0 ? std::vector<Run>{{.count = count}} : std::vector<Run>{};
@@ -34,7 +33,7 @@ std::vector<Run> runs_of(const Call& call, const Extent& extent, int64_t widest_
   const int64_t total = running->mask_counts
                             ? checked_count(call, mask.has_bits ? mask.bits[0] : mask.count)
                             : checked_count(call, extent.repeats) * per_repeat;
-  by_block |= extent.dst.block != 1 || extent.a.block != 1 || extent.b.block != 1;
+  const bool by_block = extent.dst.block != 1 || extent.a.block != 1 || extent.b.block != 1;
   const int64_t longest = by_block ? kBlockBytes / widest_size : per_repeat;
 
   std::vector<Run> runs;

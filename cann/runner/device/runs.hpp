@@ -19,8 +19,7 @@ struct Run {
   }
 };
 
-// A repeat is 256 bytes of the widest operand. With `by_block`, no run crosses a block of that.
-std::vector<Run> runs_of(const Call& call, const Extent& extent, int64_t widest_size,
-                         bool by_block = false);
+// A repeat is 256 bytes of the widest operand.
+std::vector<Run> runs_of(const Call& call, const Extent& extent, int64_t widest_size);
 
 }  // namespace tilery::cann

@@ -83,17 +83,24 @@ const Span* write_nearest(const Region& tensor, int64_t place) {
 void check_bounds(const Region& tensor, int64_t begin, int64_t end, const char* call,
                   bool is_write) {
   if (begin >= 0 && end <= tensor.bytes) return;
-  const bool is_allowed = begin >= 0 && end <= round_up(tensor.bytes, settings.allowance_bytes);
+  constexpr int64_t kWidestPadding = 512;
+  const bool fits_padding = begin >= 0 && end <= round_up(tensor.bytes, settings.allowance_bytes);
+  const bool fits_widest = begin >= 0 && end <= round_up(tensor.bytes, kWidestPadding);
+  // A read that is rounded up to whole blocks has its last block wherever its start puts it.
+  const bool ends_its_block = !is_write && fits_widest && (end - begin) % kBlockBytes == 0 &&
+                              end - tensor.bytes < std::min(kBlockBytes, settings.allowance_bytes);
+  const bool is_allowed = fits_padding || ends_its_block;
   const Topic topic{.rule = "outside a tensor",
                     .site = here(),
                     .detail = reinterpret_cast<intptr_t>(tensor.start),
                     .kind = is_allowed ? Kind::advice : Kind::out_of_range};
   if (note_again(topic)) return;
-  constexpr int64_t kWidestPadding = 512;
   const char* excuse = "";
-  if (is_allowed) {
+  if (fits_padding) {
     excuse = "; the rest is within its padding";
-  } else if (begin >= 0 && end <= round_up(tensor.bytes, kWidestPadding)) {
+  } else if (ends_its_block) {
+    excuse = "; the rest only fills the copy's last 32 bytes";
+  } else if (fits_widest) {
     excuse = "; this is safe only if tensors are padded, as --padding 512 has them";
   }
   note_first(topic, concat(line_of(topic.site), ": ", call, is_write ? " writes " : " reads ",
@@ -172,6 +179,8 @@ void check_coverage(const Region& output, Kind kind) {
     message = concat(line_of(copy->second.first), ": ", message,
                      "; this line's DataCopy is of under 32 bytes, so it moves none");
     set_reporting_block(copy->second.second);
+  } else {
+    message = concat(kEntryLine, ": ", message);
   }
   note_first({.rule = "gap", .detail = reinterpret_cast<intptr_t>(output.start), .kind = kind},
              message);

@@ -24,7 +24,7 @@ Json layout_of(const optiling::TilingDef& object) {
                                  {"nested", nested}}));
   }
   return Json::object(
-      {{"name", object.class_name_}, {"size", object.GetDataSize()}, {"members", members}});
+      {{"name", object.class_name_}, {"size", object.padded_size()}, {"members", members}});
 }
 
 }  // namespace
@@ -75,14 +75,19 @@ void TilingDef::write(char* bytes) const {
 }
 
 void TilingDef::SaveToBuffer(void* buffer, size_t room) const {
-  if (room < GetDataSize()) {
+  if (room < padded_size()) {
     note(Kind::overflow, here(), "SaveToBuffer has room for ", room, " bytes, but ", class_name_,
-         " takes ", GetDataSize());
+         " takes ", padded_size());
     return;
   }
-  std::memset(buffer, 0, GetDataSize());
+  std::memset(buffer, 0, padded_size());
   write(static_cast<char*>(buffer));
   last_saved = layout_of(*this);
+}
+
+size_t TilingDef::GetDataSize() const {
+  if (buffer_ != nullptr) SaveToBuffer(buffer_, padded_size());
+  return padded_size();
 }
 
 void TilingDef::note_narrowed(const char* name, long double given, long double kept) {

@@ -84,6 +84,21 @@ TILERY_CANN_WITH_SCALAR(Subs, Sub)
 TILERY_CANN_COMPARE_SCALAR(CompareScalar)
 TILERY_CANN_COMPARE_SCALAR(Compares)
 
+// Some callers name only the type of the bits.
+template <class Bits, class T, class = std::enable_if_t<!std::is_same_v<Bits, T>>>
+void CompareScalar(const LocalTensor<tilery::cann::Scalar<Bits>>& bits, const LocalTensor<T>& a,
+                   tilery::cann::Scalar<T> b, CMPMODE mode, int32_t count) {
+  Compares(bits, a, b, mode, count);
+}
+
+// dst = a * b + c, rounded once.
+template <class T>
+void Fma(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const LocalTensor<T>& c, int32_t count) {
+  tilery::cann::apply("Fma", tilery::cann::Op::MulAddDst, dst.operand(), a.operand(), b.operand(),
+                      {count}, c.operand());
+}
+
 TILERY_CANN_VECTOR_CALL((class T, class U), Axpy,
                         (const LocalTensor<T>& dst, const LocalTensor<U>& a,
                          tilery::cann::Scalar<U> b),
@@ -140,6 +155,13 @@ void Duplicate(const LocalTensor<T>& dst, tilery::cann::Scalar<T> value,
 inline void SetDeqScale(half scale) { tilery::cann::set_cast_scale(scale); }
 
 struct CopyRepeatParams {
+  CopyRepeatParams() = default;
+  CopyRepeatParams(uint16_t dst_block, uint16_t src_block, uint16_t dst_repeat, uint16_t src_repeat)
+      : dstStride(dst_block),
+        srcStride(src_block),
+        dstRepeatSize(dst_repeat),
+        srcRepeatSize(src_repeat) {}
+
   uint16_t dstStride = 1;
   uint16_t srcStride = 1;
   uint16_t dstRepeatSize = 8;

@@ -20,6 +20,8 @@
 #define ASSERT(...) ((__VA_ARGS__) ? (void)0 : ::tilery::cann::fail_assertion(#__VA_ARGS__))
 #define ASCENDC_ASSERT(condition, ...) ASSERT(condition)
 #define ascendc_assert(condition, ...) ASSERT(condition)
+#undef assert
+#define assert(condition, ...) ASSERT(condition)
 
 #define ASCEND_IS_AIV constexpr(true)
 #define ASCEND_IS_AIC constexpr(false)

@@ -16,6 +16,7 @@ inline uint8_t* GetSysWorkSpacePtr() { return tilery::cann::system_workspace(); 
 inline void SetSysWorkspace(uint8_t* /*workspace*/) {}
 inline void SetSysWorkspaceForce(uint8_t* /*workspace*/) {}
 inline void InitSocState() {}
+inline int64_t GetSystemCycle() { return 0; }  // Time is not modelled.
 
 }  // namespace AscendC
 

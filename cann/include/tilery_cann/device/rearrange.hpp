@@ -26,6 +26,13 @@ void CreateVecIndex(const LocalTensor<T>& dst, tilery::cann::Scalar<T> first, in
 }
 
 struct GatherMaskParams {
+  GatherMaskParams() = default;
+  GatherMaskParams(uint8_t block, uint16_t repeats, uint16_t repeat, uint8_t bits_repeat)
+      : src0BlockStride(block),
+        repeatTimes(repeats),
+        src0RepeatStride(repeat),
+        src1RepeatStride(bits_repeat) {}
+
   uint8_t src0BlockStride = 1;
   uint16_t repeatTimes = 1;
   uint16_t src0RepeatStride = 8;

@@ -66,19 +66,20 @@ TILERY_CANN_WHOLE_REDUCE(WholeReduceSum, Add, ORDER_ONLY_VALUE)
 TILERY_CANN_WHOLE_REDUCE(WholeReduceMax, Max, ORDER_VALUE_INDEX)
 TILERY_CANN_WHOLE_REDUCE(WholeReduceMin, Min, ORDER_VALUE_INDEX)
 
-// These take their repeats before their mask.
-#define TILERY_CANN_BLOCK_REDUCE(Name, op)                                                     \
-  template <class T, bool kSetMask = true>                                                     \
-  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,             \
-            const tilery::cann::Mask& mask, int32_t dst_stride, int32_t block_stride,          \
-            int32_t repeat_stride) {                                                           \
-    tilery::cann::reduce_groups(                                                               \
-        #Name, tilery::cann::Op::op, tilery::cann::Group::block, dst.operand(), src.operand(), \
-        {mask, repeats, kSetMask, {1, dst_stride}, {block_stride, repeat_stride}});            \
+// Public kernels give these their repeats before their mask.
+#define TILERY_CANN_PART_REDUCE(Name, op, part)                                               \
+  template <class T, bool kSetMask = true>                                                    \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,            \
+            const tilery::cann::Mask& mask, int32_t dst_stride, int32_t block_stride,         \
+            int32_t repeat_stride) {                                                          \
+    tilery::cann::reduce_groups(                                                              \
+        #Name, tilery::cann::Op::op, tilery::cann::Group::part, dst.operand(), src.operand(), \
+        {mask, repeats, kSetMask, {1, dst_stride}, {block_stride, repeat_stride}});           \
   }
-TILERY_CANN_BLOCK_REDUCE(BlockReduceSum, Add)
-TILERY_CANN_BLOCK_REDUCE(BlockReduceMax, Max)
-TILERY_CANN_BLOCK_REDUCE(BlockReduceMin, Min)
+TILERY_CANN_PART_REDUCE(BlockReduceSum, Add, block)
+TILERY_CANN_PART_REDUCE(BlockReduceMax, Max, block)
+TILERY_CANN_PART_REDUCE(BlockReduceMin, Min, block)
+TILERY_CANN_PART_REDUCE(PairReduceSum, Add, pair)
 
 struct SumParams {
   uint32_t outter = 1;

@@ -154,7 +154,7 @@ enum class Op : uint8_t {
 // clang-format on
 
 // How a reduction groups its source's elements.
-enum class Group : uint8_t { repeat, block };
+enum class Group : uint8_t { repeat, block, pair };
 
 struct Selection {
   Operand bits;  // If there are none, `pattern` says which to keep.
@@ -189,7 +189,7 @@ void convert_scalar(const Operand& dst, const Operand& src, AscendC::RoundMode m
 void set_mask(const Mask& mask);
 void set_mask_counts(bool counts);
 void apply(const char* name, Op op, const Operand& dst, const Operand& a, const Operand& b,
-           const Extent& extent);
+           const Extent& extent, const Operand& addend = {});  // In place of what dst holds.
 void convert(const Operand& dst, const Operand& src, AscendC::RoundMode mode, const Extent& extent);
 void compare(const Operand& bits, const Operand& a, const Operand& b, AscendC::CMPMODE mode,
              const Extent& extent);

@@ -3,6 +3,18 @@
 
 #include "tilery_cann/device/runner.hpp"
 
+namespace tilery::cann {
+
+// A vector call that waits to be given its destination.
+template <class Work>
+struct Deferred {
+  Work work;
+};
+template <class Work>
+Deferred(Work) -> Deferred<Work>;
+
+}  // namespace tilery::cann
+
 namespace AscendC {
 
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
@@ -55,6 +67,13 @@ class LocalTensor {
       : LocalTensor(tilery::cann::ub_address(byte_offset), count * sizeof(T)) {}
   LocalTensor(uint8_t* buffer, int64_t bytes, int64_t byte_offset = 0)
       : buffer_(buffer), address_(reinterpret_cast<T*>(buffer + byte_offset)), bytes_(bytes) {}
+
+  // Of a formula such as `a + b`. See formulas.hpp.
+  template <class Work>
+  LocalTensor& operator=(const tilery::cann::Deferred<Work>& formula) {
+    formula.work(*this);
+    return *this;
+  }
 
   // Addresses in UB have 32 bits, so an offset that has wrapped leads backwards.
   LocalTensor operator[](uint32_t offset) const {

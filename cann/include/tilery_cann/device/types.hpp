@@ -31,6 +31,7 @@ struct Float16 {
 
 using half = tilery::cann::Float16<tilery::cann::to_half, tilery::cann::from_half>;
 using bfloat16_t = tilery::cann::Float16<tilery::cann::to_bfloat16, tilery::cann::from_bfloat16>;
+#define bfloat16_t bfloat16_t  // Kernels for older chips ask `#ifndef` whether it exists.
 using float16_t = half;
 using float32_t = float;
 

@@ -25,9 +25,12 @@ class TilingDef {
   TilingDef& operator=(const TilingDef& other);
   ~TilingDef();
 
-  size_t GetDataSize() const { return (end_ + 7) / 8 * 8; }
+  // With a buffer from SetDataPtr, this saves the fields there too: every tiling ends by asking it.
+  size_t GetDataSize() const;
+  void SetDataPtr(void* buffer) { buffer_ = buffer; }
   void SaveToBuffer(void* buffer, size_t room) const;
 
+  size_t padded_size() const { return (end_ + 7) / 8 * 8; }
   const TilingDef& nested(const Member& member) const;
 
   const char* class_name_;
@@ -37,7 +40,7 @@ class TilingDef {
   template <class T>
   bool tilery_add(const char* name, const T* home, size_t count) {
     if constexpr (std::is_base_of_v<TilingDef, T>) {
-      return add(name, 's', home->GetDataSize(), 0, static_cast<const TilingDef*>(home));
+      return add(name, 's', home->padded_size(), 0, static_cast<const TilingDef*>(home));
     }
     const char integer = std::is_same_v<T, bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u';
     return add(name, std::is_floating_point_v<T> ? 'f' : integer, sizeof(T), count, home);
@@ -56,6 +59,7 @@ class TilingDef {
   void write(char* bytes) const;
   static void note_narrowed(const char* name, long double given, long double kept);
 
+  void* buffer_ = nullptr;
   size_t end_ = 0;
 };
 

@@ -5,8 +5,17 @@ namespace tilery::cann_ops {
 
 class Attention : public ::ops::OpDef {
  public:
+  // The vendor's record.
   struct TilingData {
-    uint8_t record[904];  // tilery.ascend.decode names the fields.
+    int64_t batch, qHeads, kvHeads, groupSize, qSeqlen, kvSeqlen, embed;
+    float scaleValue;
+    uint8_t attenMaskCompressMode, isActualSeqLengthsNull, isActualSeqLengthsKVNull;
+    uint32_t actualSeqLengthsSize, actualSeqLengthsKVSize, headNumRatio;
+    uint32_t blockSize, blockTableDim2, paBlockNumSum, attenMaskQSeqlen, attenMaskKvSeqlen;
+    int32_t coreNum;
+    int64_t totalSize, qSeqlenOuterSize, splitFactorSize, splitFactorTailSize;
+    uint32_t bnAxisStartIdx[64];
+    int64_t sparseStartIdx[64];
   };
 
   static constexpr const char* kOp = "attention";

@@ -5,8 +5,22 @@ namespace tilery::cann_ops {
 
 class LutMatmul : public ::ops::OpDef {
  public:
+  // The vendor's record.
   struct TilingData {
-    uint8_t record[376];  // tilery.ascend.decode names the fields.
+    struct {
+      uint32_t batchA, batchB, batchC, batchA1, batchA2, batchA3, batchA4;
+      uint32_t batchB1, batchB2, batchB3, batchB4, batchC1, batchC2, batchC3, batchC4;
+      uint32_t singleCoreBatch, isPerTensor, isPertoken, isDoubleScale, biasThreeDim;
+      uint32_t ubCalcM, ubCalcN, needUbBuffer, realSingleCoreM, realSingleCoreN, biasDtype, ubSize;
+      uint32_t isMClash, isNClash, groupSizeM, groupSizeN, groupSizeK;
+    } params;
+    AscendC::tiling::TCubeTiling matmulTiling;
+    struct {
+      uint32_t mTileCntL2, nTileCntL2, mTileBlock, nTileBlock, calOrder, isBasicTiling;
+    } tileL2cacheTiling;
+    struct {
+      uint32_t mTailTile, nTailTile, mBaseTailSplitCnt, nBaseTailSplitCnt, mTailMain, nTailMain;
+    } adaptiveSlidingWin;
   };
 
   static constexpr const char* kOp = "lut_matmul";
@@ -30,16 +44,21 @@ class LutMatmul : public ::ops::OpDef {
     Output("y").DataTypeList({ge::DT_INT8, ge::DT_FLOAT16}).FormatList({ge::FORMAT_ND});
     Attr("group_size").AttrType(::ops::OPTIONAL).Int(-1);
     Attr("out_dtype").AttrType(::ops::OPTIONAL).String("int8");
+    Attr("transpose_x1").AttrType(::ops::OPTIONAL).Bool(false);
+    Attr("transpose_x2").AttrType(::ops::OPTIONAL).Bool(false);
     AICore().AddConfig("mc62cm12a");
   }
 
   static ascend::Problem problem_of(const auto* context) {
-    ascend::Problem problem{{"group_size", *context->GetAttrs()->GetInt(0)}};
+    const gert::RuntimeAttrs& attrs = *context->GetAttrs();
+    ascend::Problem problem{{"group_size", *attrs.GetInt(0)},
+                            {"transpose_x1", *attrs.GetBool(2)},
+                            {"transpose_x2", *attrs.GetBool(3)}};
     for (size_t i = 0; i < kInputs.size(); ++i) {
       if (const auto tensor = optional_input(context, i)) problem[kInputs[i]] = *tensor;
     }
     // The rule looks only at the dtype of y.
-    problem["y"] = ascend::TensorDesc{context->GetAttrs()->GetStr(1), {}};
+    problem["y"] = ascend::TensorDesc{attrs.GetStr(1), {}};
     return problem;
   }
 

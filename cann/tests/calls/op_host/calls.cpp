@@ -27,7 +27,10 @@ class Calls : public ops::OpDef {
         .ParamType(ops::OPTIONAL)
         .DataTypeList({ge::DT_INT32})
         .ValueDepend(ops::OPTIONAL);
-    Output("y").DataTypeList({ge::DT_FLOAT, ge::DT_FLOAT16}).OutputShapeDependOnCompute();
+    Output("y")
+        .Follow("pair", ops::FollowType::SHAPE)
+        .DataTypeList({ge::DT_FLOAT, ge::DT_FLOAT16})
+        .OutputShapeDependOnCompute();
     Attr("call").String();
   }
 };

@@ -54,6 +54,11 @@ class Caller {
     return spare_.template ReinterpretCast<U>();
   }
 
+  static LocalTensor<T> whole(LocalTensor<T> tensor) {
+    tensor.SetSize(kElements);
+    return tensor;
+  }
+
   void round(RoundMode mode) {
     Cast(spare<int32_t>(), a_, mode, kElements);
     Cast(y_, spare<int32_t>(), RoundMode::CAST_NONE, kElements);
@@ -66,6 +71,8 @@ class Caller {
     if (is("Exp")) Exp(y_, a_, kElements);
     if (is("Tanh")) Tanh(y_, a_, kElements);
     if (is("Axpy")) Axpy(y_ = b_, a_, 2, kElements);
+    if (is("Fma")) Fma(y_, a_, b_, a_, kElements);
+    if (is("formula")) whole(y_) = a_ * b_;
     if (is("masked Add")) Add(y_, a_, b_, 5, 2, {1, 1, 1, 1, 2, 0});
     if (is("Cast rint")) round(RoundMode::CAST_RINT);
     if (is("Cast round")) round(RoundMode::CAST_ROUND);
@@ -81,8 +88,12 @@ class Caller {
       Compare(spare<uint8_t>(), a_, b_, CMPMODE::LT, kElements);
       Select(y_, spare<uint8_t>(), a_, b_, SELMODE::VSEL_TENSOR_TENSOR_MODE, kElements);
     }
+    if (is("Select formula")) {
+      spare<uint8_t>() = whole(a_) >= b_;
+      Select(y_, spare<uint8_t>(), a_, b_, SELMODE::VSEL_TENSOR_TENSOR_MODE, kElements);
+    }
     if (is("Select scalar")) {
-      CompareScalar(spare<uint8_t>(), a_, 0, CMPMODE::GE, kElements);
+      CompareScalar<uint8_t>(spare<uint8_t>(), a_, 0, CMPMODE::GE, kElements);
       Select(y_, spare<uint8_t>(), a_, T{7}, SELMODE::VSEL_TENSOR_SCALAR_MODE, kElements);
     }
   }
@@ -95,6 +106,7 @@ class Caller {
     if (is("WholeReduceMin"))
       WholeReduceMin(y_, a_, 10, 2, 1, 1, 16 / kPerBlock, ReduceOrder::ORDER_ONLY_VALUE);
     if (is("BlockReduceMax")) BlockReduceMax(y_, a_, 1, 8 * kPerBlock, 1, 1, 8);
+    if (is("PairReduceSum")) PairReduceSum(y_, a_, 2, 8 * kPerBlock, 1, 1, 8);
     if (is("Sum")) Sum(y_, a_, {4, 16, 13});
     if (is("ReduceMax RA")) ReduceMax<T, Pattern::Reduce::RA>(y_, a_, shape, true);
   }

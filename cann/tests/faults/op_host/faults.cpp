@@ -11,7 +11,7 @@ TILING_DATA_FIELD_DEF(int64_t, per_tile);
 END_TILING_DATA_DEF
 
 BEGIN_TILING_DATA_DEF(FaultsTilingData)
-TILING_DATA_FIELD_DEF(uint16_t, elements);  // [narrowed]
+TILING_DATA_FIELD_DEF(uint16_t, elements);
 TILING_DATA_FIELD_DEF_STRUCT(Cut, cut);
 TILING_DATA_FIELD_DEF_ARR(char, 32, fault);
 END_TILING_DATA_DEF
@@ -42,12 +42,13 @@ ge::graphStatus tile(gert::TilingContext* context) {
               OP_LOGE(context, "%ld elements do not fill whole tiles", elements),
               return ge::GRAPH_FAILED);
   FaultsTilingData tiling;
-  tiling.set_elements(elements);
+  gert::TilingData* raw = context->GetRawTilingData();
+  if (fault == "own_buffer") tiling.SetDataPtr(raw->GetData());
+  tiling.set_elements(elements);  // [narrowed]
   tiling.cut.set_tiles(kTiles);
   tiling.cut.set_per_tile(elements / (kBlocks * kTiles));
   fault.copy(tiling.get_fault(), 31);
-  gert::TilingData* raw = context->GetRawTilingData();
-  tiling.SaveToBuffer(raw->GetData(), raw->GetCapacity());
+  if (fault != "own_buffer") tiling.SaveToBuffer(raw->GetData(), raw->GetCapacity());
   raw->SetDataSize(tiling.GetDataSize());
   context->SetBlockDim(kBlocks);
   context->SetTilingKey(1);

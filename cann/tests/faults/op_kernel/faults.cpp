@@ -56,7 +56,7 @@ class Faulty {
     if (is("freed_early")) added_.FreeTensor(out);
     const bool is_short = is("short_tail") && is_last && GetBlockIdx() == 1;
     const uint32_t count = is_short ? count_ - 8 : count_;
-    DataCopy(y_[at], out, count);  // [short_tail] [wrong_sum] [freed_early]
+    if (!is("no_store")) DataCopy(y_[at], out, count);  // [short_tail] [wrong_sum] [freed_early]
     if (is("two_writers") && at == 0) DataCopy(y_[4 * count_], out, 8);  // [two_writers]
     if (is("write_past") && at == 0) DataCopy(y_[16 * count_], out, 8);  // [write_past]
     if (!is("freed_early")) added_.FreeTensor(out);
@@ -102,8 +102,8 @@ class Faulty {
 
 }  // namespace
 
-extern "C" __global__ __aicore__ void faults(GM_ADDR x, GM_ADDR y, GM_ADDR workspace,
-                                             GM_ADDR tiling_data) {
+extern "C" __global__ __aicore__ void faults(GM_ADDR x, GM_ADDR y,  // [no_store]
+                                             GM_ADDR workspace, GM_ADDR tiling_data) {
   GET_TILING_DATA(tiling, tiling_data);
   if (TILING_KEY_IS(1)) {  // [wrong_key]
     const auto* fault = reinterpret_cast<const char*>(tiling.fault);

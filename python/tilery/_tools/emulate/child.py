@@ -72,10 +72,16 @@ def _with_blocks(message: str, blocks: list[int]) -> str:
 class Child:
     """The author's module, and the runner that loads it."""
 
-    def __init__(self, module: Path, project: Project, left_out: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        module: Path,
+        project: Project,
+        left_out: Sequence[str] = (),
+        entry_place: str = "the host code",
+    ) -> None:
         self._left_out = left_out
         self.module = module
-        self.lines = Lines(module, project.folder)
+        self.lines = Lines(module, project.folder, entry_place)
         self._project = project
 
     def _execute(self, job: Path, printed: Path) -> int | None:

@@ -101,7 +101,7 @@ def compare(
     got = tensor.values(0)
     if wanted.shape != got.shape and not wanted.size == got.size == 1:
         shapes = f"{list(got.shape)}, but the reference's has {list(wanted.shape)}"
-        return Finding("mismatch", f"{tensor.name} has the shape {shapes}")
+        return Finding("mismatch", f"{lines.entry_place}: {tensor.name} has the shape {shapes}")
     got, wanted = got.ravel(), wanted.ravel()
     wrong = np.flatnonzero(_differs(tensor, got, wanted, tolerance))
     if not wrong.size:
@@ -113,6 +113,6 @@ def compare(
     )
     for span in reversed(written):
         if span["begin"] <= first < span["end"]:
-            message = f"{lines.fill([span['line']])[0]}: {message} (block {span['block']})"
-            break
-    return Finding("mismatch", message)
+            (place,) = lines.fill([span["line"]])
+            return Finding("mismatch", f"{place}: {message} (block {span['block']})")
+    return Finding("mismatch", f"{lines.entry_place}: {message}")

@@ -9,6 +9,9 @@ _OUT_OF_SCOPE = {
     "the atvoss templates": r"atvoss/[\w/.]*",
     "register-level calls": r"\b(?:MicroAPI|RegTensor|MaskReg|Reg(?=::|' has)|__VEC_SCOPE__"
     r"|__simd_(?:vf|callee)__|__local_mem__|c_api/)",
+    "the compiler's raw intrinsics": r"(?<=')(?:Order_t|get_para_base|DataCopy\w+Impl|vconv_\w+"
+    r"|copy_\w+_to_\w+|set_(?:vector_mask|mask_\w+|atomic_\w+)|vector_dup|dcci"
+    r"|v(?:cg?)?(?:add|sub|mul|div|max|min)s?)(?=')",
     "SIMT": r"\b(?:simt_api/|__simt_(?:vf|callee)__|Simt\b|LAUNCH_BOUND|__launch_bounds__)",
     "the cube unit": r"\b(?:[\w/]*matmul[\w/]*\.h|kernel_operator_(?:mm|fixpipe)_intf\.h|Matmul\w*"
     r"|MultiCoreMatmulTiling|Mmad|LoadData\w*|Fixpipe\w*|REGIST_MATMUL_OBJ|CrossCore\w+Flag)\b",

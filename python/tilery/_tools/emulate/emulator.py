@@ -130,7 +130,8 @@ class Emulator:
             layouts=[*classes.values(), *filter(None, [tiled["layout"]])],
             host_struct=layout["name"] if layout else tiled["struct"] or "UnregisteredTilingData",
         )
-        return self._kernels.setdefault(module, Child(module, self.project))
+        child = Child(module, self.project, entry_place=kernel.entry_place)
+        return self._kernels.setdefault(module, child)
 
     def _compare(self, call: HostCall, case: Case, child: Child, emulation: Emulation) -> None:
         if case.reference is None:

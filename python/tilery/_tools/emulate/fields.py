@@ -114,5 +114,7 @@ def flatten(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
     for name, value in fields.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{name}.")
+        elif isinstance(value, list) and any(isinstance(each, dict) for each in value):
+            yield from flatten({f"{name}[{i}]": each for i, each in enumerate(value)}, prefix)
         else:
             yield prefix + name, value

@@ -38,7 +38,7 @@ class HostCall:
         if stated := stated_shapes(output, self._case):
             return stated
         if followed := self.inputs.get(output.shape_follows or output.name):
-            return [tensor.shape for tensor in followed]
+            return [tensor.shape for tensor in (followed if output.is_list else followed[:1])]
         lists = [self.inputs[p.name] for p in self._definition.inputs if p.is_list]
         if not self._definition.infers_shapes or (output.is_list and not lists):
             each = ", once for each of its tensors" if output.is_list else ""
@@ -98,10 +98,14 @@ class HostCall:
     def _settle_shapes(self, inferred: dict[str, list[dict[str, Any]]], answer: Answer) -> None:
         for parameter in self._definition.outputs:
             name = parameter.name
-            is_fixed = name in self._case.shapes or self.inputs.get(parameter.shape_follows or name)
+            is_given = name in self._case.shapes or self.inputs.get(name)
             for tensor, result in zip(self.outputs[name], inferred[name], strict=True):
                 shape = tuple(result["shape"])
                 is_known = min(shape, default=0) >= 0
+                # Follow gives a shape only where inference gives none.
+                is_fixed = is_given or (
+                    self.inputs.get(parameter.shape_follows) and not (shape and is_known)
+                )
                 if not is_fixed and not is_known:
                     raise Error(
                         f"emulate: shape inference leaves {name} as {list(shape)}; "

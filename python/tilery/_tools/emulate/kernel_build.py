@@ -9,6 +9,7 @@ from typing import Any
 
 from tilery._tools.emulate import toolchain
 from tilery._tools.emulate.cache import cached, digest
+from tilery._tools.emulate.diagnostics import short_path
 from tilery._tools.emulate.dtypes import BY_CODE, DType
 from tilery._tools.emulate.errors import BuildError
 from tilery._tools.emulate.fields import Layout
@@ -105,6 +106,16 @@ class Kernel:
             raise BuildError(f"{self._source}: has no __global__ function named after the operator")
         name = (named or list(entries))[0]
         return name, entries[name]
+
+    @cached_property
+    def entry_place(self) -> str:
+        """Such as "op_kernel/add.cpp:12", for a finding about what no line does."""
+        head = re.compile(rf"\bvoid\s+(?:__\w+\s+)*{self._entry[0]}\s*\(")
+        for path, text in self._closure.texts.items():
+            if found := head.search(text):
+                line = text.count("\n", 0, found.end()) + 1
+                return f"{short_path(path, self._project.folder)}:{line}"
+        return short_path(self._source, self._project.folder)
 
     @property
     def is_template(self) -> bool:

@@ -14,8 +14,22 @@ _NOT_THE_AUTHORS = re.compile(r"/tilery_cann/|/include/c\+\+/|/tilery_(launch\.c
 _BUFFER = re.compile(r"InitBuffer\s*\(\s*(?:this\s*->\s*)?([^,]+?)\s*,")
 
 
+def _two_lines(path: str, line: int) -> list[str]:
+    """A #line directive may name a file, or a line, that is not there."""
+    lines = read_source(Path(path)).split("\n") if Path(path).is_file() else []
+    return [*lines[line - 1 : line + 1], "", ""][:2]
+
+
+def _is_the_authors(path: str, line: int) -> bool:
+    """A tiling field's setter is ours, though it has the line of the author's macro."""
+    is_ours = _NOT_THE_AUTHORS.search(path)
+    return not is_ours and "TILING_DATA_FIELD_DEF" not in _two_lines(path, line)[0]
+
+
 class Lines:
-    def __init__(self, module: Path, folder: Path) -> None:
+    def __init__(self, module: Path, folder: Path, entry_place: str) -> None:
+        """`entry_place` stands for what happens at none of the author's lines."""
+        self.entry_place = entry_place
         self._module = module
         self._folder = folder
         self._places: dict[int, tuple[str, int] | None] = {}
@@ -28,7 +42,7 @@ class Lines:
         self._places |= dict.fromkeys(new)
         for offset, answer in zip(new, re.split(r"(?m)^0x\w+\n", answers)[1:], strict=False):
             for path, line in re.findall(r"(?m)^(/.*):([1-9][0-9]*)", answer):
-                if self._places[offset] is None and not _NOT_THE_AUTHORS.search(path):
+                if self._places[offset] is None and _is_the_authors(path, int(line)):
                     self._places[offset] = (path, int(line))
 
     def _word(self, match: re.Match[str]) -> str:
@@ -36,14 +50,14 @@ class Lines:
             filter(None, (self._places.get(offset) for offset in json.loads(match[2]))), None
         )
         if place is None:
-            return "the kernel's launch" if self._module.stem == "kernel" else "the host code"
+            return self.entry_place
         path, line = place
         where = f"{short_path(path, self._folder)}:{line}"
         if match[1] == "line":
             return where
-        statement = " ".join(read_source(Path(path)).split("\n")[line - 1 : line + 1])
-        named = _BUFFER.search(statement)
-        return named[1] if named else f"the buffer of {where}"
+        own, following = _two_lines(path, line)
+        named = _BUFFER.search(f"{own} {following}")
+        return named[1] if named and own.count("InitBuffer") == 1 else f"the buffer of {where}"
 
     def fill(self, texts: list[str]) -> list[str]:
         stacks = {stack for text in texts for _, stack in _PLACEHOLDER.findall(text)}

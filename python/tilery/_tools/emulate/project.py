@@ -12,6 +12,7 @@ from tilery._tools.emulate.sources import read_source
 
 _SUFFIXES = (".cpp", ".cc", ".cxx")
 _NOT_BUILT = re.compile(r"op_api|config|tests?|build\w*|aclnn_.*|\..*")
+_INFERENCE = re.compile(r"\.\s*Infer(Shape|DataType|OutDataType\w+)\s*\(")
 _REGISTER_ARCHS = (3510, 5102)
 _MAX_ANCESTORS = 4
 
@@ -71,7 +72,11 @@ class Project:
         )
 
     def graph_sources(self) -> list[Path]:
-        return sorted((self.folder / "op_graph").glob("*infer*.cpp"))
+        """Those that register inference. The others need the graph engine."""
+        sources = self._sources_under(self.folder / "op_graph")
+        return [
+            path for path in sources if "infer" in path.name or _INFERENCE.search(read_source(path))
+        ]
 
     def kernel_source(self, names: list[str]) -> Path | None:
         """The file with the first of these names, or else the only one with a kernel in it."""

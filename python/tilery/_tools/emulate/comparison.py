@@ -28,7 +28,8 @@ def call_reference(
     known = attrs | inputs
     named = {p.name for p in parameters}
     rest = [value for name, value in inputs.items() if name not in named and value is not None]
-    positional, keywords = [], {}
+    positional: list[Any] = []
+    keywords: dict[str, Any] = {}
     for p in parameters:
         if p.kind is p.VAR_POSITIONAL:
             positional += rest
@@ -58,7 +59,7 @@ def expected_by_name(returned: Any, outputs: Arguments) -> dict[str, NDArray[Any
                 f"emulate: the reference returned {len(values)} values for {', '.join(outputs)}"
             )
         returned = dict(zip(outputs, values, strict=True))
-    expected = {}
+    expected: dict[str, NDArray[Any]] = {}
     for name, value in returned.items():
         if name not in outputs:
             raise Error(

@@ -73,7 +73,7 @@ class Emulator:
         own = self.definition
         source = self.project.kernel_source([*filter(None, [own.kernel_file]), own.name])
         names = [*filter(None, [own.kernel_entry]), own.name]
-        return source and Kernel(self.project, source, names)
+        return Kernel(self.project, source, names) if source else None
 
     @cached_property
     def _key_fields(self) -> list[dict[str, Any]]:

@@ -127,7 +127,7 @@ class Kernel:
 
     def _tiling_struct(self, host_struct: str) -> str:
         """What GET_TILING_DATA declares: the kernel's registered struct, or else the host's."""
-        registered = [a or b for a, b in _REGISTERED.findall(self._closure.code)]
+        registered: list[str] = [a or b for a, b in _REGISTERED.findall(self._closure.code)]
         bare = host_struct.rpartition("::")[2]
         same = [name for name in registered if name.rpartition("::")[2] == bare]
         return (same or registered or [host_struct])[0]

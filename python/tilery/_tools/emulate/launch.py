@@ -94,10 +94,11 @@ class Launch:
         return answer
 
     def _take_computed_shapes(self) -> None:
-        words = np.fromfile(self._scratch / "shapes", np.uint64) if self._computed else np.zeros(0)
-        for tensor, (head, *lengths) in zip(
-            self._computed, words.reshape(-1, _SHAPE_WORDS).tolist(), strict=True
-        ):
+        if not self._computed:
+            return
+        words = np.fromfile(self._scratch / "shapes", np.uint64).reshape(-1, _SHAPE_WORDS)
+        for tensor, row in zip(self._computed, words, strict=True):
+            head, *lengths = map(int, row)
             rank = head & 0x7FFFFFFF  # The next bit says only that the words have 64.
             if rank <= len(lengths) and math.prod(lengths[:rank]) <= math.prod(tensor.shape):
                 tensor.shape = tuple(lengths[:rank])

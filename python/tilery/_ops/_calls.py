@@ -33,10 +33,10 @@ def call(
         inputs: the arguments that the results have a derivative for.
         written: those that it writes to, if it has no `out`.
     """
-    if (out := arguments.get("out")) is not None:
-        written = out if isinstance(out, (tuple, list)) else (out,)
     if (torch := sys.modules.get("torch")) is None:
         return run(op, arguments)
+    if (out := arguments.get("out")) is not None:
+        written = out if isinstance(out, (tuple, list)) else (out,)
     try:
         compiling = torch.compiler.is_dynamo_compiling()
     except AttributeError:
@@ -60,16 +60,12 @@ def run_now(
     inputs: Sequence[object],
     written: Sequence[object],
 ) -> Any:
-    if not _concerns_autograd(*inputs, *written):
-        return run(op, arguments)
+    for value in (*inputs, *written) if written else inputs:
+        if value is not None and getattr(value, "requires_grad", False) is True:
+            break
+    else:
+        if sys.modules["torch.autograd.forward_ad"]._current_level < 0:
+            return run(op, arguments)
     from tilery._torch.autograd import run_forward_only
 
     return run_forward_only(op, lambda: run(op, arguments), inputs, written)
-
-
-def _concerns_autograd(*values: object) -> bool:
-    for value in values:
-        if value is not None and getattr(value, "requires_grad", False) is True:
-            return True
-    in_forward_mode: bool = sys.modules["torch"].autograd.forward_ad._current_level >= 0
-    return in_forward_mode

@@ -91,20 +91,23 @@ class LutLinear(torch.nn.Module):
         return LayerWeight(self.packed, shape, self._place.dtype, self._place.device)
 
     def forward(self, input: Tensor) -> Tensor:  # Named as torch.nn.Linear's is.
-        x = input
-        place: Any = self._buffers["_place"]
+        x, buffers = input, self._buffers  # Looking a buffer up as an attribute takes longer.
+        packed: Any = buffers["packed"]
+        place: Any = buffers["_place"]
         device = "cuda" if place.is_cuda else "cpu"
         if torch.is_autocast_enabled(device):
             x = x.to(torch.get_autocast_dtype(device))
         elif self._widens_input:
             x = x.to(place.dtype)
-        bias = self.bias
-        if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or is_traced():
-            result: Tensor = lut_linear_op(x, self.packed, self.out_features, bias)
-        else:  # The same, without the dispatcher's time.
-            arguments = {"x": x, "packed": self.packed, "n": self.out_features, "bias": bias}
-            result = run_now("lut_linear", run_packed, arguments, (x, bias), ())
-        return result
+        bias, result = self.bias, None
+        if not torch.compiler.is_dynamo_compiling() and type(x) is Tensor and not x.is_meta:
+            arguments = {"x": x, "packed": packed, "n": self.out_features, "bias": bias}
+            try:  # The same as the op, without the dispatcher's time.
+                result = run_now("lut_linear", run_packed, arguments, (x, bias), ())
+            except tilery.Error:
+                if not is_traced():  # C++ refuses any tensor while there is a tracer.
+                    raise
+        return lut_linear_op(x, packed, self.out_features, bias) if result is None else result  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         header = self._header()

@@ -50,7 +50,7 @@ def forget_gpu_forms(packed: Tensor) -> None:
 def run_packed(op: str, arguments: dict[str, Any]) -> Tensor:
     """`_core.run`, for an x of any strides on any device."""
     x = arguments["x"]
-    if x.ndim > 0 and x.stride(-1) != 1:
+    if not x.is_contiguous() and x.stride(-1) != 1:
         arguments["x"] = x.contiguous()
     if x.is_cuda and arguments.get("gpu_packed") is None:
         arguments["gpu_packed"] = gpu_form(arguments["packed"], x.device)

@@ -12,6 +12,7 @@ struct CpuKernels {
   const CpuKernel* for_floats = nullptr;
   const CpuKernel* for_int8 = nullptr;
 
+  bool operator==(const CpuKernels&) const = default;
   const CpuKernel& usual() const { return *(for_floats != nullptr ? for_floats : for_int8); }
 };
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <utility>
 
 #include "base/elements.hpp"
 #include "ops/attention/cuda/entries.hpp"
@@ -18,7 +19,10 @@ class Driver {
       : plan_(plan), args_(call.args()), call_(call), execution_(execution) {}
 
   void run() const {
-    for (const Tile& tile : plan_.tiling.tiles) admit(kernel_of(tile), kChecks);
+    const CpuKernel* last = nullptr;
+    for (const Tile& tile : plan_.tiling.tiles) {
+      if (std::exchange(last, &kernel_of(tile)) != &kernel_of(tile)) admit(*last, kChecks);
+    }
     for (int64_t request = 0; request < call_.batch(); ++request) clear_blind_rows(request);
     execution_.for_each_tile([&](int64_t tile, std::byte* scratch) {
       const CpuKernel& kernel = kernel_of(plan_.tiling.tiles[tile]);

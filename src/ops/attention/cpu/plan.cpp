@@ -1,5 +1,6 @@
 // A CPU's kernels, and their blocks, from the target's caches.
 #include <numeric>
+#include <utility>
 
 #include "ops/attention/plan.hpp"
 
@@ -35,8 +36,10 @@ void name_kernels(AttentionPlan& plan) {
     return plan.requests[tile.box.begin[kRequest]].kernels;
   };
   plan.add_kernel(kernels_of(*std::ranges::max_element(tiles, {}, &Tile::cost)).usual());
+  CpuKernels last;
   for (const Tile& tile : tiles) {
-    for (const CpuKernel* kernel : {kernels_of(tile).for_floats, kernels_of(tile).for_int8}) {
+    if (std::exchange(last, kernels_of(tile)) == kernels_of(tile)) continue;
+    for (const CpuKernel* kernel : {last.for_floats, last.for_int8}) {
       if (kernel != nullptr) plan.add_kernel(*kernel);
     }
   }
@@ -47,11 +50,13 @@ void name_kernels(AttentionPlan& plan) {
 void choose_cpu_kernels(AttentionPlan& plan) {
   const AttentionProblem& problem = plan.problem;
   const int64_t group = problem.q_heads / problem.kv_heads;
+  // No kernel tells apart requests that have too many rows to decode.
+  std::array<std::optional<CpuKernels>, kMaxDecodeRows + 2> by_rows;
   for (size_t i = 0; i < plan.requests.size(); ++i) {
     RequestLayout& request = plan.requests[i];
     const int64_t rows = problem.q_lens[i] * group;
-    const bool as_last = i > 0 && problem.q_lens[i] == problem.q_lens[i - 1];
-    request.kernels = as_last ? plan.requests[i - 1].kernels : kernels_for(plan, rows);
+    std::optional<CpuKernels>& known = by_rows[lesser(rows, kMaxDecodeRows + 1)];
+    request.kernels = known ? *known : known.emplace(kernels_for(plan, rows));
     request.decode_rows = request.kernels.usual().method.rows_together > 0 ? rows : 0;
   }
 }
@@ -65,17 +70,15 @@ void lay_out_cpu_scratch(AttentionPlan& plan) {
   const int64_t state_bytes = 4 * row_stride(value_dim_of(problem));
 
   int64_t prefill_rows = 0;
-  int64_t decode_slots = 0;
+  int64_t most_decode_rows = 0;
   bool chunked = false;
   for (size_t i = 0; i < plan.requests.size(); ++i) {
     const RequestLayout& request = plan.requests[i];
-    for (const CpuKernel* kernel : {request.kernels.for_floats, request.kernels.for_int8}) {
-      if (kernel == nullptr || request.decode_rows == 0) continue;
-      const int64_t slots = round_up(request.decode_rows, greater(kernel->method.rows_together, 4));
-      decode_slots = greater(decode_slots, slots * problem.kv_heads);
-    }
+    most_decode_rows = greater(most_decode_rows, request.decode_rows);
     chunked |= problem.kv_lens[i] > request.chunk_keys;
   }
+  // Decode pads a head's rows to whole register tiles, and none of those takes it past the next 4.
+  const int64_t decode_slots = round_up(most_decode_rows, 4) * problem.kv_heads;
   for (const Tile& tile : plan.tiling.tiles) {
     if (plan.requests[tile.box.begin[kRequest]].decode_rows > 0) continue;
     prefill_rows = greater(prefill_rows, along(tile.box, kQuery).size() * group);

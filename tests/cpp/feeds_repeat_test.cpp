@@ -66,7 +66,9 @@ TEST(FeedsRepeatKernels, StreamToAnyAddressAndTouchNothingAround) {
                   .out = out.data() + start,
                   .out_rows = out_rows,
                   .streaming = true};
-    choose_cpu_kernel(0, host_target()).entries(kChecks).repeat(job, scratch.data());
+    choose_cpu_kernel(0, host_target())
+        .entries(ops::feeds_repeat::kChecks)
+        .repeat(job, scratch.data());
     EXPECT_EQ(out, expected);
   });
 }

@@ -30,6 +30,7 @@ set(x86 "x86_64|AMD64")
 set(arm "aarch64|arm64")
 tilery_isa(portable ".*")
 tilery_isa(avx2 ${x86} FEATURES avx2 fma f16c bmi2 popcnt FLAGS -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
+tilery_isa(avxvnni ${x86} EXTRA AFTER avx2 FEATURES avx_vnni FLAGS -mavxvnni)
 tilery_isa(avx512 ${x86} AFTER avx2 FEATURES avx512f avx512bw avx512dq avx512vl
   FLAGS -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 tilery_isa(avx512vnni ${x86} EXTRA AFTER avx512 FEATURES avx512_vnni FLAGS -mavx512vnni)

@@ -1,9 +1,14 @@
-// The vector layer for AVX2. simd/portable.hpp says what each function does.
+// The vector layer for AVX2, with or without AVX-VNNI. simd/portable.hpp says what each function
+// does.
 #pragma once
 
 #include <immintrin.h>
 
 #include "simd/types.hpp"
+
+#ifdef TILERY_EMULATE_DOT
+#include "emulated_dot.hpp"
+#endif
 
 namespace tilery::TILERY_ISA {
 
@@ -72,7 +77,12 @@ TILERY_INLINE I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
 }
 
 TILERY_INLINE U32 dot_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
+#if defined(__AVXVNNI__) || defined(TILERY_EMULATE_DOT)
+  return bits_as<U32>(
+      _mm256_dpbusd_avx_epi32(native(sums), native(unsigned_bytes), native(signed_bytes)));
+#else
   return sums + sum_halves(dot_byte_pairs(unsigned_bytes, signed_bytes));
+#endif
 }
 
 TILERY_INLINE void stream(void* to, U8 bytes) {

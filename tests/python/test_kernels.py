@@ -71,7 +71,11 @@ def test_a_gpus_buffers_are_those_of_the_kernel_that_needs_most():
         ({"target": cpu("avx2")}, "avx2.halves_direct"),
         ({"target": cpu("avx2"), "table_range": (-64, 64)}, "avx2.bytes_direct"),
         ({"target": cpu("avx2"), "table_range": (-8, 7), "m": 9}, "avx2.narrow_slabs"),
-        ({"target": cpu("avx512bf16"), "m": 512}, "avx512vnni.direct"),
+        ({"target": cpu("avx512bf16"), "m": 8}, "avx512vnni.direct"),
+        ({"target": cpu("avx512bf16") | {"core_family": "zen"}, "m": 9}, "avx512vnni.direct_zen"),
+        ({"target": cpu("avx512vnni") | {"core_family": "icelake"}, "m": 9}, "avx512vnni.slabs"),
+        ({"target": cpu("avxvnni"), "m": 8}, "avxvnni.direct"),
+        ({"target": cpu("avxvnni"), "m": 9}, "avxvnni.slabs"),
         ({"target": cpu("avx512bf16"), "group": (3, 5)}, "avx512vnni.slabs"),
         ({"target": {"name": "host", "features": ["asimd", "asimddp"]}}, "neondot.direct"),
         ({"target": "A100"}, "sm80.dp4a"),
@@ -140,6 +144,7 @@ def test_this_cpus_features_are_those_that_linux_lists():
     listed = set(Path("/proc/cpuinfo").read_text().split())
     runnable = {name.split(".")[0] for name in _core.runnable_kernels()["lut_matmul"]}
     assert ("avx512vnni" in runnable) == ("avx512_vnni" in listed)
+    assert ("avxvnni" in runnable) == ("avx_vnni" in listed)
     assert ("avx2" in runnable) == ({"avx2", "fma", "f16c", "bmi2"} <= listed)
     assert set(_core.targets()[0].get("features", ())) <= listed
 

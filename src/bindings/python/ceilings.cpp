@@ -15,6 +15,7 @@ constexpr std::array kCeilingKernels{
     on_cpu<Isa::avx512bf16, CeilingEntries>("loops"),
     on_cpu<Isa::avx512vnni, CeilingEntries>("loops"),
     on_cpu<Isa::avx512, CeilingEntries>("loops"),
+    on_cpu<Isa::avxvnni, CeilingEntries>("loops"),
     on_cpu<Isa::avx2, CeilingEntries>("loops"),
     on_cpu<Isa::neonbf16, CeilingEntries>("loops"),
     on_cpu<Isa::neoni8mm, CeilingEntries>("loops"),

@@ -21,10 +21,12 @@ constexpr int64_t kPairsFit = 128;
 
 // After its name, a row has its sums, its feed, the widest table and the most rows that it takes.
 //
-// Decoding in registers is cheap beside the products for a few rows, or with VNNI. On NEON it takes
-// slots in the same pipes as the products, and half as many as one tile's.
+// Decoding in registers is cheap beside the products for a few rows. With 512-bit VNNI it is cheap
+// for any number on Zen, which has other pipes for it. On Intel's cores and on NEON it takes slots
+// from the products.
 constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
-    {matmul<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct},
+    {matmul<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {matmul<Isa::avx512vnni>("direct_zen"), Sums::bytes, Feed::direct, kAnyTable, kInt64Max, "zen"},
     {matmul<Isa::avx512vnni>("slabs"), Sums::bytes, Feed::slabs},
     {matmul<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
     {matmul<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
@@ -32,6 +34,8 @@ constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
     {matmul<Isa::avx512>("bytes_slabs"), Sums::bytes, Feed::slabs, kPairsFit},
     {matmul<Isa::avx512>("halves_direct"), Sums::halves, Feed::direct, kAnyTable, 8},
     {matmul<Isa::avx512>("halves_slabs"), Sums::halves, Feed::slabs},
+    {matmul<Isa::avxvnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {matmul<Isa::avxvnni>("slabs"), Sums::bytes, Feed::slabs},
     {matmul<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
     {matmul<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
     {matmul<Isa::avx2>("bytes_direct"), Sums::bytes, Feed::direct, kPairsFit, 8},
@@ -51,12 +55,15 @@ constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
 // Rows that differ only by Feed round x alike and add in the same order, so the bits of a row of x
 // do not depend on how many there are.
 constexpr auto kLinearKernels = std::to_array<CpuKernel<LinearEntries>>({
-    {linear<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct},
+    {linear<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {linear<Isa::avx512vnni>("direct_zen"), Sums::bytes, Feed::direct, kAnyTable, kInt64Max, "zen"},
     {linear<Isa::avx512vnni>("slabs"), Sums::bytes, Feed::slabs},
     {linear<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
     {linear<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
     {linear<Isa::avx512>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
     {linear<Isa::avx512>("bytes_slabs"), Sums::bytes, Feed::slabs},
+    {linear<Isa::avxvnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
+    {linear<Isa::avxvnni>("slabs"), Sums::bytes, Feed::slabs},
     {linear<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
     {linear<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
     {linear<Isa::avx2>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
@@ -124,7 +131,9 @@ CpuKernels<Entries>::CpuKernels(const LutMatmulProblem& problem, const Target& t
   for (int64_t served = -1; served < width_of<Entries>(problem.table_range); ++count_) {
     kernels_.at(count_) =
         &first_kernel(table_of<Entries>(), target.features, [&](const CpuKernel<Entries>& kernel) {
-          return kernel.widest_table > served && suits(kernel, problem);
+          const bool is_for_core =
+              kernel.core_family.empty() || kernel.core_family == target.core_family;
+          return is_for_core && kernel.widest_table > served && suits(kernel, problem);
         });
     served = kernels_[count_]->widest_table;
   }

@@ -16,6 +16,7 @@ struct CpuKernel : BuiltKernel<Entries> {
   Feed feed = Feed::slabs;
   int64_t widest_table = kAnyTable;  // From the lowest entry to the highest.
   int64_t most_rows = kInt64Max;
+  std::string_view core_family{};  // If not empty, the row is only for that.
 
   Multiply multiply_in(const Entries& entries) const {
     return entries.multiply[static_cast<int>(sums)][static_cast<int>(feed)];

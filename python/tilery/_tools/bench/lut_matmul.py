@@ -56,7 +56,7 @@ def _set_up(m: int, bits: int, make_operands: Callable[[], Operands]) -> Setup:
     x = np.random.default_rng(1).integers(-128, 128, (m, k), np.int8)
     out = np.empty((m, n), np.int32)
     # Without VNNI, PyTorch's int8 matmul is a plain loop that would take minutes on a large batch.
-    with_int8 = m <= 32 or "avx512vnni" in _core.supported_isas()
+    with_int8 = m <= 32 or any("vnni" in isa for isa in _core.supported_isas())
     pack = partial(tilery.lut_pack, codes, tables, bits=bits, group=GROUP)
     weights = pack()
     copies = [weights, *(pack() for _ in range(common.copies_to_rotate(weights.nbytes) - 1))]

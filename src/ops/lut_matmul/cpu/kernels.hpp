@@ -39,10 +39,10 @@ TILERY_INLINE constexpr bool shares_tables(int64_t columns, int64_t n, int64_t k
   return in_whole_grains(group_k, k) && (group_n % columns == 0 || group_n >= n);
 }
 
-// Bytes between rows of packed activations: room for int16, and an odd number of lines so that
-// the rows of a tile fall in different cache sets.
-TILERY_INLINE constexpr int64_t activation_stride(int64_t k) {
-  return 2 * round_up(k, kLineBytes) + kLineBytes;
+// Bytes between rows of packed activations: an odd number of lines, so that the rows of a tile fall
+// in different cache sets.
+TILERY_INLINE constexpr int64_t activation_stride(int64_t k, int64_t element_bytes) {
+  return (element_bytes * ceil_div(k, kLineBytes) | 1) * kLineBytes;
 }
 
 // Offsets into a core's scratch, and the blocks that it was sized for.

@@ -265,7 +265,7 @@ class Multiplier {
   const Codes codes_ = job_.codes;
   const ScratchLayout& layout_ = job_.layout;
   const Spans spans_{codes_.k, codes_.group_k, kScaled, Dot::kNarrow};
-  const int64_t stride_ = kScaled ? spans_.row_bytes() : activation_stride(codes_.k);
+  const int64_t stride_ = kScaled ? spans_.row_bytes() : activation_stride(codes_.k, Dot::kSteps);
   const int64_t panel_bytes_ = codes_.panel_bytes();
   const std::byte* activations_ = buffer<std::byte>(layout_.activations);
   ColumnDecoder decoders_[kVectors];

@@ -49,7 +49,8 @@ Point lay_out_blocks(State& plan, int64_t row_bytes) {
 
 Point lay_out_cpu_scratch(LutMatmulPlan& plan) {
   plan.cpu_kernels = {plan.problem, plan.tiling.target};
-  const int64_t row_bytes = activation_stride(plan.problem.k);
+  const bool is_widened = plan.cpu_kernels.all().back()->sums == Sums::halves;
+  const int64_t row_bytes = activation_stride(plan.problem.k, is_widened ? 2 : 1);
   const Point granule = lay_out_blocks(plan, row_bytes);
   ScratchLayout& layout = plan.scratch;
   layout.row_terms = plan.add_scratch("row terms", layout.row_block * 4);

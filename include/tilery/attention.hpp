@@ -36,6 +36,10 @@ struct AttentionProblem {
   std::optional<int64_t> max_queries{};  // A further bound, on the sum of q_lens.
   // Of k and v: `dtype`, or int8. The plan then has only the kernels for that. Default: either.
   std::optional<DType> cache_dtype{};
+  // As in AttentionArgs, and only for a CPU.
+  bool invariant = false;
+  std::vector<int64_t> kv_origins{};
+  int64_t shared_prefix = 0;
 };
 
 // Lengths that only a GPU knows: int32 or int64 [B]. They need a plan from upper bounds.
@@ -69,6 +73,12 @@ struct AttentionArgs {
   std::optional<TensorView> k_scale{};
   std::optional<TensorView> v_scale{};
   DeviceLengths device_lengths{};  // Each in place of the list of its name.
+
+  // These three are only for a CPU. They change the speed and the rounding, and nothing else.
+  bool invariant = false;  // Gives each token the bits that it has when it is decoded alone.
+  // The key that is each request's first token; negative if the cache has dropped that.
+  std::optional<std::span<const int64_t>> kv_origins{};  // Default: kv_starts.
+  int64_t shared_prefix = 0;  // All requests have their first keys, this many, in the same pages.
 };
 
 // The problem that these inputs pose. Outputs are not looked at. Lengths on a device are bounded
@@ -77,7 +87,8 @@ TILERY_API AttentionProblem problem_of(const AttentionArgs& args);
 
 TILERY_API Plan plan_attention(AttentionProblem problem, const Target& target = host_target());
 
-// Allocates nothing. The plan must be for this problem.
+// Allocates nothing. The plan must be for this problem. It supplies whichever of its lengths and
+// options `args` leaves at their defaults.
 TILERY_API void run(const Plan& plan, const AttentionArgs& args, const Context& context);
 
 // Plans and runs, on default threads or the default stream, with a workspace of its own.
@@ -100,6 +111,12 @@ struct AppendKvArgs {
   std::optional<TensorView> device_cache_lens{};  // On a GPU, in place of cache_lens.
   // For an int8 cache: float32 [D] or [Hkv, D], taken off each key before it is rounded.
   std::optional<TensorView> k_offset{};
+  // On a CPU: turns each new key by its place in the cache. Each table is [positions, pairs], of
+  // k's dtype or float32. Elements past the pairs stay as they are.
+  std::optional<TensorView> rotary_cos{};
+  std::optional<TensorView> rotary_sin{};
+  bool rotary_interleaved = true;  // A pair is two neighbours. If not, they lie `pairs` apart.
+  std::optional<MutableTensorView> q{};  // As k, with any heads. Turned likewise, in place.
 };
 
 // Writes each request's new tokens after those that it has.

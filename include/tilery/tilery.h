@@ -168,6 +168,9 @@ typedef struct TileryAttentionProblem {
   int64_t upper_bounds; /* True or false. */
   int64_t max_queries;
   int64_t cache_dtype; /* Of k and v: `dtype`, or int8. Default: either. */
+  int64_t invariant;   /* True or false. */
+  const int64_t* kv_origins;
+  int64_t shared_prefix;
 } TileryAttentionProblem;
 
 typedef struct TileryAttentionArgs {
@@ -192,6 +195,9 @@ typedef struct TileryAttentionArgs {
   const TileryTensor* sinks;
   const TileryTensor* k_scale;
   const TileryTensor* v_scale;
+  int64_t invariant;              /* True or false. */
+  const TileryTensor* kv_origins; /* [B], dense int64 on the CPU. */
+  int64_t shared_prefix;
 } TileryAttentionArgs;
 
 TILERY_API TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
@@ -213,6 +219,10 @@ typedef struct TileryAppendKvArgs {
   const TileryTensor* v_scale;
   int64_t fixed_scales; /* True or false. */
   const TileryTensor* k_offset;
+  const TileryTensor* rotary_cos;
+  const TileryTensor* rotary_sin;
+  int64_t rotary_in_halves; /* True: a pair lies half the turned elements apart. False: adjacent. */
+  const TileryTensor* q;    /* Turned in place. */
 } TileryAppendKvArgs;
 
 TILERY_API TileryStatus tilery_append_kv(const TileryAppendKvArgs* args,

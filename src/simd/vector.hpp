@@ -166,16 +166,15 @@ TILERY_INLINE V fold_pair(V a, V b) {
   }
 }
 
-// Lane i of the result is the sum of rows[i]. Overwrites `rows`.
-template <int kStride = 1, class V>
-TILERY_INLINE V sum_each(V (&rows)[kLanes]) {
-  if constexpr (kStride < kLanes) {
-    TILERY_UNROLL
-    for (int i = 0; i < kLanes; i += 2 * kStride)
-      rows[i] = fold_pair<kStride>(rows[i], rows[i + kStride]);
-    return sum_each<2 * kStride>(rows);
+// Makes one vector of kCount, each of which holds kSums sums so far. Once that makes kLanes, lane i
+// holds the i-th sum whole.
+template <int kSums, int kCount, class V>
+TILERY_INLINE V fold_vectors(const V* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
   } else {
-    return rows[0];
+    return fold_pair<kSums * kCount / 2>(fold_vectors<kSums, kCount / 2>(vectors),
+                                         fold_vectors<kSums, kCount / 2>(vectors + kCount / 2));
   }
 }
 
@@ -216,6 +215,17 @@ TILERY_INLINE void keep_in_register(V& vector) {
   asm volatile("" : "+w"(copy));
 #endif
   vector = copy;
+}
+
+// multiply_add(), in the register that holds `sums`. With a tile that needs all 16, g++ would
+// otherwise move sums from one to another until some spill.
+TILERY_INLINE F32 add_product(F32 sums, F32 a, F32 b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+#else
+  return multiply_add(a, b, sums);
+#endif
 }
 
 // The same pointer, but the optimiser no longer knows it, and so keeps no copy of what it points

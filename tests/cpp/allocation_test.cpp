@@ -96,7 +96,8 @@ TEST(Allocation, NoneInAnyRun) {
 TEST(Allocation, NoneInACallFromC) {
   const int64_t one = 1;
   const TileryAttentionProblem problem{
-      sizeof problem, 1, &one, &one, 1, 1, 1, TILERY_FLOAT32, 0, 0, nullptr, nullptr, 0, 0, 0};
+      sizeof problem, 1, &one, &one, 1, 1,       1, TILERY_FLOAT32, 0, 0, nullptr,
+      nullptr,        0, 0,    0,    0, nullptr, 0};
   TileryPlan* plan = nullptr;
   ASSERT_EQ(tilery_plan_attention(&problem, nullptr, &plan), TILERY_OK);
   std::array<float, 2> values{3, 0};

@@ -17,6 +17,7 @@ struct CallSizes {
   int64_t value_dim = 0;
   DType dtype = DType::float32;
   bool int8_cache = false;
+  int64_t shared_prefix = 0;  // No more than any of kv_lens.
 };
 
 // A random call, with any mix of layouts and options.
@@ -33,8 +34,9 @@ class RandomCall {
 
     q_shape_ = shape_for(q_lens_, q_heads);
     args.q = random_tensor(q_shape_, size);
-    const std::vector<int64_t> kv_shape =
-        random.chance(40) ? make_pages(kv_heads) : shape_for(kv_lens_, kv_heads);
+    const std::vector<int64_t> kv_shape = random.chance(40) || sizes.shared_prefix > 0
+                                              ? make_pages(kv_heads, sizes.shared_prefix)
+                                              : shape_for(kv_lens_, kv_heads);
     if (sizes.int8_cache) {
       args.k = quantised_tensor(kv_shape, size, args.k_scale);
       args.v = quantised_tensor(kv_shape, value_size, args.v_scale);
@@ -42,6 +44,7 @@ class RandomCall {
       args.k = random_tensor(kv_shape, size);
       args.v = random_tensor(kv_shape, value_size);
     }
+    args.shared_prefix = sizes.shared_prefix;
     args.q_lens = q_lens_;
     args.kv_lens = kv_lens_;
     args.causal = random.pick({Causal::none, Causal::bottom_right, Causal::top_left});
@@ -97,7 +100,10 @@ class RandomCall {
       const double rounding = epsilon(dtype) / 2 * (mean_size[i] + std::abs(expected[i]));
       EXPECT_NEAR(out[i], expected[i], rounding + of_scores) << "element " << i;
     }
-    EXPECT_TRUE(all_near(lse, expected_lse, 128 * epsilon(DType::float32)));
+    // Multiplying in integers rounds each element of a query by up to 2^-15 of its largest.
+    const bool in_integers = args.k.dtype == DType::int8 && dtype != DType::float32;
+    EXPECT_TRUE(
+        all_near(lse, expected_lse, 128 * epsilon(DType::float32) + (in_integers ? 0x1p-15 : 0)));
     return {out, lse};
   }
 
@@ -129,14 +135,17 @@ class RandomCall {
     return {std::accumulate(lens.begin(), lens.end(), int64_t{0}), heads};
   }
 
-  std::vector<int64_t> make_pages(int64_t heads) {
+  std::vector<int64_t> make_pages(int64_t heads, int64_t shared_keys) {
     const int64_t page_size = random_.pick({1, 3, 16});
     const Dims shape{std::ssize(kv_lens_), ceil_div(longest(kv_lens_), page_size)};
     const int64_t pages = shape[1] + 1;
-    args.page_table =
-        tensors_.emplace_back(random_.pick({DType::int32, DType::int64}), shape).fill([&] {
-          return random_.between(0, pages - 1);
-        });
+    const Tensor& table = tensors_.emplace_back(random_.pick({DType::int32, DType::int64}), shape);
+    int64_t next = 0;
+    args.page_table = table.fill([&] {
+      const int64_t slot = next % shape[1];
+      const bool is_copy = next++ >= shape[1] && slot * page_size < shared_keys;
+      return is_copy ? table[slot] : static_cast<double>(random_.between(0, pages - 1));
+    });
     return {pages, page_size, heads};
   }
 

@@ -30,7 +30,39 @@ CallSizes random_sizes(Random& random) {
 
 TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
   for_each_kernel("attention", 150, [](Random& random) {
-    RandomCall call(random, random_sizes(random));
+    const CallSizes sizes = random_sizes(random);
+    RandomCall call(random, sizes);
+    call.args.invariant = random.chance(20);
+    std::vector<int64_t> origins;
+    for (const int64_t length : sizes.kv_lens) {
+      origins.push_back(random.between(random.pick({-100, -300'000}), length));
+    }
+    if (random.chance(30)) call.args.kv_origins = origins;
+    Target target = random_cpu(random);
+    const auto [out, lse] = call.expect_the_reference(
+        [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
+
+    target.cores = target.cores == 1 ? 29 : 1;
+    const auto [again, lse_again] = call.new_outputs(call.dtype);
+    run_checked(plan_attention(problem_of(call.args), target), call.args);
+    EXPECT_TRUE(all_near(again, out, 0));
+    EXPECT_TRUE(all_near(lse_again, lse, 0));
+  });
+}
+
+TEST(AttentionKernels, MatchTheReferenceWithASharedPrefix) {
+  for_each_isa_and_seed(50, [](Random& random) {
+    CallSizes sizes = random_sizes(random);
+    sizes.group = lesser(sizes.group, 7);
+    sizes.head_dim = lesser(sizes.head_dim, 33);
+    sizes.shared_prefix = random.between(1, random.chance(25) ? 2500 : 100);
+    sizes.q_lens.resize(random.between(2, 9));
+    sizes.kv_lens.clear();
+    for (int64_t& queries : sizes.q_lens) {
+      queries = random.chance(5) ? 70 : random.pick({0, 1, 1, 1, 2, 5});
+      sizes.kv_lens.push_back(sizes.shared_prefix + random.pick({0, 1, 5, 40, 600}));
+    }
+    RandomCall call(random, sizes);
     Target target = random_cpu(random);
     const auto [out, lse] = call.expect_the_reference(
         [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
@@ -48,6 +80,7 @@ TEST(AttentionKernels, LetNoHiddenValueChangeABit) {
     CallSizes sizes = random_sizes(random);
     for (int64_t& length : sizes.kv_lens) length %= 100;
     RandomCall call(random, sizes);
+    call.args.invariant = random.chance(30);
     const Plan plan = plan_attention(problem_of(call.args), random_cpu(random));
     const Tensor sound = call.new_outputs(call.dtype).first;
     run_checked(plan, call.args);

@@ -110,7 +110,18 @@ class CInterface : public testing::Test {
 
 TEST_F(CInterface, AttentionWithEveryOption) {
   for_each_seed(40, [&](Random& random) {
-    RandomCall call(random, {{3, 1}, {9, 20}, 2, 3, 8, 5, random.float_dtype(), random.chance(30)});
+    RandomCall call(random, {{3, 1},
+                             {9, 20},
+                             2,
+                             3,
+                             8,
+                             5,
+                             random.float_dtype(),
+                             random.chance(30),
+                             random.pick({0, 4})});
+    const std::array<int64_t, 2> origins{-3, 5};
+    if (random.chance(30)) call.args.kv_origins = origins;
+    call.args.invariant = random.chance(30);
     const auto [expected, expected_lse] = call.new_outputs(call.dtype);
     attention(call.args);
     const auto [out, lse] = call.new_outputs(call.dtype);
@@ -131,7 +142,10 @@ TEST_F(CInterface, AttentionWithEveryOption) {
                                          a.kv_starts ? a.kv_starts->data() : nullptr,
                                          0,
                                          0,
-                                         c(a.k.dtype)};
+                                         c(a.k.dtype),
+                                         a.invariant ? 1 : 0,
+                                         a.kv_origins ? a.kv_origins->data() : nullptr,
+                                         a.shared_prefix};
     EXPECT_OK(tilery_plan_attention(&problem, nullptr, new_plan()));
     const TileryAttentionArgs args{sizeof args,
                                    c(a.q),
@@ -151,7 +165,10 @@ TEST_F(CInterface, AttentionWithEveryOption) {
                                    c(a.alibi_slopes),
                                    c(a.sinks),
                                    c(a.k_scale),
-                                   c(a.v_scale)};
+                                   c(a.v_scale),
+                                   a.invariant ? 1 : 0,
+                                   lengths(a.kv_origins),
+                                   a.shared_prefix};
     expect_result(tilery_attention, args, out, expected);
     EXPECT_TRUE(all_near(lse, expected_lse, 0));
   });
@@ -172,6 +189,16 @@ TEST_F(CInterface, AppendAndMerge) {
   EXPECT_OK(tilery_append_kv(&args, nullptr));
   EXPECT_EQ(k_cache.values(), (std::vector<double>{0, 0, k[0], k[1]}));
   EXPECT_EQ(v_cache.values(), (std::vector<double>{0, 0, v[0], v[1]}));
+
+  const Tensor q = integers(DType::float32, k.shape, 5, 5);
+  const Tensor cos = integers(DType::float32, {2, 1}, 0, 0);  // A quarter turn.
+  const Tensor sin = integers(DType::float32, {2, 1}, 1, 1);
+  args.rotary_cos = c(cos);
+  args.rotary_sin = c(sin);
+  args.q = c(q);
+  EXPECT_OK(tilery_append_kv(&args, nullptr));
+  EXPECT_EQ(k_cache.values(), (std::vector<double>{0, 0, -k[1], k[0]}));
+  EXPECT_EQ(q.values(), (std::vector<double>{-5, 5}));
 
   const Tensor zero = integers(DType::float32, {1, 1}, 0, 0);
   const Tensor out(k.dtype, k.shape);

@@ -54,11 +54,15 @@ class Case {
         .alibi_slopes = tensors_.maybe(float_, {heads}),
         .sinks = tensors_.maybe(float_, {heads}),
         .k_scale = scales(),
-        .v_scale = scales()};
+        .v_scale = scales(),
+        .invariant = choose_.flip(),
+        .kv_origins = tensors_.maybe(TILERY_INT64, {batch}, {-200, 3}),
+        .shared_prefix = paged ? choose_.usually(0, 3) : 0};
     if (choose_.between(0, 2) > 0) {
       works(tilery_attention(nullptr, &args, context()));
       return;
     }
+    const TileryTensor* angles = tensors_.maybe(float_, {size(20), size(3)});
     const TileryAppendKvArgs append{sizeof append,
                                     tensors_.make(float_, {batch, queries, kv_heads, dim}),
                                     tensors_.make(float_, {batch, queries, kv_heads, v_dim}),
@@ -70,7 +74,11 @@ class Case {
                                     args.k_scale,
                                     args.v_scale,
                                     choose_.flip(),
-                                    nullptr};
+                                    nullptr,
+                                    angles,
+                                    angles,
+                                    choose_.flip(),
+                                    angles != nullptr && choose_.flip() ? args.q : nullptr};
     works(tilery_append_kv(&append, nullptr));
     works(tilery_merge_attention(args.out, args.lse, 1,
                                  tensors_.make(float_, {batch, queries, heads, v_dim}),

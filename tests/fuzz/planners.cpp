@@ -23,6 +23,11 @@ AttentionProblem attention_problem(Choices& choose, const Target& target) {
     problem.kv_lens.push_back(choose.size(30));
     if (padded) problem.kv_starts.push_back(lesser(choose.size(30), problem.kv_lens.back()));
   }
+  if (target.kind == TargetKind::cpu && choose.flip()) {
+    problem.invariant = choose.flip();
+    problem.shared_prefix = choose.size(12);
+    for (const int64_t keys : problem.kv_lens) problem.kv_origins.push_back(keys - choose.size(41));
+  }
   problem.upper_bounds = target.kind == TargetKind::cuda && choose.flip();
   if (problem.upper_bounds && choose.flip()) problem.max_queries = choose.size(40);
   return problem;

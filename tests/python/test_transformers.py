@@ -10,8 +10,7 @@ from packaging.version import Version
 import tilery
 import tilery.compat.transformers
 from attention_sweep import with_attention
-from tilery.compat._hf import attention as front
-from tilery.compat._hf import masks
+from tilery.compat._hf import masks, sentences
 from tiny_models import build
 
 PROMPTS = [
@@ -143,7 +142,7 @@ def test_unpadded_generation_builds_no_mask(kind):
     with (
         mock.patch.object(masks.Pattern, "as_booleans", side_effect=AssertionError),
         mock.patch.object(masks.masking_utils, "sdpa_mask", side_effect=AssertionError),
-        mock.patch.object(front, "attention", wraps=tilery.attention) as calls,
+        mock.patch.object(sentences, "attention", wraps=tilery.attention) as calls,
     ):
         ones = torch.ones_like(inputs["input_ids"])
         model.generate(**inputs, attention_mask=ones, min_new_tokens=3, max_new_tokens=3)

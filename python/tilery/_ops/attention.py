@@ -17,7 +17,7 @@ def attention(
     q_lens: Integers | None = None,
     kv_lens: Integers | None = None,
     page_table: IntegerRows | None = None,
-    causal: Causal = False,
+    causal: Causal | None = None,
     window: Sequence[int] | None = None,
     kv_starts: Integers | None = None,
     mask: Array | None = None,
@@ -27,6 +27,9 @@ def attention(
     sinks: Floats | None = None,
     k_scale: Floats | None = None,
     v_scale: Floats | None = None,
+    invariant: bool | None = None,
+    kv_origins: Integers | None = None,
+    shared_prefix: int | None = None,
     return_lse: bool = False,
     plan: _core.Plan | None = None,
     out: Array | tuple[Array, Array] | None = None,
@@ -41,6 +44,7 @@ def attention(
             CUDA tensors are read by the kernels, and never waited for.
         page_table: int32 or int64 [B, max_pages].
         causal: True aligns the diagonal to the bottom right, "top_left" to the top left.
+            Default: False.
         window: (left, right) keys seen beside the diagonal; -1 for no limit.
         kv_starts: each request's first visible key, for left padding.
         mask: bool, True where visible, broadcast to [B, H, queries, keys].
@@ -50,7 +54,14 @@ def attention(
         sinks: [H]. The score of one more key, whose value is zero.
         k_scale, v_scale: for int8 k and v, which stand for k * k_scale and v * v_scale.
             float32, broadcast to k's shape less the last axis.
+        invariant: give each token the bits that it has when it is decoded alone, however many
+            queries its request has. Up to 16 queries have them anyway.
+        kv_origins: the key that is each request's first token, where `kv_starts` does not say:
+            if `mask` hides the padding, or (negative) if the cache has dropped the first keys.
+        shared_prefix: all requests have their first keys, this many, in the same pages.
+            They are then read once.
         return_lse: also return the natural log of each softmax's total, as float32.
+        plan: from `plan_attention`. It supplies the lengths and options that are left out.
 
     Padding rows and queries that see no key give zeros, and an lse of -inf (or their sink).
     """
@@ -72,6 +83,9 @@ def attention(
         "sinks": sinks,
         "k_scale": k_scale,
         "v_scale": v_scale,
+        "invariant": invariant,
+        "kv_origins": kv_origins,
+        "shared_prefix": shared_prefix,
         "return_lse": return_lse,
         "plan": plan,
         "out": out,
@@ -95,6 +109,9 @@ def plan_attention(
     upper_bounds: bool = False,
     max_queries: int | None = None,
     cache_dtype: DType | None = None,
+    invariant: bool = False,
+    kv_origins: Integers | None = None,
+    shared_prefix: int = 0,
     target: Target = "host",
 ) -> _core.Plan:
     """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask.
@@ -120,6 +137,10 @@ def append_kv(
     v_scale: Floats | None = None,
     fixed_scales: bool = False,
     k_offset: Floats | None = None,
+    rotary_cos: Array | None = None,
+    rotary_sin: Array | None = None,
+    rotary_interleaved: bool = True,
+    q: Array | None = None,
 ) -> None:
     """Writes each request's new keys and values into its cache, after those that it has.
 
@@ -133,6 +154,11 @@ def append_kv(
             Each new row writes its own: its largest magnitude over 127.
         fixed_scales: only read the scales, which may then be broadcast. Larger values are clipped.
         k_offset: for an int8 cache; float32 [D] or [Hkv, D], taken off each key before rounding.
+        rotary_cos, rotary_sin: [positions, pairs], of k's dtype or float32. Each new key is turned
+            by its place in the cache. Elements past the pairs stay as they are.
+        rotary_interleaved: a pair is two neighbours, as in flash-attn. Llama and most models in
+            transformers need False, where the two lie `pairs` apart.
+        q: the new tokens' queries, laid out as k. They are turned likewise, in place.
     """
     arguments = {
         "k": k,
@@ -146,13 +172,16 @@ def append_kv(
         "v_scale": v_scale,
         "fixed_scales": fixed_scales,
         "k_offset": k_offset,
+        "rotary_cos": rotary_cos,
+        "rotary_sin": rotary_sin,
+        "rotary_interleaved": rotary_interleaved,
+        "q": q,
     }
+    read, written = (k, v, k_offset, rotary_cos, rotary_sin), (k_cache, v_cache, q)
     if fixed_scales:
-        read, written = (k, v, k_offset, k_scale, v_scale), (k_cache, v_cache)
-        call("append_kv", run_unplanned, arguments, read, written)
+        call("append_kv", run_unplanned, arguments, (*read, k_scale, v_scale), written)
     else:
-        caches = (k_cache, v_cache, k_scale, v_scale)
-        call("append_kv", run_unplanned, arguments, (k, v, k_offset), caches)
+        call("append_kv", run_unplanned, arguments, read, (*written, k_scale, v_scale))
 
 
 def merge_attention(

@@ -27,6 +27,9 @@ def _attention(
     sinks: Tensor | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
+    invariant: bool = False,
+    kv_origins: Tensor | None = None,
+    shared_prefix: int = 0,
 ) -> tuple[Tensor, Tensor]:
     options = {"causal": "top_left" if causal and top_left else causal, "return_lse": True}
     o, lse = _core.run("attention", locals() | options)
@@ -53,6 +56,10 @@ def _append(
     fixed_k_scale: Tensor | None = None,
     fixed_v_scale: Tensor | None = None,
     k_offset: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    rotary_interleaved: bool = True,
+    q: Tensor | None = None,
 ) -> None:
     """A schema says once what is written, so scales that are only read have their own names."""
     arguments = locals()
@@ -90,21 +97,46 @@ _append_op = inference_op(
     "append_kv",
     _append,
     lambda *arguments: None,
-    writes=("k_cache", "v_cache", "k_scale", "v_scale"),
+    writes=("k_cache", "v_cache", "k_scale", "v_scale", "q"),
 )
 _merge_op = inference_op("merge_attention", _merge, _fake_merge)
 record_rotate = inference_op("_rotate", _rotate, lambda x, *others: x.new_empty(x.shape))
 
 
+# What a call may leave to its plan.
+_PLANNED_OPTIONS = ("causal", "window", "invariant", "shared_prefix")
+_PLANNED_LENGTHS = ("q_lens", "kv_lens", "kv_starts", "kv_origins")
+
+
+def with_planned(arguments: dict[str, Any]) -> dict[str, Any]:
+    """An op takes no plan, so it must be told all that the call left to one."""
+    plan = arguments["plan"]
+    if not isinstance(plan, _core.Plan):
+        raise _core.Error(f"attention: plan is a {type(plan).__name__}, but must be a tilery.Plan")
+    problem = plan._problem
+    names = _PLANNED_OPTIONS + (() if problem.get("upper_bounds") else _PLANNED_LENGTHS)
+    return {
+        name: problem.get(name) if value is None and name in names else value
+        for name, value in arguments.items()
+    }
+
+
 def record_attention(*, causal: Any, return_lse: bool, out: Any, **arguments: Any) -> Any:
     device = arguments["q"].device
-    for name in ("q_lens", "kv_lens", "kv_starts"):  # On the host, they give the best plan.
+    for name in (
+        "q_lens",
+        "kv_lens",
+        "kv_starts",
+        "kv_origins",
+    ):  # On the host, they give the best plan.
         arguments[name] = as_integers(arguments[name], "cpu")
     arguments["page_table"] = as_integers(arguments["page_table"], device)
     for name in ("alibi_slopes", "sinks", "k_scale", "v_scale"):
         arguments[name] = as_floats(arguments[name], device)
     if causal not in (None, False, True, "top_left"):
         raise _core.Error(f"attention: causal is {causal!r}, but must be False, True or 'top_left'")
+    arguments["invariant"] = arguments["invariant"] or False
+    arguments["shared_prefix"] = arguments["shared_prefix"] or 0
     results = _attention_op(**arguments, causal=bool(causal), top_left=causal == "top_left")
     return deliver("attention", results if return_lse else results[:1], out)
 

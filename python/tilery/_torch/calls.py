@@ -11,7 +11,7 @@ from torch._compile import _disable_dynamo
 from tilery._ops._calls import Run, run_now
 from tilery._torch import attention, lut_calls, routing, sparse_conv3d
 
-# Each takes the public call's arguments, but for the plan, which cannot change a result.
+# Each takes the public call's arguments, but for the plan.
 _RECORDERS: dict[str, Callable[..., Any]] = {
     "append_kv": attention.record_append,
     "attention": attention.record_attention,
@@ -68,6 +68,8 @@ def record(
 ) -> Any:
     if op not in _RECORDERS or not _fits_op(op, arguments) or _hides_a_write(written):
         return _run_outside_graph(op, run, arguments, inputs, written)
+    if op == "attention" and arguments["plan"] is not None:
+        arguments = attention.with_planned(arguments)
     for_op = {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         for name, value in arguments.items()

@@ -1,7 +1,9 @@
-"""Importing this lets Hugging Face models take `attn_implementation="tilery"`.
+"""Lets Hugging Face models take `attn_implementation="tilery"`, or "tilery_invariant".
 
 It also saves and loads models whose linear layers are quantised.
 """
+
+from functools import partial
 
 import transformers
 
@@ -12,5 +14,9 @@ from tilery.compat._hf.quantizer import TileryConfig
 __all__ = ["TileryConfig", "load_quantized", "save_quantized"]
 
 transformers.AttentionInterface.register(loading.NAME, attention.attend)
-transformers.AttentionMaskInterface.register(loading.NAME, masks.make_mask)
+transformers.AttentionInterface.register(
+    loading.INVARIANT_NAME, partial(attention.attend, invariant=True)
+)
+for _name in (loading.NAME, loading.INVARIANT_NAME):
+    transformers.AttentionMaskInterface.register(_name, masks.make_mask)
 loading.install()

@@ -1,5 +1,5 @@
 #include "bindings/c/context.hpp"
-#include "ops/attention/problem.hpp"
+#include "ops/attention/plan.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -49,9 +49,12 @@ TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
                          .dtype = call.dtype_of("problem", given.dtype),
                          .causal = causal_of(call, given.causal),
                          .window = window_of(given.window),
-                         .upper_bounds = given.upper_bounds != 0};
+                         .upper_bounds = given.upper_bounds != 0,
+                         .invariant = given.invariant != 0,
+                         .shared_prefix = given.shared_prefix};
     if (given.value_dim != 0) own.value_dim = given.value_dim;
     if (given.kv_starts != nullptr) own.kv_starts = per_request("kv_starts", given.kv_starts);
+    if (given.kv_origins != nullptr) own.kv_origins = per_request("kv_origins", given.kv_origins);
     if (given.max_queries != 0) own.max_queries = given.max_queries;
     if (given.cache_dtype != 0) own.cache_dtype = call.dtype_of("the cache", given.cache_dtype);
     return plan_attention(std::move(own), target_or_host(target));
@@ -65,6 +68,8 @@ TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs*
     const Lengths q_lens = lengths_of(call, "q_lens", given.q_lens);
     const Lengths kv_lens = lengths_of(call, "kv_lens", given.kv_lens);
     const Lengths kv_starts = lengths_of(call, "kv_starts", given.kv_starts);
+    const Lengths kv_origins = lengths_of(call, "kv_origins", given.kv_origins);
+    call.require(!kv_origins.on_device, "kv_origins has no GPU kernel");
     AttentionArgs own{.q = call.tensor("q", given.q),
                       .k = call.tensor("k", given.k),
                       .v = call.tensor("v", given.v),
@@ -81,9 +86,13 @@ TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs*
                       .sinks = call.optional("sinks", given.sinks),
                       .k_scale = call.optional("k_scale", given.k_scale),
                       .v_scale = call.optional("v_scale", given.v_scale),
-                      .device_lengths = {q_lens.on_device, kv_lens.on_device, kv_starts.on_device}};
+                      .device_lengths = {q_lens.on_device, kv_lens.on_device, kv_starts.on_device},
+                      .invariant = given.invariant != 0,
+                      .kv_origins = kv_origins.on_host,
+                      .shared_prefix = given.shared_prefix};
     if (given.softcap != nullptr) own.softcap = *given.softcap;
     if (given.scale != nullptr) own.scale = *given.scale;
+    if (plan != nullptr) ops::attention::fill_in(own, plan->value);
     run_operator({call, context}, plan, ops::attention::resolve(own));
   });
 }
@@ -105,7 +114,11 @@ TileryStatus tilery_append_kv(const TileryAppendKvArgs* args, const TileryContex
                .v_scale = call.optional("v_scale", given.v_scale),
                .fixed_scales = given.fixed_scales != 0,
                .device_cache_lens = held.on_device,
-               .k_offset = call.optional("k_offset", given.k_offset)},
+               .k_offset = call.optional("k_offset", given.k_offset),
+               .rotary_cos = call.optional("rotary_cos", given.rotary_cos),
+               .rotary_sin = call.optional("rotary_sin", given.rotary_sin),
+               .rotary_interleaved = given.rotary_in_halves == 0,
+               .q = call.optional("q", given.q)},
               LentContext(call, context).get());
   });
 }

@@ -104,6 +104,28 @@ std::vector<Finding> check_plan_or_dict(nb::handle plan) {
   return findings;
 }
 
+// For torch.compile, which reads this kind of attribute afresh for each call, but cannot trace a
+// method or a property of nanobind's. Lengths are arrays, which it does not take for constants.
+PyObject* problem_for_tracing(PyObject* self, void* /*closure*/) {
+  try {
+    const Plan& plan = nb::cast<const Plan&>(nb::handle(self));
+    const nb::dict problem = find_operator(plan.tiling().op).describe(plan);
+    const nb::object as_array = nb::module_::import_("numpy").attr("asarray");
+    nb::dict result;
+    for (const auto [name, value] : problem) {
+      const bool is_lengths = is_list(value) && !name.equal(nb::str("window"));
+      result[name] = is_lengths ? as_array(value, "int64") : nb::borrow(value);
+    }
+    return result.release().ptr();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+}
+
+PyGetSetDef plan_attributes[]{{"_problem", problem_for_tracing, nullptr, nullptr, nullptr}, {}};
+const PyType_Slot kPlanSlots[]{{Py_tp_getset, plan_attributes}, {}};
+
 }  // namespace
 
 Tiling read_tiling(nb::handle dict) {
@@ -190,7 +212,8 @@ nb::list describe(const std::vector<Finding>& findings) {
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<Plan>(module, "Plan", "How a problem is cut into tiles. Made by the plan_* calls.")
+  nb::class_<Plan>(module, "Plan", "How a problem is cut into tiles. Made by the plan_* calls.",
+                   nb::type_slots(kPlanSlots))
       .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
       .def(
           "to_dict",

@@ -9,6 +9,7 @@
 #include "ops/attention/cuda/entries.hpp"
 #include "ops/attention/kernels.hpp"
 #include "ops/attention/problem.hpp"
+#include "ops/attention/rotary.hpp"
 #include "ops/attention/rows.hpp"
 
 namespace tilery::ops::attention {
@@ -21,6 +22,7 @@ struct Stretch {
   Place place;
   int64_t tokens;
   int64_t request;
+  int64_t position;   // In the request.
   int64_t first_row;  // Counted from the request's start if k is padded, else from k's.
 };
 
@@ -30,6 +32,7 @@ struct Side {
   TensorView cache;
   std::optional<TensorView> scales;
   std::optional<TensorView> offsets{};
+  std::optional<RotaryTables> rotary{};
 };
 
 // Where the rows of `part` begin in those of `whole`, if that is all that `part` is.
@@ -67,6 +70,7 @@ class Append {
     check_offsets();
     check_batch();
     check_lengths();
+    check_rotary();
     if (on_gpu()) return;
     find_stretches();
     if (!args.fixed_scales) return;
@@ -81,9 +85,14 @@ class Append {
     constexpr int64_t kThreadElements = 1 << 17;
     const Workers workers(context.executor, element_count(args_.k.shape) / kThreadElements);
     const RowEntries& kernels = row_entries(kAppendChecks);
-    workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int) {
-      write(kernels, sides_[0], stretches_[i]);
-      if (!v_is_in_k_) return write(kernels, sides_[1], stretches_[i]);
+    // Each worker's place for a turned key, on its way into an int8 cache.
+    const int64_t turned_bytes =
+        args_.rotary_cos && args_.k_scale ? round_up(4 * args_.k.shape.back(), kLineBytes) : 0;
+    std::vector<std::byte> turned(workers.count() * turned_bytes);
+    workers.parallel_for(std::ssize(stretches_), [&](int64_t i, int worker) {
+      write(kernels, sides_[0], stretches_[i], turned.data() + worker * turned_bytes);
+      turn_queries(kernels, stretches_[i]);
+      if (!v_is_in_k_) return write(kernels, sides_[1], stretches_[i], nullptr);
       if (!args_.fixed_scales) share_scales(stretches_[i]);
     });
   }
@@ -159,6 +168,41 @@ class Append {
     sides_[0].offsets = wide;
   }
 
+  void check_rotary() {
+    const Checks& checks = kAppendChecks;
+    if (!args_.rotary_cos && !args_.rotary_sin) {
+      checks.require(!args_.q,
+                     "q is only there to be turned, so it needs rotary_cos and rotary_sin");
+      return;
+    }
+    if (!args_.rotary_cos || !args_.rotary_sin)
+      checks.fail("give both rotary_cos and rotary_sin, or neither");
+    checks.require(!on_gpu(), "rotary_cos has no GPU kernel");
+    checks.require(!share_memory(args_.k_cache, args_.v_cache) || element_count(args_.k.shape) == 0,
+                   "rotary_cos would change the values too, since they lie in the keys");
+    const RotaryTables tables{*args_.rotary_cos, *args_.rotary_sin, args_.rotary_interleaved};
+    tables.check(checks, args_.k);
+    for (int64_t request = 0; request < batch(); ++request) {
+      if (new_len(request) > 0)
+        tables.check_positions(checks, cache_len(request), new_len(request));
+    }
+    for (const Side& side : sides_) {
+      checks.writable("a cache", side.cache, {tables.cos, tables.sin});
+      if (side.scales && !args_.fixed_scales)
+        checks.writable("a scale", *side.scales, {tables.cos, tables.sin});
+    }
+    sides_[0].rotary = tables;
+    if (!args_.q) return;
+    const TensorView q = *args_.q;
+    Dims shape = args_.k.shape;
+    if (q.rank() == args_.k.rank()) shape[q.rank() - 2] = q.shape[q.rank() - 2];
+    checks.exactly("q", q, args_.k.dtype, shape);
+    checks.dense("q", q, q.rank() - 1);
+    checks.writable("q", q,
+                    {args_.k, args_.v, args_.k_cache, args_.v_cache, args_.page_table,
+                     args_.k_scale, args_.v_scale, args_.k_offset, tables.cos, tables.sin});
+  }
+
   bool on_gpu() const { return args_.k.device != kOnHost; }
   int64_t batch() const {
     return args_.device_cache_lens ? args_.device_cache_lens->shape[0]
@@ -231,7 +275,7 @@ class Append {
         const int64_t page =
             args_.page_table ? integer_at(*args_.page_table, request, slot) : request;
         const int64_t tokens = lesser(left.end, (slot + 1) * page_size()) - left.begin;
-        *end++ = {{page, left.begin % page_size()}, tokens, request, row};
+        *end++ = {{page, left.begin % page_size()}, tokens, request, left.begin, row};
         left.begin += tokens;
         row += tokens;
       }
@@ -287,7 +331,20 @@ class Append {
     for_each_scale(stretch, [](float k_scale, float& v_scale) { v_scale = k_scale; });
   }
 
-  void write(const RowEntries& kernels, const Side& side, const Stretch& stretch) const {
+  void turn_queries(const RowEntries& kernels, const Stretch& stretch) const {
+    if (!args_.q || !sides_[0].rotary) return;
+    const Rows rows = Rows(*args_.q, packed()).from(packed() ? 0 : stretch.request);
+    for (int64_t token = 0; token < stretch.tokens; ++token) {
+      const Angles angles = sides_[0].rotary->at(stretch.position + token);
+      for (int64_t head = 0; head < args_.q->shape[args_.q->rank() - 2]; ++head) {
+        void* row = rows.at<void>(stretch.first_row + token, head);
+        kernels.rotate(args_.q->dtype, row, angles, row);
+      }
+    }
+  }
+
+  void write(const RowEntries& kernels, const Side& side, const Stretch& stretch,
+             void* turned) const {
     const DType dtype = side.rows.dtype;
     const int64_t size = side.rows.shape.back();
     const Rows rows = Rows(side.rows, packed()).from(packed() ? 0 : stretch.request);
@@ -297,9 +354,13 @@ class Append {
       const Place place{stretch.place.page, stretch.place.token + token};
       for (int64_t head = 0; head < side.cache.shape[2]; ++head) {
         const void* row = rows.at<void>(stretch.first_row + token, head);
-        if (!side.scales) {
-          std::memcpy(cache.at<void>(place, head), row, size * size_of(dtype));
-          continue;
+        if (side.rotary || !side.scales) {
+          void* to = side.scales ? turned : cache.at<void>(place, head);
+          std::memcpy(to, row, size * size_of(dtype));
+          if (side.rotary)
+            kernels.rotate(dtype, row, side.rotary->at(stretch.position + token), to);
+          if (!side.scales) continue;
+          row = turned;
         }
         float& scale = *scales.at<float>(place, head);
         const auto* offsets =

@@ -8,73 +8,93 @@
 namespace tilery::ops::attention {
 namespace {
 
-template <int64_t kFewestRows, int64_t kMostRows>
-bool has_floats(const RequestShape& shape) {
-  return !shape.int8_cache && shape.rows >= kFewestRows && shape.rows <= kMostRows;
-}
+using enum Multiplies;
 
-// The queries are rounded to 16 bits, which would lose some of a float32.
-template <int64_t kFewestRows, int64_t kMostRows>
-bool suits_integers(const RequestShape& shape) {
-  return shape.int8_cache && shape.dtype != DType::float32 && shape.head_dim <= kMaxIntegerDepth &&
-         shape.rows >= kFewestRows && shape.rows <= kMostRows;
-}
+constexpr Range kUpToTwo{1, 3};
+constexpr Range kFiveToEight{5, 9};
+constexpr Range kDirect{1, kMaxDirectRows + 1};
+constexpr Range kStaged{1, kMaxDecodeRows + 1};
 
-bool has_int8(const RequestShape& shape) {
-  return shape.int8_cache && shape.rows <= kMaxDecodeRows;
-}
-bool suits_all(const RequestShape& /*shape*/) { return true; }
+constexpr Method kDecode2{"decode2", &DecodeEntries::direct2, floats, kUpToTwo};
+constexpr Method kDecode4{"decode4", &DecodeEntries::direct4, floats, kDirect};
+constexpr Method kDecode8{"decode8", &DecodeEntries::direct8, floats, kFiveToEight};
+constexpr Method kDecodeMany{"decode_staged", &DecodeEntries::staged, floats, kStaged};
+constexpr Method kInteger2{"integer2", &DecodeEntries::direct2, integers, kUpToTwo};
+constexpr Method kInteger4{"integer4", &DecodeEntries::direct4, integers, kDirect};
+constexpr Method kInteger8{"integer8", &DecodeEntries::direct8, integers, kFiveToEight};
+constexpr Method kIntegerMany{"integer_staged", &DecodeEntries::staged, integers, kStaged};
+constexpr Method kWidened2{"widened2", &DecodeEntries::direct2, widened, kUpToTwo};
+constexpr Method kWidened4{"widened4", &DecodeEntries::direct4, widened, kDirect};
+constexpr Method kWidenedMany{"widened_staged", &DecodeEntries::staged, widened, kStaged};
+constexpr Method kPrefill{"prefill"};
 
-constexpr Method kDecode2{"decode2", &Entries::decode2, 2, has_floats<1, 2>};
-constexpr Method kDecode4{"decode4", &Entries::decode4, 4, has_floats<1, kMaxDecodeRows>};
-constexpr Method kDecode8{"decode8", &Entries::decode8, 8, has_floats<5, 8>};
-constexpr Method kInteger2{"integer2", &Entries::integer2, 2, suits_integers<1, 2>};
-constexpr Method kInteger4{"integer4", &Entries::integer4, 4, suits_integers<1, kMaxDecodeRows>};
-constexpr Method kInteger8{"integer8", &Entries::integer8, 8, suits_integers<5, 8>};
-constexpr Method kWidened4{"widened4", &Entries::widened4, 4, has_int8};
-constexpr Method kPrefill{"prefill", &Entries::prefill, 0, suits_all};
+bool suits(const Method& method, const RequestShape& shape) {
+  if (!method.decodes()) return true;
+  if (shape.int8_cache == (method.multiplies == floats)) return false;
+  // The queries are rounded to 16 bits, which would lose some of a float32.
+  if (method.multiplies == integers &&
+      (shape.dtype == DType::float32 || shape.head_dim > kMaxIntegerDepth))
+    return false;
+  return method.rows.contains(shape.rows) || (method.is_staged() && shape.wants_decode);
+}
 
 template <Isa kIsa>
 constexpr CpuKernel row(const Method& method, std::optional<DType> only_for = {}) {
   return {on_cpu<kIsa, Entries>(method.name), method, only_for};
 }
 
+// Whatever rows an instruction set multiplies in one way, it must take all others in that way too.
 constexpr std::array kCpuKernels{
     row<Isa::avx512bf16>(kDecode2, DType::bfloat16),
     row<Isa::avx512bf16>(kDecode8, DType::bfloat16),
     row<Isa::avx512bf16>(kDecode4, DType::bfloat16),
+    row<Isa::avx512bf16>(kDecodeMany, DType::bfloat16),
     row<Isa::avx512bf16>(kInteger2, DType::bfloat16),
     row<Isa::avx512bf16>(kInteger8, DType::bfloat16),
     row<Isa::avx512bf16>(kInteger4, DType::bfloat16),
+    row<Isa::avx512bf16>(kIntegerMany, DType::bfloat16),
     row<Isa::avx512bf16>(kWidened4, DType::bfloat16),
+    row<Isa::avx512bf16>(kWidenedMany, DType::bfloat16),
     row<Isa::avx512bf16>(kPrefill, DType::bfloat16),
     row<Isa::avx512>(kDecode2),
     row<Isa::avx512>(kDecode8),
     row<Isa::avx512>(kDecode4),
+    row<Isa::avx512>(kDecodeMany),
     row<Isa::avx512>(kInteger2),
     row<Isa::avx512>(kInteger8),
     row<Isa::avx512>(kInteger4),
+    row<Isa::avx512>(kIntegerMany),
     row<Isa::avx512>(kWidened4),
+    row<Isa::avx512>(kWidenedMany),
     row<Isa::avx512>(kPrefill),
     row<Isa::avx2>(kDecode2),
     row<Isa::avx2>(kDecode4),
+    row<Isa::avx2>(kDecodeMany),
     row<Isa::avx2>(kInteger2),
     row<Isa::avx2>(kInteger4),
+    row<Isa::avx2>(kIntegerMany),
     row<Isa::avx2>(kWidened4),
+    row<Isa::avx2>(kWidenedMany),
     row<Isa::avx2>(kPrefill),
-    // NEON multiplies floats faster than halves, which pays for widening from a few rows on.
+    // NEON multiplies floats faster than halves, which pays for widening.
     row<Isa::neonbf16>(kDecode2, DType::bfloat16),
     row<Isa::neonbf16>(kDecode4, DType::bfloat16),
-    row<Isa::neonbf16>(kInteger2, DType::bfloat16),
+    row<Isa::neonbf16>(kDecodeMany, DType::bfloat16),
+    row<Isa::neonbf16>(kWidened2, DType::bfloat16),
     row<Isa::neonbf16>(kWidened4, DType::bfloat16),
+    row<Isa::neonbf16>(kWidenedMany, DType::bfloat16),
     row<Isa::neonbf16>(kPrefill, DType::bfloat16),
     row<Isa::neon>(kDecode2),
     row<Isa::neon>(kDecode4),
-    row<Isa::neon>(kInteger2),
+    row<Isa::neon>(kDecodeMany),
+    row<Isa::neon>(kWidened2),
     row<Isa::neon>(kWidened4),
+    row<Isa::neon>(kWidenedMany),
     row<Isa::neon>(kPrefill),
     row<Isa::portable>(kDecode4),
+    row<Isa::portable>(kDecodeMany),
     row<Isa::portable>(kWidened4),
+    row<Isa::portable>(kWidenedMany),
     row<Isa::portable>(kPrefill),
 };
 
@@ -116,7 +136,7 @@ constexpr std::array kRowKernels{
 
 const CpuKernel& choose_cpu_kernel(const RequestShape& shape, const Target& target) {
   return first_kernel(kCpuKernels, target.features, [&](const CpuKernel& kernel) {
-    return kernel.only_for.value_or(shape.dtype) == shape.dtype && kernel.method.suits(shape);
+    return kernel.only_for.value_or(shape.dtype) == shape.dtype && suits(kernel.method, shape);
   });
 }
 

@@ -12,15 +12,22 @@ struct RequestShape {
   DType dtype = DType::float32;
   bool int8_cache = false;
   int64_t head_dim = 0;
-  int64_t rows = 0;  // To a KV head: queries times the heads of a group.
+  int64_t rows = 0;           // To a KV head: queries times the heads of a group.
+  bool wants_decode = false;  // However many rows it has.
 };
 
 // A way to attend, whatever it is compiled for.
 struct Method {
   std::string_view name;
-  Attend Entries::* entry;
-  int64_t rows_together;  // Of decode's register tile; 0 for prefill.
-  bool (*suits)(const RequestShape& shape);
+  Attend DecodeEntries::* decode = nullptr;  // Null for prefill.
+  Multiplies multiplies = Multiplies::floats;
+  Range rows{};  // That it takes by choice.
+
+  bool decodes() const { return decode != nullptr; }
+  bool is_staged() const { return decode == &DecodeEntries::staged; }
+  Attend in(const Entries& entries) const {
+    return decodes() ? entries.decode[static_cast<int>(multiplies)].*decode : entries.prefill;
+  }
 };
 
 struct CpuKernel : BuiltKernel<Entries> {

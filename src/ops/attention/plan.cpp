@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/attention/prefix.hpp"
 #include "plan/split.hpp"
 
 namespace tilery::ops::attention {
@@ -22,17 +23,6 @@ int64_t short_div(int64_t n, int64_t step) {
 }
 int64_t short_ceil_div(int64_t n, int64_t step) { return short_div(n + step - 1, step); }
 
-// Looks only at the request itself, which is what keeps its bits the same in any batch.
-int64_t cpu_chunk_keys(int64_t kv_len, int64_t strips, bool decode) {
-  constexpr int64_t kEnoughPieces = 2048;  // To balance the largest CPUs.
-  // Ending a chunk costs about 1% of these many keys.
-  const int64_t shortest = decode ? 512 : 2048;
-  // The usual case, without the divisions: there are pieces enough for the shortest chunks.
-  if (kv_len <= 64 * shortest && strips <= kEnoughPieces / 64) return shortest;
-  const int64_t chunks = clamp(short_div(kEnoughPieces, clamp(strips, 1, kEnoughPieces)), 1, 256);
-  return round_up(greater(short_ceil_div(kv_len, chunks), shortest), 128);
-}
-
 int64_t floor_div(int64_t n, int64_t step) { return n >= 0 ? n / step : -ceil_div(-n, step); }
 
 // One request's part of the line.
@@ -45,26 +35,20 @@ class RequestGrid {
         kind_(plan.tiling.target.kind),
         query_block_(plan.tiling.block[kQuery]),
         chunk_keys_(plan.tiling.block[kKey]),
-        decode_rows_(plan.requests[request].decode_rows) {
-    const int64_t rows = region_.box.end[kQuery] * group_;
+        layout_(plan.requests[request]) {
     extent_[kKvHead] = plan.problem.kv_heads;
-    if (kind_ == TargetKind::cuda) {
-      follow_gpu_cuts(plan.gpu.cuts);
-    } else if (kind_ == TargetKind::cpu) {
-      const int64_t strips = extent_[kKvHead] * ceil_div(rows, kStripRows);
-      chunk_keys_ = cpu_chunk_keys(region_.box.end[kKey], strips, decode_rows_ > 0);
-      // A tile with only some of the keys has one block of queries, so that should fill a vector.
-      const bool keys_stay_whole = decode_rows_ == 0 && region_.box.end[kKey] <= chunk_keys_;
-      query_block_ = keys_stay_whole ? 1 : greater(short_div(kWidestLanes, group_), 1);
+    if (kind_ == TargetKind::cuda) follow_gpu_cuts(plan.gpu.cuts);
+    if (kind_ == TargetKind::cpu) {
+      follow_cpu_chunks(plan.tiling.cores);
+    } else {
+      extent_[kChunk] = short_ceil_div(region_.box.end[kKey], chunk_keys_);
     }
     extent_[kQueryBlock] = short_ceil_div(region_.box.end[kQuery], query_block_);
-    extent_[kChunk] = short_ceil_div(region_.box.end[kKey], chunk_keys_);
     head_cost_ = cost({0, extent_[kQueryBlock]}, {0, extent_[kChunk]});
   }
 
   const Point& extent() const { return extent_; }
-  int64_t chunk_keys() const { return chunk_keys_; }
-  int64_t decode_rows() const { return decode_rows_; }
+  const RequestLayout& layout() const { return layout_; }
   double total_cost() const { return head_cost_ * static_cast<double>(extent_[kKvHead]); }
 
   // For one KV head. A CPU or a GPU pays for visible pairs. A cube core pays for whole blocks, into
@@ -122,6 +106,19 @@ class RequestGrid {
   }
 
  private:
+  void follow_cpu_chunks(int64_t cores) {
+    const Range all_keys = along(region_.box, kKey);
+    chunks_ = all_keys.empty() ? Range{} : layout_.chunks.chunks_of(all_keys);
+    const int64_t queries = region_.box.end[kQuery];
+    // Every chunk of a row that is cut has a state to keep. With many queries there is no need.
+    const bool has_plenty = queries > kMaxDraftQueries && queries * extent_[kKvHead] >= 16 * cores;
+    const bool keys_stay_whole = has_plenty || (chunks_.size() == 1 && layout_.decode_rows == 0);
+    extent_[kChunk] = keys_stay_whole ? 1 : chunks_.size();
+    // A tile with only some of the keys has one block of queries, which should fill its kernel.
+    const int64_t rows = layout_.decode_rows > 0 ? kMaxDecodeRows : kWidestLanes;
+    query_block_ = keys_stay_whole ? 1 : greater(short_div(rows, group_), 1);
+  }
+
   // So that every tile is made of whole thread blocks.
   void follow_gpu_cuts(const cuda::Cuts& cuts) {
     const int64_t q_len = region_.box.end[kQuery];
@@ -136,8 +133,13 @@ class RequestGrid {
         .intersect({blocks.begin * query_block_, blocks.end * query_block_});
   }
   Range keys(Range chunks) const {
-    return along(region_.box, kKey)
-        .intersect({chunks.begin * chunk_keys_, chunks.end * chunk_keys_});
+    const Range all = along(region_.box, kKey);
+    if (kind_ != TargetKind::cpu)
+      return all.intersect({chunks.begin * chunk_keys_, chunks.end * chunk_keys_});
+    if (chunks.empty()) return {};
+    if (chunks.size() == extent_[kChunk]) return all;
+    return all.intersect(
+        layout_.chunks.keys_of({chunks_.begin + chunks.begin, chunks_.begin + chunks.end}));
   }
 
   const Region& region_;
@@ -145,8 +147,9 @@ class RequestGrid {
   int64_t group_;
   TargetKind kind_;
   int64_t query_block_;
-  int64_t chunk_keys_;
-  int64_t decode_rows_;
+  int64_t chunk_keys_;  // Except on a CPU, whose chunks are these:
+  Range chunks_{};
+  const RequestLayout& layout_;
   Point extent_{};
   double head_cost_ = 0;
 };
@@ -155,7 +158,7 @@ class Planner {
  public:
   explicit Planner(AttentionPlan& plan) : plan_(plan), tiling_(plan.tiling) {
     const AttentionProblem& problem = plan.problem;
-    const int64_t batch = std::ssize(problem.q_lens);
+    const int64_t batch = std::ssize(plan.requests);
     grids_.reserve(batch);
     int64_t query_rows = 0;
     int64_t key_rows = 0;
@@ -164,9 +167,8 @@ class Planner {
       RequestLayout& layout = plan.requests[request];
       layout.first_query_row = query_rows;
       layout.first_key_row = key_rows;
-      layout.chunk_keys = grid.chunk_keys();
-      query_rows += problem.q_lens[request];
-      key_rows += problem.kv_lens[request];
+      query_rows += tiling_.space.regions[request].box.end[kQuery];
+      key_rows += tiling_.space.regions[request].box.end[kKey];
       total_cost_ += grid.total_cost();
     }
     const auto per_pair = static_cast<double>(problem.head_dim + value_dim_of(problem));
@@ -204,9 +206,13 @@ class Planner {
     return total_cost_ * static_cast<double>(core + 1) / static_cast<double>(cores_);
   }
 
-  // Prefill gains nothing from taking heads together, and an idle thread can take a piece.
+  static bool has_long_passes(const RequestLayout& layout) {
+    return layout.decode_rows == 0 || layout.decode_rows > kMaxDecodeRows;
+  }
+
+  // Many rows gain nothing from taking heads together, and an idle thread can take a piece.
   bool is_divided(const RequestGrid& grid) const {
-    return tiling_.target.kind == TargetKind::cpu && cores_ > 1 && grid.decode_rows() == 0;
+    return tiling_.target.kind == TargetKind::cpu && cores_ > 1 && has_long_passes(grid.layout());
   }
 
   // Most of a large batch, so it is kept short.
@@ -252,9 +258,7 @@ class Planner {
     tiling_.merged = true;
     // A CPU keeps each chunk's state, for the same bits. An Ascend core keeps one for the tile.
     const int64_t states =
-        tiling_.target.kind == TargetKind::cpu
-            ? ceil_div(keys.end, grid.chunk_keys()) - keys.begin / grid.chunk_keys()
-            : 1;
+        tiling_.target.kind == TargetKind::cpu ? grid.layout().chunks.chunks_of(keys).size() : 1;
     const int64_t rows =
         saturating_product(states, along(box, kHead).size(), along(box, kQuery).size());
     const int64_t size = value_dim_of(plan_.problem);
@@ -271,22 +275,62 @@ class Planner {
   int64_t cores_ = 1;
 };
 
+void gather_sharing_queries(AttentionPlan& plan) {
+  const AttentionProblem& problem = plan.problem;
+  const Reach reach = reach_of(problem.causal, problem.window);
+  for (int64_t request = 0; request < std::ssize(problem.q_lens); ++request) {
+    if (!shares_prefix(problem, plan.tiling.space, request)) continue;
+    RequestLayout& layout = plan.requests[request];
+    layout.first_gathered = std::ssize(plan.gathered);
+    const int64_t diagonal = reach.diagonal(problem.q_lens[request], problem.kv_lens[request]);
+    for (int64_t query = 0; query < problem.q_lens[request]; ++query) {
+      plan.gathered.push_back({request, layout.first_query_row, query, diagonal + query});
+    }
+  }
+  const int64_t size = value_dim_of(problem);
+  const int64_t rows = saturating_product(std::ssize(plan.gathered), problem.q_heads);
+  plan.prefix_states = plan.add_common(saturating_product(rows, 4 * row_stride(size)));
+  plan.own_states = plan.add_common(saturating_product(rows, 4 * row_stride(size)));
+  plan.tiling.merged = true;
+  plan.tiling.merge_bytes =
+      saturating_add(plan.tiling.merge_bytes, saturating_product(4, rows, 4 * (size + 2)));
+}
+
 Plan make_plan(AttentionProblem problem, const Target& target) {
   kChecks.require(!problem.upper_bounds || target.kind == TargetKind::cuda,
                   "upper_bounds is for a GPU, but the target is '", target.name, "'");
+  const std::string_view option = cpu_option_in(problem, !problem.kv_origins.empty());
+  kChecks.require(option.empty() || target.kind == TargetKind::cpu, option,
+                  " is for a CPU, but the target is '", target.name, "'");
   auto plan = std::make_shared<AttentionPlan>();
   plan->tiling = begin_tiling(kChecks, target, CoreKind::matrix, space_of(problem));
   plan->problem = std::move(problem);
-  plan->requests.resize(plan->problem.q_lens.size());
+  plan->requests.resize(plan->tiling.space.regions.size());
   if (target.kind == TargetKind::cpu) choose_cpu_kernels(*plan);
   if (target.kind == TargetKind::ascend) lay_out_ascend_buffers(*plan);
   if (target.kind == TargetKind::cuda) lay_out_gpu_blocks(*plan);
   Planner(*plan).cut();
+  if (plan->requests.size() > plan->problem.q_lens.size()) gather_sharing_queries(*plan);
   if (target.kind == TargetKind::cpu) lay_out_cpu_scratch(*plan);
   return finish_plan(std::move(plan));
 }
 
 }  // namespace
+
+void fill_in(AttentionArgs& args, const Plan& plan) {
+  const AttentionProblem& planned = state_of<AttentionPlan>(plan, kChecks).problem;
+  if (args.causal == Causal::none) args.causal = planned.causal;
+  if (args.window.left == -1 && args.window.right == -1) args.window = planned.window;
+  args.invariant |= planned.invariant;
+  if (args.shared_prefix == 0) args.shared_prefix = planned.shared_prefix;
+  if (planned.upper_bounds) return;  // It does not know the lengths.
+  const DeviceLengths& on_device = args.device_lengths;
+  if (!args.q_lens && !on_device.q_lens) args.q_lens = planned.q_lens;
+  if (!args.kv_lens && !on_device.kv_lens) args.kv_lens = planned.kv_lens;
+  if (!args.kv_starts && !on_device.kv_starts && !planned.kv_starts.empty())
+    args.kv_starts = planned.kv_starts;
+  if (!args.kv_origins && !planned.kv_origins.empty()) args.kv_origins = planned.kv_origins;
+}
 
 Plan Checked::plan(const Target& target) const { return make_plan(problem(), target); }
 

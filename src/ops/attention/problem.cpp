@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/float_mode.hpp"
+#include "ops/attention/prefix.hpp"
 
 namespace tilery::ops::attention {
 namespace {
@@ -25,12 +26,15 @@ void check_masking(Causal causal, Window window) {
                   window.right, "), but each side must be at least 0, or -1 for no limit");
 }
 
-Band band_of(const Reach& reach, int64_t q_len, int64_t kv_len) {
-  const int64_t diagonal = reach.diagonal(q_len, kv_len);
-  return {.row_axis = kQuery,
-          .column_axis = kKey,
-          .low = diagonal - reach.left,
-          .high = diagonal + reach.right};
+void check_origin(int64_t request, int64_t origin, int64_t kv_len) {
+  constexpr int64_t kMostDropped = int64_t{1} << 40;
+  kChecks.require(origin >= -kMostDropped && origin <= kv_len, "kv_origins[", request, "] is ",
+                  origin, ", but must be ", -kMostDropped, " to ", kv_len);
+}
+
+void check_prefix(int64_t keys, int64_t request, int64_t q_len, int64_t kv_len) {
+  kChecks.require(keys <= kv_len || q_len == 0, "shared_prefix is ", keys, ", but kv_lens[",
+                  request, "] is only ", kv_len);
 }
 
 }  // namespace
@@ -47,6 +51,14 @@ Reach reach_of(Causal causal, Window window) {
           causal == Causal::top_left};
 }
 
+Band band_of(const Reach& reach, int64_t q_len, int64_t kv_len) {
+  const int64_t diagonal = reach.diagonal(q_len, kv_len);
+  return {.row_axis = kQuery,
+          .column_axis = kKey,
+          .low = diagonal - reach.left,
+          .high = diagonal + reach.right};
+}
+
 void validate(const AttentionProblem& problem) {
   check_heads(problem.q_heads, problem.kv_heads, problem.head_dim, value_dim_of(problem));
   kChecks.float_dtype("dtype", problem.dtype);
@@ -60,12 +72,17 @@ void validate(const AttentionProblem& problem) {
                   " requests, but kv_lens has ", problem.kv_lens.size());
   kChecks.require(problem.kv_starts.empty() || std::ssize(problem.kv_starts) == batch,
                   "q_lens has ", batch, " requests, but kv_starts has ", problem.kv_starts.size());
+  kChecks.require(problem.kv_origins.empty() || std::ssize(problem.kv_origins) == batch,
+                  "q_lens has ", batch, " requests, but kv_origins has ",
+                  problem.kv_origins.size());
+  kChecks.in_range("shared_prefix", problem.shared_prefix, 0, kMaxLength);
   for (int64_t request = 0; request < batch; ++request) {
     check_length(kChecks, "q_lens", request, problem.q_lens[request], kMaxLength);
     check_length(kChecks, "kv_lens", request, problem.kv_lens[request], kMaxLength);
-    if (problem.kv_starts.empty()) continue;
-    check_length(kChecks, "kv_starts", request, problem.kv_starts[request],
-                 problem.kv_lens[request]);
+    const int64_t kv_len = problem.kv_lens[request];
+    check_length(kChecks, "kv_starts", request, kv_start_of(problem, request), kv_len);
+    check_origin(request, kv_origin_of(problem, request), kv_len);
+    check_prefix(problem.shared_prefix, request, problem.q_lens[request], kv_len);
   }
 }
 
@@ -111,14 +128,14 @@ Space space_of(const AttentionProblem& problem) {
   const Reach reach = reach_of(problem.causal, problem.window);
   space.regions.resize(problem.q_lens.size());
   for (int64_t request = 0; request < std::ssize(problem.q_lens); ++request) {
-    const int64_t first_key = problem.kv_starts.empty() ? 0 : problem.kv_starts[request];
     Region& region = space.regions[request];
     set_along(region.box, kRequest, {request, request + 1});
     set_along(region.box, kHead, {0, problem.q_heads});
     set_along(region.box, kQuery, {0, problem.q_lens[request]});
-    set_along(region.box, kKey, {first_key, problem.kv_lens[request]});
+    set_along(region.box, kKey, {kv_start_of(problem, request), problem.kv_lens[request]});
     region.band = band_of(reach, problem.q_lens[request], problem.kv_lens[request]);
   }
+  if (problem.shared_prefix > 0) move_prefix_to_own_region(problem, space);
   return space;
 }
 
@@ -129,6 +146,7 @@ Checked::Checked(const AttentionArgs& args) : args_(args) {
   check_masking(args.causal, args.window);
   check_mask();
   check_head_terms();
+  check_cpu_options();
   k_scale_ = scales_of(kChecks, "k_scale", args.k_scale, args.k);
   v_scale_ = scales_of(kChecks, "v_scale", args.v_scale, args.v);
   scores_.reach = reach_of(args.causal, args.window);
@@ -201,6 +219,7 @@ void Checked::find_batch() {
   if (!args_.page_table && args_.k.rank() == 4) count("k", args_.k.shape[0]);
   if (args_.kv_lens) count("kv_lens", std::ssize(*args_.kv_lens));
   if (args_.kv_starts) count("kv_starts", std::ssize(*args_.kv_starts));
+  if (args_.kv_origins) count("kv_origins", std::ssize(*args_.kv_origins));
   const auto count_on_device = [&](std::string_view name, const std::optional<TensorView>& lengths,
                                    bool also_on_host) {
     if (!lengths) return;
@@ -306,6 +325,19 @@ void Checked::check_head_terms() {
   }
 }
 
+void Checked::check_cpu_options() const {
+  const std::string_view option = cpu_option_in(args_, args_.kv_origins.has_value());
+  if (option.empty()) return;
+  kChecks.require(device() == kOnHost, option, " has no GPU kernel");
+  kChecks.in_range("shared_prefix", args_.shared_prefix, 0, kMaxLength);
+  kChecks.require(args_.shared_prefix == 0 || args_.page_table,
+                  "shared_prefix is about pages, so it needs a page_table");
+  for (int64_t request = 0; request < batch_; ++request) {
+    check_origin(request, kv_origin(request), kv_len(request));
+    check_prefix(args_.shared_prefix, request, q_len(request), kv_len(request));
+  }
+}
+
 void Checked::check_outputs() const {
   const auto check_apart = [&](std::string_view name, const TensorView& output) {
     kChecks.writable(name, output,
@@ -313,7 +345,7 @@ void Checked::check_outputs() const {
                       args_.sinks, args_.k_scale, args_.v_scale});
     const DeviceLengths& on_device = args_.device_lengths;
     kChecks.writable(name, output, {on_device.q_lens, on_device.kv_lens, on_device.kv_starts});
-    for (const auto& lengths : {args_.q_lens, args_.kv_lens, args_.kv_starts}) {
+    for (const auto& lengths : {args_.q_lens, args_.kv_lens, args_.kv_starts, args_.kv_origins}) {
       if (lengths) kChecks.spares(name, output, *lengths);
     }
   };
@@ -326,16 +358,20 @@ void Checked::check_outputs() const {
   kChecks.writable("lse", *args_.lse, {args_.out});
 }
 
+Range Checked::keys_read_by(int64_t request) const {
+  if (q_len(request) == 0) return {};
+  const Band band = band_of(scores_.reach, q_len(request), kv_len(request));
+  return Range{kv_start(request), kv_len(request)}.intersect(
+      {band.low, q_len(request) + band.high});
+}
+
+// Pages that no query sees are never read, and a server frees those behind a window.
 void Checked::check_page_table() const {
   if (!args_.page_table) return;
   for (int64_t request = 0; request < batch_; ++request) {
-    if (q_len(request) == 0) continue;
-    // Pages that no query sees are never read, and a server frees those behind a window.
-    const Band band = band_of(scores_.reach, q_len(request), kv_len(request));
-    const Range keys{kv_start(request), kv_len(request)};
-    check_pages(kChecks, *args_.page_table, args_.k, request,
-                keys.intersect({band.low, q_len(request) + band.high}));
+    check_pages(kChecks, *args_.page_table, args_.k, request, keys_read_by(request));
   }
+  if (args_.shared_prefix > 0) check_pages_are_shared(*this);
 }
 
 void Checked::check_planned(const AttentionProblem& planned) const {
@@ -349,6 +385,9 @@ void Checked::check_planned(const AttentionProblem& planned) const {
   kChecks.as_planned("causal", name_of(args_.causal), name_of(planned.causal));
   kChecks.as_planned("window", Dims{args_.window.left, args_.window.right},
                      Dims{planned.window.left, planned.window.right});
+  const auto truth = [](bool value) { return std::string_view(value ? "True" : "False"); };
+  kChecks.as_planned("invariant", truth(args_.invariant), truth(planned.invariant));
+  kChecks.as_planned("shared_prefix", args_.shared_prefix, planned.shared_prefix);
   kChecks.require(planned.upper_bounds || !has_device_lengths(),
                   "the lengths are on the GPU, so the plan must be made with upper_bounds");
   for (int64_t request = 0; request < batch_; ++request) {
@@ -361,8 +400,8 @@ void Checked::check_planned(const AttentionProblem& planned) const {
     if (!args_.device_lengths.q_lens) same("q_lens", q_len(request), planned.q_lens[request]);
     if (!args_.device_lengths.kv_lens) same("kv_lens", kv_len(request), planned.kv_lens[request]);
     if (planned.upper_bounds) continue;
-    same("kv_starts", kv_start(request),
-         planned.kv_starts.empty() ? 0 : planned.kv_starts[request]);
+    same("kv_starts", kv_start(request), kv_start_of(planned, request));
+    same("kv_origins", kv_origin(request), kv_origin_of(planned, request));
   }
 }
 
@@ -377,7 +416,9 @@ AttentionProblem Checked::problem() const {
                          .causal = args_.causal,
                          .window = args_.window,
                          .upper_bounds = has_device_lengths(),
-                         .cache_dtype = args_.k.dtype};
+                         .cache_dtype = args_.k.dtype,
+                         .invariant = args_.invariant,
+                         .shared_prefix = args_.shared_prefix};
   if (args_.device_lengths.q_lens && args_.q.rank() == 3)
     posed.max_queries = lesser(args_.q.shape[0], kMaxQueries);
   for (int64_t request = 0; request < batch(); ++request) {
@@ -385,6 +426,7 @@ AttentionProblem Checked::problem() const {
     posed.kv_lens[request] = kv_len(request);
   }
   if (args_.kv_starts) posed.kv_starts.assign(args_.kv_starts->begin(), args_.kv_starts->end());
+  if (args_.kv_origins) posed.kv_origins.assign(args_.kv_origins->begin(), args_.kv_origins->end());
   return posed;
 }
 

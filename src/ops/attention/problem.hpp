@@ -23,6 +23,22 @@ inline int64_t value_dim_of(const AttentionProblem& problem) {
   return problem.value_dim.value_or(problem.head_dim);
 }
 
+inline int64_t kv_start_of(const AttentionProblem& problem, int64_t request) {
+  return problem.kv_starts.empty() ? 0 : problem.kv_starts[request];
+}
+
+inline int64_t kv_origin_of(const AttentionProblem& problem, int64_t request) {
+  return problem.kv_origins.empty() ? kv_start_of(problem, request) : problem.kv_origins[request];
+}
+
+// The name of an option that only a CPU has kernels for, if any is set.
+template <class Options>
+std::string_view cpu_option_in(const Options& options, bool has_origins) {
+  if (options.invariant) return "invariant";
+  if (options.shared_prefix != 0) return "shared_prefix";
+  return has_origins ? "kv_origins" : "";
+}
+
 Reach reach_of(Causal causal, Window window);
 
 // Checks that attention shares with the calls that fill its cache.
@@ -37,7 +53,10 @@ std::optional<TensorView> scales_of(const Checks& checks, std::string_view name,
                                     const std::optional<TensorView>& scales,
                                     const TensorView& cache);
 
-// One region per request. Queries that see no key are outside its band.
+Band band_of(const Reach& reach, int64_t q_len, int64_t kv_len);
+
+// One region per request. Queries that see no key are outside its band. If any share a prefix, one
+// more region follows: see prefix.hpp.
 Space space_of(const AttentionProblem& problem);
 
 // See ops/run.hpp. Only problem() and plan() allocate.
@@ -63,6 +82,10 @@ class Checked {
   int64_t kv_start(int64_t request) const {
     return args_.kv_starts ? (*args_.kv_starts)[request] : 0;
   }
+  int64_t kv_origin(int64_t request) const {
+    return args_.kv_origins ? (*args_.kv_origins)[request] : kv_start(request);
+  }
+  Range keys_read_by(int64_t request) const;
   int64_t q_heads() const { return args_.q.shape[args_.q.rank() - 2]; }
   int64_t kv_heads() const { return args_.k.shape[args_.k.rank() - 2]; }
   double scale() const;
@@ -83,6 +106,7 @@ class Checked {
   void check_lengths() const;
   void check_mask();
   void check_head_terms();
+  void check_cpu_options() const;
   void check_outputs() const;
   void check_planned(const AttentionProblem& planned) const;
 

@@ -4,6 +4,7 @@
 
 #include "base/allow_interrupt.hpp"
 #include "base/elements.hpp"
+#include "ops/attention/prefix.hpp"
 #include "ops/attention/reference.hpp"
 
 namespace tilery::ops::attention {
@@ -77,7 +78,7 @@ ReplayResult replay(const AttentionProblem& problem, const Tiling& tiling) {
     lses[row] = -INFINITY;
   }
 
-  replay.for_each_tile([&](int64_t core, const Box& loose) {
+  const auto attend = [&](int64_t core, const Box& loose) {
     const int64_t request = loose.begin[kRequest];
     const Band band = tiling.space.regions[request].band.value_or(Band{});
     const Box box = shrink_to_band(loose, band);
@@ -108,6 +109,20 @@ ReplayResult replay(const AttentionProblem& problem, const Tiling& tiling) {
         }
         writers[row] = core;
       }
+    }
+  };
+  const int64_t batch = std::ssize(problem.q_lens);
+  replay.for_each_tile([&](int64_t core, const Box& box) {
+    if (box.begin[kRequest] < batch) return attend(core, box);
+    int64_t gathered = 0;
+    for (int64_t request = 0; request < batch; ++request) {
+      if (!shares_prefix(problem, tiling.space, request)) continue;
+      const Range queries{box.begin[kQuery] - gathered, box.end[kQuery] - gathered};
+      gathered += problem.q_lens[request];
+      attend(core, box_of({{request, request + 1},
+                           along(box, kHead),
+                           queries.intersect({0, problem.q_lens[request]}),
+                           along(box, kKey)}));
     }
   });
   // Some tens of float32 steps, at the size of these values.

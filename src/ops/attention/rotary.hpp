@@ -1,9 +1,21 @@
-// Rotary position embedding, which flash-attn's cache call applies to new queries and keys.
+// Rotary position embedding, for append_kv and flash-attn's cache call.
 #pragma once
 
 #include "base/checks.hpp"
+#include "ops/attention/cpu/row_kernels.hpp"
 
 namespace tilery::ops::attention {
+
+// Both are [positions, pairs]. Elements past the pairs are not turned.
+struct RotaryTables {
+  TensorView cos;
+  TensorView sin;
+  bool interleaved = true;
+
+  void check(const Checks& checks, const TensorView& rows) const;
+  void check_positions(const Checks& checks, int64_t first, int64_t tokens) const;
+  Angles at(int64_t position) const;
+};
 
 struct RotaryArgs {
   TensorView x;           // [B, S, heads, size]

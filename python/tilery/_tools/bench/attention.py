@@ -35,6 +35,8 @@ def _work(batch: Batch) -> dict[str, float]:
         arithmetic: 4.0 * shape.q_heads * shape.head_dim * prefill_pairs,
         "read": float(sum(array[0, 0].nbytes for array in batch.cache.values()) * decode_keys),
     }
+    if shape.common_keys:  # Their bytes are few, so the arithmetic is the work.
+        work = {arithmetic: 4.0 * shape.q_heads * shape.head_dim * (prefill_pairs + decode_keys)}
     return {kind: amount for kind, amount in work.items() if amount > 0}
 
 
@@ -85,6 +87,7 @@ def generated() -> list[Workload]:
     decode = Shape([1] * 16, [2048] * 16, "bfloat16")
     long_decode = Shape([1], [32768], "bfloat16")
     mixed = replace(decode, q_lens=[512] + [1] * 15)
+    common_prompt = Shape([1] * 32, [2048 + 32] * 32, "bfloat16", common_keys=2048)
     heads: dict[str, dict[str, Any]] = {
         **{f"size {size}": {"head_dim": size} for size in (64, 80, 256)},
         **{f"group {group}": {"q_heads": 8 * group} for group in (1, 7)},
@@ -103,6 +106,15 @@ def generated() -> list[Workload]:
         _workload("prefill 4096, window 512", Shape([4096], [4096], "bfloat16", window=512)),
         *(_workload(f"prefill 2048, {n}", replace(prefill, **to)) for n, to in heads.items()),
         *(_workload(f"decode 16 x 2048, {n}", replace(decode, **to)) for n, to in heads.items()),
+        _workload("prefill 2048, invariant", replace(prefill, invariant=True)),
+        *(
+            _workload(
+                f"4 x {queries} queries over 4096", Shape([queries] * 4, [4096] * 4, "bfloat16")
+            )
+            for queries in (2, 4, 16, 17, 64)
+        ),
+        _workload("32 decodes with 2048 keys in common", common_prompt),
+        _workload("32 decodes with shared_prefix=2048", replace(common_prompt, says_so=True)),
         Workload("attention", "planning 256 decodes", _set_up_planning, in_tour=False),
         Workload("attention", "a tiny call", _set_up_tiny_call, in_tour=False),
     ]

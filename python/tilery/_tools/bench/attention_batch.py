@@ -11,6 +11,7 @@ import tilery
 from tilery._tools.bench import workload as common
 
 PAGE = 16
+_MOST_DRAFTS = 64  # With no more queries than this, the cache must come from memory.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Shape:
     head_dim: int = 128
     window: int | None = None
     int8_cache: bool = False
+    invariant: bool = False
+    common_keys: int = 0  # All requests have their first keys, this many, in the same pages ...
+    says_so: bool = False  # ... and whether the call is told.
 
     def problem(self) -> dict[str, Any]:
         return {
@@ -32,6 +36,8 @@ class Shape:
             "kv_lens": self.kv_lens,
             "causal": True,
             "window": self.window and (self.window - 1, 0),
+            "invariant": self.invariant,
+            "shared_prefix": self.common_keys if self.says_so else 0,
         }
 
     def plan(self) -> tilery.Plan:
@@ -73,16 +79,18 @@ def _quantised(cache: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
 
 def make_batch(shape: Shape) -> Batch:
     rng = np.random.default_rng(0)
-    counts = [-(-length // PAGE) for length in shape.kv_lens]
-    pages = sum(counts)
-    table = np.zeros((len(counts), max(counts)), np.int32)
-    for row, ids in zip(table, np.split(rng.permutation(pages), np.cumsum(counts)), strict=False):
-        row[: len(ids)] = ids
+    shared = shape.common_keys // PAGE
+    counts = [-(-length // PAGE) - shared for length in shape.kv_lens]
+    pages = shared + sum(counts)
+    table = np.zeros((len(counts), shared + max(counts)), np.int32)
+    first, *others = np.split(rng.permutation(pages), np.cumsum([shared, *counts]))
+    for row, own in zip(table, others, strict=False):
+        row[: shared + len(own)] = [*first, *own]
     cache_shape = (pages, PAGE, shape.kv_heads, shape.head_dim)
     cache = {name: common.random_floats(rng, cache_shape, shape.dtype) for name in "kv"}
     q = common.random_floats(rng, (sum(shape.q_lens), shape.q_heads, shape.head_dim), shape.dtype)
     batch = Batch(shape, q, _quantised(cache) if shape.int8_cache else cache, [table])
-    if 1 not in shape.q_lens or pages == 1:
+    if min(shape.q_lens) > _MOST_DRAFTS or pages == 1:
         return batch
     copies = common.copies_to_rotate(2 * batch.cache["k"].nbytes)
     return replace(

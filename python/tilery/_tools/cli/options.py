@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, get_args
 
 from tilery import _core
 from tilery._core import Error
@@ -29,6 +29,9 @@ _HELP = {
     "q_lens": "each request's queries, as in 512,1,1 or 512,15x1",
     "kv_lens": "each request's keys",
     "kv_starts": "each request's first visible key",
+    "kv_origins": "the key that is each request's first token (default: its first visible key)",
+    "invariant": "give each token the bits that it has when it is decoded alone",
+    "shared_prefix": "how many first keys all requests have in the same pages",
     "causal": "alone for a bottom-right diagonal, or top_left",
     "window": "LEFT,RIGHT keys beside the diagonal; -1 for no limit",
     "group": "gN,gK: the weights that share a table",
@@ -109,7 +112,7 @@ def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> 
     for name, parameter in keywords_of(function).items():
         default = parameter.default
         options: dict[str, Any] = {"type": _TYPES.get(name, value)}
-        if isinstance(default, bool):
+        if isinstance(default, bool) or bool in get_args(parameter.annotation):
             options |= {"nargs": "?", "const": True}
         notes = [_HELP.get(name, "")]
         if default is not None:

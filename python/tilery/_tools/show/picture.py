@@ -84,12 +84,18 @@ def _panel(plan: dict[str, Any], tiles: Sequence[Tile], caption: str, height: in
     )
 
 
+def _request_of(plan: dict[str, Any], tile: Tile) -> str:
+    problem, request = plan["problem"], tile["begin"][0]
+    is_prefix = problem.get("shared_prefix") and request == np.size(problem["q_lens"])
+    return "the shared prefix; " if is_prefix else f"request {request}; "
+
+
 def draw_work(plan: dict[str, Any]) -> Iterator[str]:
     """One picture or, for attention, one for each request."""
     tiles = plan["tiles"][:_MAX_TILES]
     panels = defaultdict(list)
     for tile in tiles:
-        panels[f"request {tile['begin'][0]}; " if plan["op"] == "attention" else ""].append(tile)
+        panels[_request_of(plan, tile) if plan["op"] == "attention" else ""].append(tile)
     drawn = list(panels.items())[:_MAX_PANELS]
     for caption, own in drawn:
         yield _panel(plan, own, caption, 280 if len(panels) == 1 else 112)

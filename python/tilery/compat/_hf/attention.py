@@ -10,6 +10,7 @@ from tilery._ops.attention import attention
 from tilery._torch.layers import aligned
 from tilery.compat._hf import layers
 from tilery.compat._hf.masks import LazyMask, Pattern, pattern_of
+from tilery.compat._hf.sentences import attend_as_alone
 from tilery.compat._values import can_read
 
 # Keywords that any model may pass on, and that cannot change what attention gives.
@@ -127,6 +128,7 @@ def attend(
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     output_attentions: bool | None = None,
+    invariant: bool = False,
     **keywords: Any,
 ) -> tuple[Tensor, None]:
     """Takes [B, H, S, D] and gives [B, S, H, D]. A mask overrides `is_causal` and the window."""
@@ -150,6 +152,7 @@ def attend(
         k, v = k[:, : pattern.keys], v[:, : pattern.keys]
     sinks = s_aux if sinks is None else sinks
     terms: dict[str, Any] = {"scale": scaling, "softcap": softcap}
+    terms["invariant"] = invariant
     terms["sinks"] = None if sinks is None else aligned(sinks)
 
     if cu_seq_lens_q is not None and cu_seq_lens_q.shape[0] > 2:
@@ -158,6 +161,6 @@ def attend(
     terms.update({"causal": pattern.causal, "window": pattern.window, "mask": pattern.visible})
     # In a decode step, the one query sees its own key.
     if pattern.visible is None or (queries == 1 and getattr(module, "is_causal", False)):
-        return attention(q, k, v, **terms), None
-    out, lse = attention(q, k, v, return_lse=True, **terms)
+        return attend_as_alone(q, k, v, pattern.sentences, **terms), None
+    out, lse = attend_as_alone(q, k, v, pattern.sentences, return_lse=True, **terms)
     return _average_where_blind(out, lse, value), None

@@ -20,6 +20,7 @@ from tilery.compat._hf import layers
 from tilery.compat._hf.attention import attend
 
 NAME = "tilery"
+INVARIANT_NAME = "tilery_invariant"
 
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
@@ -69,7 +70,7 @@ def _refusal(model: PreTrainedModel, reason: str) -> Error:
 
 
 def _is_ours(config: Any) -> bool:
-    return getattr(config, "_attn_implementation", None) == NAME
+    return getattr(config, "_attn_implementation", None) in (NAME, INVARIANT_NAME)
 
 
 def _parts(
@@ -220,10 +221,10 @@ def install() -> None:
         configs = _configs(model.config) + [part[2] for part in _parts(model, model, model.config)]
         before = [config._attn_implementation for config in configs]
         switch(model, attn_implementation, *args, **options)
-        if attn_implementation == NAME:
+        if attn_implementation in (NAME, INVARIANT_NAME):
             # transformers skips a class whose source it cannot read, or whose file has no layer.
             for config in configs:
-                config._attn_implementation_internal = NAME
+                config._attn_implementation_internal = attn_implementation
         try:
             if _asks_for_us(model.config):
                 _review(model)

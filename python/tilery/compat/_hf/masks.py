@@ -15,6 +15,8 @@ from transformers import masking_utils
 from tilery._core import Error
 from tilery._ops._arrays import is_traced
 from tilery._ops.attention import Causal
+from tilery.compat._hf import sentences
+from tilery.compat._hf.sentences import Sentences
 from tilery.compat._values import can_read
 
 
@@ -26,6 +28,7 @@ class Pattern(NamedTuple):
     window: tuple[int, int] | None = None
     visible: Tensor | None = None
     dropped: int = 0  # How many of the first queries the model has dropped.
+    sentences: Sentences | None = None
 
     def as_booleans(self, queries: int, device: torch.device) -> Tensor:
         """Broadcasts to [B, H, queries, keys]."""
@@ -73,11 +76,11 @@ class LazyMask(Tensor):
         return self.built
 
     def last_rows(self, index: Any) -> "LazyMask":
-        keys, causal, window, visible, _ = self.pattern
+        keys, causal, window, visible, _, rows = self.pattern
         outline = self.outline[index]
         dropped = self.outline.shape[2] - outline.shape[2]
         visible = None if visible is None else visible[index]
-        return _lazy(Pattern(keys, causal, window, visible, dropped), outline, self)
+        return _lazy(Pattern(keys, causal, window, visible, dropped, rows), outline, self)
 
     @classmethod
     def __torch_function__(
@@ -164,16 +167,22 @@ def make_mask(*, batch_size: int, kv_length: int, kv_offset: int = 0, **options:
         queries, q_offset = options["q_length"], options.get("q_offset", 0)
         device = options.get("device", "cpu")
 
+    padding = options.get("attention_mask")
     pattern = _band(queries, kv_length, q_offset - kv_offset, options)
     if pattern is None:
         options.update({"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
         whole: Any = masking_utils.sdpa_mask(
             batch_size=batch_size, kv_length=kv_length, kv_offset=kv_offset, **options
         )
-        pattern = Pattern(kv_length, visible=whole.bool())
+        pattern, visible = Pattern(kv_length), whole.bool()
     else:
-        visible = _padding(options.get("attention_mask"), kv_offset, pattern.keys)
-        pattern = Pattern(pattern.keys, pattern.causal, pattern.window, visible)
+        visible = _padding(padding, kv_offset, pattern.keys)
+    rows = None
+    if torch.device(device).type == "cpu":
+        rows = sentences.in_padding_mask(
+            padding, batch_size, kv_offset, pattern.keys, q_offset, queries
+        )
+    pattern = Pattern(pattern.keys, pattern.causal, pattern.window, visible, 0, rows)
 
     # NaN, so that code which reaches past __torch_function__ cannot go wrong in silence.
     element = torch.full((), torch.nan, dtype=options.get("dtype", torch.float32), device=device)
@@ -206,4 +215,4 @@ def pattern_of(mask: Tensor, queries: int, keys: int) -> Pattern:
     mask = mask[..., :keys]
     if mask.is_floating_point():
         mask = (_visible_in if can_read(mask) else _visible_in_op)(mask.detach())
-    return Pattern(keys, visible=mask)
+    return Pattern(keys, visible=mask, sentences=sentences.in_visible(mask, queries, keys))

@@ -50,18 +50,34 @@ struct Arguments : Pinned {
         .k_scale = call.optional_floats("k_scale"),
         .v_scale = call.optional_floats("v_scale"),
         .device_lengths = {call.device_integers("q_lens"), call.device_integers("kv_lens"),
-                           call.device_integers("kv_starts")}};
+                           call.device_integers("kv_starts")},
+        .invariant = call.flag("invariant"),
+        .shared_prefix = call.integer("shared_prefix", 0)};
     if (!own.device_lengths.q_lens) own.q_lens = q_lens = call.optional_integers("q_lens");
     if (!own.device_lengths.kv_lens) own.kv_lens = kv_lens = call.optional_integers("kv_lens");
     if (!own.device_lengths.kv_starts)
       own.kv_starts = kv_starts = call.optional_integers("kv_starts");
     if (call.has("page_table")) own.page_table = call.index_tensor("page_table", DType::int64);
+    kChecks.require(!call.device_integers("kv_origins"), "kv_origins has no GPU kernel");
+    own.kv_origins = kv_origins = call.optional_integers("kv_origins");
+    if (call.has("plan")) take_the_rest_from_plan(call, own);
     return own;
+  }
+
+  // Unlike C++, Python can tell an option that is left out from one that is turned off.
+  static void take_the_rest_from_plan(const Call& call, AttentionArgs& own) {
+    const AttentionArgs given = own;
+    fill_in(own, call.object<Plan>("plan", "a tilery.Plan"));
+    if (call.has("causal")) own.causal = given.causal;
+    if (call.has("window")) own.window = given.window;
+    if (call.has("invariant")) own.invariant = given.invariant;
+    if (call.has("shared_prefix")) own.shared_prefix = given.shared_prefix;
   }
 
   std::optional<std::vector<int64_t>> q_lens;
   std::optional<std::vector<int64_t>> kv_lens;
   std::optional<std::vector<int64_t>> kv_starts;
+  std::optional<std::vector<int64_t>> kv_origins;
   AttentionArgs args;
   Checked checked = resolve(args);
 };
@@ -79,7 +95,10 @@ AttentionProblem read_problem(const Fields& fields) {
       .causal = read_causal(fields),
       .window = read_window(fields),
       .kv_starts = fields.optional_integers("kv_starts").value_or(std::vector<int64_t>{}),
-      .upper_bounds = fields.flag("upper_bounds")};
+      .upper_bounds = fields.flag("upper_bounds"),
+      .invariant = fields.flag("invariant"),
+      .kv_origins = fields.optional_integers("kv_origins").value_or(std::vector<int64_t>{}),
+      .shared_prefix = fields.integer("shared_prefix", 0)};
   if (fields.has("max_queries")) problem.max_queries = fields.integer("max_queries");
   if (fields.has("cache_dtype")) problem.cache_dtype = fields.dtype("cache_dtype");
   validate(problem);
@@ -105,6 +124,9 @@ nb::dict describe_problem(const Plan& plan) {
   if (problem.upper_bounds) dict["upper_bounds"] = true;
   if (problem.max_queries) dict["max_queries"] = *problem.max_queries;
   if (problem.cache_dtype) dict["cache_dtype"] = to_python(*problem.cache_dtype);
+  if (problem.invariant) dict["invariant"] = true;
+  if (!problem.kv_origins.empty()) dict["kv_origins"] = to_python(problem.kv_origins);
+  if (problem.shared_prefix != 0) dict["shared_prefix"] = problem.shared_prefix;
   return dict;
 }
 
@@ -132,7 +154,11 @@ void append(nb::handle arguments) {
                     .v_scale = scales("v_scale"),
                     .fixed_scales = fixed,
                     .device_cache_lens = on_device,
-                    .k_offset = call.optional_floats("k_offset")};
+                    .k_offset = call.optional_floats("k_offset"),
+                    .rotary_cos = call.optional_tensor("rotary_cos"),
+                    .rotary_sin = call.optional_tensor("rotary_sin"),
+                    .rotary_interleaved = call.flag("rotary_interleaved")};
+  if (call.has("q")) args.q = call.overwritten("q", call.get("q"));
   if (call.has("page_table")) args.page_table = call.index_tensor("page_table", DType::int64);
   without_gil([&, stream = call.stream()] { append_kv(args, {.stream = stream}); });
 }

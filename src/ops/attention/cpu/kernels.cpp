@@ -7,47 +7,44 @@ namespace {
 
 void prefill(const Job& job, std::byte* scratch) { Prefill(job, scratch).run(); }
 
-template <class Products, int kRows>
-void decode(const Job& job, std::byte* scratch) {
-  Decode<Products, kRows>(job, scratch).run();
-}
-
-template <int kRows>
-void decode_floats(const Job& job, std::byte* scratch) {
-  if constexpr (kHasPairDot) {
-    decode<BFloat16Products<kRows>, kRows>(job, scratch);  // That build serves only bfloat16.
+template <Multiplies kWhat, int kRows, bool kStaged>
+void decode_as(const Job& job, std::byte* scratch) {
+  if constexpr (kWhat == Multiplies::integers) {
+    decode<IntegerProducts<kRows>, kRows, kStaged>(job, scratch);
+  } else if constexpr (kWhat == Multiplies::widened) {
+    decode<FloatProducts<int8_t, kRows>, kRows, kStaged>(job, scratch);
+  } else if constexpr (kHasPairDot) {
+    decode<BFloat16Products<kRows>, kRows, kStaged>(job, scratch);  // That build has only bfloat16.
   } else {
-    with_float_type(job.dtype,
-                    [&]<class T>(T) { decode<FloatProducts<T, kRows>, kRows>(job, scratch); });
+    with_float_type(job.dtype, [&]<class T>(T) {
+      decode<FloatProducts<T, kRows>, kRows, kStaged>(job, scratch);
+    });
   }
 }
 
-// Eight rows of sums need 32 registers, and a lane for each row.
-constexpr bool has_decode(int rows) {
-  return rows == 4 || (rows == 2 ? kIsa != Isa::portable : kRegisters == 32 && kLanes >= 8);
+// These are the ones that the table in ../kernels.cpp has rows for.
+constexpr bool has_decode(Multiplies what, int rows) {
+  const bool has_integers = kIsa != Isa::portable && !kIsNeon;
+  if (what == Multiplies::integers && !has_integers) return false;
+  if (rows == 4) return true;
+  if (what == Multiplies::widened) return rows == 2 && kIsNeon;
+  // Eight rows of sums need 32 registers, and a lane for each row.
+  return rows == 2 ? kIsa != Isa::portable : kRegisters == 32 && kLanes >= 8;
 }
 
-template <int kRows>
-constexpr Attend float_entry() {
-  if constexpr (has_decode(kRows)) return decode_floats<kRows>;
+template <Multiplies kWhat, int kRows, bool kStaged = false>
+constexpr Attend entry() {
+  if constexpr (has_decode(kWhat, kRows)) return decode_as<kWhat, kRows, kStaged>;
   return nullptr;
 }
 
-template <int kRows>
-constexpr Attend integer_entry() {
-  if constexpr (has_decode(kRows) && kIsa != Isa::portable)
-    return decode<IntegerProducts<kRows>, kRows>;
-  return nullptr;
-}
+template <Multiplies kWhat>
+constexpr DecodeEntries kDecode{entry<kWhat, 2>(), entry<kWhat, 4>(), entry<kWhat, 8>(),
+                                entry<kWhat, 4, true>()};
 
 constexpr Entries kEntries{.prefill = prefill,
-                           .decode2 = float_entry<2>(),
-                           .decode4 = float_entry<4>(),
-                           .decode8 = float_entry<8>(),
-                           .integer2 = integer_entry<2>(),
-                           .integer4 = integer_entry<4>(),
-                           .integer8 = integer_entry<8>(),
-                           .widened4 = decode<FloatProducts<int8_t, 4>, 4>,
+                           .decode = {kDecode<Multiplies::floats>, kDecode<Multiplies::integers>,
+                                      kDecode<Multiplies::widened>},
                            .fold = fold_state,
                            .finish = finish_row};
 

@@ -6,11 +6,16 @@
 // with scores in units of log2. A request's keys are cut into chunks at fixed places. Each chunk's
 // state is computed from nothing and the states are folded in order, so the bits of a result do
 // not depend on which cores computed them.
+//
+// There are two kinds of kernel, prefill and decode. All of an instruction set's decode kernels
+// round alike for one kind of cache, and a row's bits depend on no other row. That is what gives a
+// token the same bits alone as among its drafts.
 #pragma once
 
 #include <cstddef>
 
 #include "base/math.hpp"
+#include "ops/attention/cpu/key_chunks.hpp"
 #include "ops/attention/rows.hpp"
 #include "ops/attention/scores.hpp"
 #include "target/isa.hpp"
@@ -23,9 +28,14 @@ inline constexpr int64_t kWidestLanes = kLineBytes / 4;
 // Prefill puts rows along the lanes, three vectors at a time.
 inline constexpr int64_t kStripRows = 3 * kWidestLanes;
 
-// A request with no more rows than this for each KV head would leave those lanes idle. Decode
-// takes it instead, with the head's elements along the lanes.
-inline constexpr int64_t kMaxDecodeRows = 12;
+// Decode puts a head's elements along the lanes. It takes a request with up to 16 queries. It also
+// takes one with too few rows to a KV head to pay for prefill's passes over one head at a time:
+// up to 64, or with 64-byte vectors twice that, but never more than 64 queries.
+inline constexpr int64_t kMaxDraftQueries = 16;
+inline constexpr int64_t kMaxDecodeRows = 64;
+
+// Up to this many rows read the cache in place. More share a copy of each block, *staged* in L1.
+inline constexpr int64_t kMaxDirectRows = 12;
 
 // Decode takes keys this many at a time; prefill, up to this many.
 inline constexpr int kDecodeKeys = 32;
@@ -49,14 +59,25 @@ TILERY_INLINE constexpr int64_t row_stride(int64_t size) { return padded(size) +
 struct ScratchLayout {
   int64_t row_block = 0;  // Prefill's rows to one pass over the keys; a multiple of kStripRows.
   int64_t key_block = 0;
+  int64_t slots = 0;                  // Decode's rows to one pass, over all heads; a multiple of 4.
+  bool follows_long_streams = false;  // The core's own prefetcher does, better than software.
   int64_t queries = 0;
   int64_t sums = 0;
   int64_t statistics = 0;
   int64_t keys = 0;
   int64_t values = 0;
+  int64_t staged = 0;
   int64_t scores = 0;
   int64_t states = 0;
   int64_t folded = 0;
+};
+
+// Where a query of a job comes from.
+struct Query {
+  int64_t request = 0;
+  int64_t request_row = 0;  // Where its request begins in a packed tensor.
+  int64_t index = 0;        // In its request.
+  int64_t diagonal = 0;     // The key on its diagonal, counted from the cache's first.
 };
 
 // One tile, with everything that its kernel reads and writes.
@@ -65,63 +86,94 @@ struct Job {
   DType cache_dtype = DType::float32;  // The same, or int8.
   int64_t head_dim = 0;
   int64_t value_dim = 0;
+  int64_t q_heads = 0;
   int64_t group = 0;  // Query heads to a KV head.
   Scores scores{};
 
+  Rows q{}, out{}, lse{};  // Of the whole batch. lse.data may be null.
+  bool packed_queries = false;
+  Query first_query{};
+  const Query* gathered = nullptr;  // For a shared prefix: each query, in place of `first_query`.
+
   // Each from the request's start.
-  Rows q{}, k{}, v{}, out{}, lse{};  // lse.data may be null.
-  Rows k_scale{}, v_scale{};         // For an int8 cache.
-  Rows pages{};  // The request's row of the page table, by token_stride. Null if not paged.
-  bool wide_pages = false;  // int64 rather than int32.
+  Rows k{}, v{};
+  Rows k_scale{}, v_scale{};  // For an int8 cache.
+  Rows pages{};               // The request's row of the page table. Null if not paged.
+  bool wide_pages = false;    // int64 rather than int32.
   int64_t page_size = 0;
 
-  int64_t request = 0;
-  int64_t diagonal = 0;  // The key on query 0's diagonal.
+  // Keys below count from this one, which may lie before the cache. It is a whole number of blocks
+  // from the request's first token, so kernels align their blocks to 0.
+  int64_t key_base = 0;
 
   Range kv_heads{};
   Range queries{};  // Each sees some key in the tile: query + low to query + high, inclusive.
   Range keys{};
   int64_t low = 0;
   int64_t high = 0;
-  int64_t chunk_keys = 0;
-  int64_t decode_rows = 0;  // The whole request's rows to a KV head, or 0 for prefill.
+  KeyChunks chunks{};
 
   // If the tile has only some of its rows' keys: where its states go, as [chunk][query][head].
   float* partial = nullptr;
+  // If a shared prefix has yet to be merged in: where states go in place of results, [query][head].
+  float* kept = nullptr;
   const ScratchLayout* layout = nullptr;
 
   // In units of log2, as scores are. With none given, they are 0 and -inf.
-  float slope(int64_t head) const;
+  float slope(int64_t query, int64_t head) const;
   float sink(int64_t head) const;
 
+  TILERY_INLINE Query source_of(int64_t query) const {
+    if (gathered != nullptr) return gathered[query];
+    return {first_query.request, first_query.request_row, query, first_query.diagonal + query};
+  }
+
+  // Of q, out or lse.
+  template <class T>
+  TILERY_INLINE T* row_in(const Rows& rows, int64_t query, int64_t head) const {
+    const Query source = source_of(query);
+    return rows.at<T>(packed_queries ? source.request_row : source.request, source.index, head);
+  }
+
+  TILERY_INLINE int32_t diagonal_of(int64_t query) const {
+    return static_cast<int32_t>(source_of(query).diagonal - key_base);
+  }
+
+  // It begins with the cache's first key.
   TILERY_INLINE const uint8_t* mask_row(int64_t query, int64_t head) const {
-    return scores.mask.row(request, head, query);
+    const Query source = source_of(query);
+    return scores.mask.row(source.request, head, source.index);
   }
 
   TILERY_INLINE Range keys_seen_by(Range some) const {
     return keys.intersect({some.begin + low, some.end + high});
   }
 
-  TILERY_INLINE Range chunks_of(Range some) const {
-    return {some.begin / chunk_keys, ceil_div(some.end, chunk_keys)};
-  }
-
   TILERY_INLINE float* partial_state(int64_t chunk, int64_t query, int64_t head) const {
     const int64_t token =
-        (chunk - keys.begin / chunk_keys) * queries.size() + query - queries.begin;
+        (chunk - chunks.chunk_of(keys.begin)) * queries.size() + query - queries.begin;
     return partial + (token * group + head % group) * row_stride(value_dim);
+  }
+
+  TILERY_INLINE float* kept_state(int64_t query, int64_t head) const {
+    return kept + (query * q_heads + head) * row_stride(value_dim);
   }
 };
 
 using Attend = void (*)(const Job& job, std::byte* scratch);
 
-// A number in a name is how many rows decode takes together. A build leaves null those that its
-// registers cannot hold, or that would be no faster than the next.
+// Decode with one way to multiply. A number is how many rows it takes together. A build leaves
+// null those that its registers cannot hold, or that would be no faster than the next.
+struct DecodeEntries {
+  Attend direct2, direct4, direct8, staged;
+};
+
+// What a decode kernel multiplies: a cache of floats, or an int8 one in integers or as floats.
+enum class Multiplies : uint8_t { floats, integers, widened };
+
 struct Entries {
   Attend prefill;
-  Attend decode2, decode4, decode8;     // For a cache of floats.
-  Attend integer2, integer4, integer8;  // For an int8 cache, multiplied in integers ...
-  Attend widened4;                      // ... or as floats.
+  DecodeEntries decode[3];  // By Multiplies.
 
   // The parts of a merge. `folded` begins as zeros, which is the state over no keys.
   void (*fold)(float* folded, const float* state, int64_t value_dim);

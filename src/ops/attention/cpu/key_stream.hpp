@@ -37,6 +37,26 @@ struct HeadRows {
   TILERY_INLINE const T* later(int64_t i) const {
     return reinterpret_cast<const T*>(later_tokens[i] + offset);
   }
+
+  static constexpr bool kStaged = false;
+};
+
+// The same rows, once they have been copied side by side and padded to whole steps.
+struct StagedRows {
+  const std::byte* first;
+  int64_t stride;
+
+  template <class T>
+  TILERY_INLINE const T* now(int64_t i) const {
+    return reinterpret_cast<const T*>(first + i * stride);
+  }
+
+  template <class T>
+  TILERY_INLINE const T* later(int64_t /*i*/) const {
+    return nullptr;
+  }
+
+  static constexpr bool kStaged = true;
 };
 
 class KeyStream {
@@ -71,6 +91,8 @@ class KeyStream {
     next_ = done;
     find_block(now_->start + kDecodeKeys, *next_);
     shown_ = now_->bits_of(now_->keys);
+    row_ahead_ = next_->keys.empty() ? kRowsOfBlock : 0;
+    head_ahead_ = job_.kv_heads.begin;
     const Block& later = next_->keys.empty() ? *now_ : *next_;
     // NOLINTBEGIN(bugprone-multi-level-implicit-pointer-conversion): the pointers are the data.
     std::memcpy(later_, now_->rows + lead_, (kRowsOfBlock - lead_) * sizeof(void*));
@@ -88,6 +110,18 @@ class KeyStream {
     const int64_t offset = head * job_.v.head_stride;
     if (shown_ != ~0U) return {values_or_zeros(offset) + first, later_, 0};
     return {now_->rows + kDecodeKeys + first, later_ + kDecodeKeys + first, offset};
+  }
+
+  // For a kernel that stages its rows: asks for some more of the next block, a head's row each.
+  TILERY_INLINE void prefetch_next(int64_t rows) {
+    for (; rows > 0 && row_ahead_ < kRowsOfBlock; --rows) {
+      const bool is_key = row_ahead_ < kDecodeKeys;
+      prefetch(next_->rows[row_ahead_] + head_ahead_ * (is_key ? job_.k : job_.v).head_stride,
+               (is_key ? job_.head_dim : job_.value_dim) * element_bytes_);
+      if (++head_ahead_ < job_.kv_heads.end) continue;
+      head_ahead_ = job_.kv_heads.begin;
+      ++row_ahead_;
+    }
   }
 
   // Until the next block, the other keys' values read as zeros.
@@ -116,6 +150,8 @@ class KeyStream {
     if (job.head_dim != job.value_dim || job.k.head_stride != job.v.head_stride)
       return kRowsOfBlock;
     const int64_t token_bytes = job.kv_heads.size() * job.head_dim * size_of(job.cache_dtype);
+    const bool is_one_run = token_bytes == job.k.token_stride && token_bytes >= 2048;
+    if (is_one_run && job.layout->follows_long_streams) return 0;
     return lesser(round_up(ceil_div(kLeadBytes, token_bytes), kStretches), kRowsOfBlock);
   }
 
@@ -151,6 +187,10 @@ class KeyStream {
       prefetch(job_.v_scale.at<float>(place, job_.kv_heads.begin), 1);
     }
     walk_ = walk;
+    for (int stretch = 0; lead_ == 0 && stretch < kStretches; ++stretch) {
+      prefetch(block.rows[stretch], 4 * kLineBytes);  // Enough for the core to notice a stream.
+      prefetch(block.rows[kDecodeKeys + stretch], 4 * kLineBytes);
+    }
   }
 
   // Returns whether any row may see any key.
@@ -177,6 +217,9 @@ class KeyStream {
   const std::byte* ragged_[kDecodeKeys] = {};
   const int64_t lead_ = lead_for(job_);
   const std::byte* later_[kRowsOfBlock] = {};
+  const int64_t element_bytes_ = size_of(job_.cache_dtype);
+  int64_t row_ahead_ = 0;
+  int64_t head_ahead_ = 0;
   KeyWalk walk_{job_, job_.keys.begin};
   Block blocks_[2];
   Block* now_ = blocks_;

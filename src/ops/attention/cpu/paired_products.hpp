@@ -23,20 +23,24 @@ TILERY_INLINE void pair_weights(float* weights, const Pair& pair) {
   }
 }
 
-// Adds a batch's values, from element `first` on, to `sums`. `pairs` are its weights.
-template <class Products, int kRows, int kVectors, class Sum>
-TILERY_INLINE void add_paired_values(const HeadRows& values, int64_t first, int64_t count,
+// Adds the values of the batch at place `first`, from element `j` on. `pairs` are its weights.
+template <class Products, int kRows, int kVectors, class From, class Sum>
+TILERY_INLINE void add_paired_values(const From& values, int64_t first, int64_t j, int64_t count,
                                      const float* pairs, Sum (&sums)[kRows][kVectors]) {
   using T = typename Products::Element;
   constexpr int kPairs = Products::kValueBatch / 2;
   for (int64_t i = 0; i < kPairs; ++i) {
-    prefetch(values.later<T>(i) + first, kVectors * kLanes * sizeof(T));
-    prefetch(values.later<T>(i + kPairs) + first, kVectors * kLanes * sizeof(T));
-    const T* rows[2] = {values.now<T>(i) + first, values.now<T>(i + kPairs) + first};
+    const T* rows[2];
+    TILERY_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int64_t place = first + i + half * kPairs;
+      prefetch_vectors<From>(values.template later<T>(place), j, kVectors);
+      rows[half] = values.template now<T>(place) + j;
+    }
     TILERY_UNROLL
     for (int v = 0; v < kVectors; v += 2) {
-      const I16 a = Products::load_step(rows[0] + v * kLanes, count);
-      const I16 b = Products::load_step(rows[1] + v * kLanes, count);
+      const I16 a = Products::load_part(rows[0] + v * kLanes, count, 0);
+      const I16 b = Products::load_part(rows[1] + v * kLanes, count, 0);
       const I16 both[2] = {zip_blocks<0>(a, b), zip_blocks<1>(a, b)};
       for_each_register<2, kRows>([&](int half, int r) TILERY_INLINE_LAMBDA {
         Sum& sum = sums[r][v + half];
@@ -47,21 +51,11 @@ TILERY_INLINE void add_paired_values(const HeadRows& values, int64_t first, int6
   }
 }
 
-template <class Products, int kRows, class Sum>
-TILERY_INLINE void dot_paired_keys(const HeadRows& keys, const float* queries, int64_t size,
-                                   F32 scale, float* scores) {
-  using T = typename Products::Element;
-  dot_keys<T, kRows, Sum>(
-      keys, queries, size, scale, scores,
-      [](Sum* dots, const T* from, int64_t count, const float* query) TILERY_INLINE_LAMBDA {
-        const I16 key = Products::load_step(from, count);
-        TILERY_UNROLL
-        for (int r = 0; r < kRows; ++r)
-          dots[r] = Products::add_dots(dots[r], key, load<I16>(query + r * kStep));
-      });
-}
-
 struct PairedOrder {
+  using Operand = I16;
+  static constexpr int kParts = 1;
+  static constexpr int kSumRegisters = kRegisters / 2;
+
   // zip_blocks() has dealt the elements out four at a time.
   TILERY_INLINE static void store_in_order(float* to, F32 first, F32 second) {
     store(to,
@@ -76,41 +70,37 @@ struct PairedOrder {
 template <int kRows>
 struct BFloat16Products : PairedOrder {
   using Element = BFloat16;
+  using Dot = F32;
+  using Staged = BFloat16Products;
   static constexpr int kValueBatch = kStretches;
 
   static float load_query(const Job& job, const void* from, float* to) {
     for (int64_t d = 0; d < job.head_dim; d += kStep) {
-      store(to + d * kRows, load_step(static_cast<const BFloat16*>(from) + d, job.head_dim - d));
+      store(to + d * kRows, load_part(static_cast<const BFloat16*>(from) + d, job.head_dim - d, 0));
     }
     return 1;
-  }
-
-  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries, int64_t size,
-                                           F32 scale, float* scores) {
-    dot_paired_keys<BFloat16Products, kRows, F32>(keys, queries, size, scale, scores);
   }
 
   TILERY_INLINE static void prepare_weights(float* weights) {
     pair_weights<kRows, kValueBatch>(weights, round_into_pairs);
   }
 
-  TILERY_INLINE static void add_values(const HeadRows& values, int64_t size, const float* weights,
+  template <int kPlaces, class From>
+  TILERY_INLINE static void add_values(const From& values, int64_t size, const float* weights,
                                        int64_t first, float* stored) {
-    const float* pairs = weights + first / 2 * kRows;
-    for_each_piece<kValueSteps<kRows>>(
+    for_each_piece<kValueSteps<kRows>, From>(
         size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
-          F32 sums[kRows][2 * kSteps];
-          for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
-            sums[r][v] = load<F32>(sum_at<kRows>(stored + j * kRows, r, v));
-          });
-          add_paired_values<BFloat16Products>(values, j, count, pairs, sums);
-          for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
-            store(sum_at<kRows>(stored + j * kRows, r, v), sums[r][v]);
-          });
+          update_sums<kRows, 0, 2 * kSteps>(
+              stored + j * kRows, [&](auto& sums) TILERY_INLINE_LAMBDA {
+                for (int64_t place = 0; place < kPlaces; place += kValueBatch) {
+                  add_paired_values<BFloat16Products>(values, place, j, count,
+                                                      weights + (first + place) / 2 * kRows, sums);
+                }
+              });
         });
   }
 
-  TILERY_INLINE static I16 load_step(const BFloat16* from, int64_t count) {
+  TILERY_INLINE static I16 load_part(const BFloat16* from, int64_t count, int /*part*/) {
     return load_up_to<I16>(from, 2 * count);
   }
 
@@ -122,9 +112,11 @@ struct BFloat16Products : PairedOrder {
 // In 16-bit integers, for an int8 cache and 16-bit queries: widening bytes to floats would cost
 // more than the smaller cache saves. A row's query, and its weights for a block, are rounded to 15
 // bits below their largest, which is far finer than the result is.
-template <int kRows>
+template <int kRows, class T = int8_t>
 struct IntegerProducts : PairedOrder {
-  using Element = int8_t;
+  using Element = T;
+  using Dot = I32;
+  using Staged = IntegerProducts<kRows, int16_t>;
   // Each batch's sums are converted to floats, so there are few.
   static constexpr int kValueBatch = 2 * kStretches;
 
@@ -140,11 +132,6 @@ struct IntegerProducts : PairedOrder {
       }
     });
     return unit;
-  }
-
-  TILERY_INLINE static void compute_scores(const HeadRows& keys, const float* queries, int64_t size,
-                                           F32 scale, float* scores) {
-    dot_paired_keys<IntegerProducts, kRows, I32>(keys, queries, size, scale, scores);
   }
 
   // Each row's unit follows the pairs.
@@ -163,22 +150,26 @@ struct IntegerProducts : PairedOrder {
     store(weights + kUnitsAt, unit);
   }
 
-  TILERY_INLINE static void add_values(const HeadRows& values, int64_t size, const float* weights,
+  template <int kPlaces, class From>
+  TILERY_INLINE static void add_values(const From& values, int64_t size, const float* weights,
                                        int64_t first, float* stored) {
-    const float* pairs = weights + first / 2 * kRows;
-    for_each_piece<kValueSteps<kRows>>(
-        size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
-          I32 sums[kRows][2 * kSteps] = {};
-          add_paired_values<IntegerProducts>(values, j, count, pairs, sums);
-          for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
-            float* at = sum_at<kRows>(stored + j * kRows, r, v);
-            store(at, multiply_add(to_floats(sums[r][v]), splat<F32>(weights[kUnitsAt + r]),
-                                   load<F32>(at)));
+    for (int64_t place = 0; place < kPlaces; place += kValueBatch) {
+      const float* pairs = weights + (first + place) / 2 * kRows;
+      for_each_piece<kValueSteps<kRows>, From>(
+          size, [&]<int kSteps>(int64_t j, int64_t count) TILERY_INLINE_LAMBDA {
+            I32 sums[kRows][2 * kSteps] = {};
+            add_paired_values<IntegerProducts>(values, place, j, count, pairs, sums);
+            for_each_register<kRows, 2 * kSteps>([&](int r, int v) TILERY_INLINE_LAMBDA {
+              float* at = sum_at<kRows>(stored + j * kRows, r, v);
+              store(at, multiply_add(to_floats(sums[r][v]), splat<F32>(weights[kUnitsAt + r]),
+                                     load<F32>(at)));
+            });
           });
-        });
+    }
   }
 
-  TILERY_INLINE static I16 load_step(const int8_t* from, int64_t count) {
+  TILERY_INLINE static I16 load_part(const T* from, int64_t count, int /*part*/) {
+    if constexpr (std::is_same_v<T, int16_t>) return load<I16>(from);
     return widen_to_halves(load_up_to<LaneHalves>(from, count));
   }
 

@@ -79,11 +79,10 @@ class Prefill {
     for (int64_t row = 0; row < rows_; row += kStrip) load_strip(strip_at(row));
 
     const Range keys = job_.keys_seen_by({first_query_, position_of(rows_ - 1).query + 1});
-    const Range chunks = job_.chunks_of(keys);
+    const Range chunks = job_.chunks.chunks_of(keys);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
       for (int64_t row = 0; row < rows_; row += kStrip) clear_strip(strip_at(row));
-      const Range chunk_keys =
-          keys.intersect({chunk * job_.chunk_keys, (chunk + 1) * job_.chunk_keys});
+      const Range chunk_keys = keys.intersect(job_.chunks.keys_of({chunk, chunk + 1}));
       const int64_t step = layout_.key_block;
       for (int64_t start = round_down(chunk_keys.begin, step); start < chunk_keys.end;
            start += step) {
@@ -103,10 +102,10 @@ class Prefill {
       const Range keys = job_.keys_seen_by({at.query, at.query + 1});
       statistics.first_key[r] = static_cast<int32_t>(keys.begin);
       statistics.end_key[r] = static_cast<int32_t>(keys.end);
-      statistics.diagonal[r] = static_cast<int32_t>(job_.diagonal + at.query);
-      statistics.slope[r] = job_.scores.slopes ? job_.slope(at.head) : 0;
+      statistics.diagonal[r] = job_.diagonal_of(at.query);
+      statistics.slope[r] = job_.scores.slopes ? job_.slope(at.query, at.head) : 0;
       statistics.mask_row[r] = job_.mask_row(at.query, at.head);
-      from[r] = job_.q.at<void>(at.query, at.head);
+      from[r] = job_.row_in<void>(job_.q, at.query, at.head);
       prefetch(from[r], job_.head_dim * element_bytes_);
     }
     with_float_type(job_.dtype, [&]<class T>(T) {
@@ -194,9 +193,10 @@ class Prefill {
         const I32 end = load<I32>(statistics.end_key + lane);
         const I32 diagonal = load<I32>(statistics.diagonal + lane);
         const F32 slopes = load<F32>(statistics.slope + lane);
-        for (auto key = static_cast<int32_t>(keys.begin); key < keys.end; ++key) {
+        for (int64_t i = 0; i < keys.size(); ++i) {
+          const auto key = static_cast<int32_t>(keys.begin + i);
           if (!biased && seen_by_all.contains(key)) continue;
-          float* at = scores + (key - keys.begin) * kStrip + lane;
+          float* at = scores + i * kStrip + lane;
           const F32 score = bias_scores(job_, load<F32>(at), slopes, key - diagonal);
           store(at, key < first ? -kInfinity : key < end ? score : -kInfinity);
         }
@@ -311,7 +311,8 @@ class Prefill {
         const int64_t row = strip.first_row + first + lane;
         if (chunk + 1 == chunks.end && row + kLanes < rows_) {
           const Position later = position_of(row + kLanes);
-          prefetch(job_.out.at<void>(later.query, later.head), job_.value_dim * element_bytes_);
+          prefetch(job_.row_in<void>(job_.out, later.query, later.head),
+                   job_.value_dim * element_bytes_);
         }
         const Position at = position_of(row);
         deliver_state(job_, state, buffer(layout_.folded) + row * value_stride_, chunks, chunk,

@@ -52,16 +52,21 @@ void round(DType dtype, const float* sums, int64_t size, void* to) {
   });
 }
 
-void rotate(DType dtype, const void* row, const void* cos, const void* sin, int64_t pairs,
-            bool interleaved, void* to) {
+void rotate(DType dtype, const void* row, const Angles& angles, void* to) {
+  const int64_t pairs = angles.pairs;
+  const bool interleaved = angles.interleaved;
   with_float_type(dtype, [&]<class T>(T) {
     const auto* from = static_cast<const T*>(row);
     auto* out = static_cast<T*>(to);
     const int64_t step = interleaved ? kLanes / 2 : kLanes;
     for (int64_t j = 0; j < pairs; j += step) {
       const int64_t left = pairs - j;
-      const F32 c = load_floats(static_cast<const T*>(cos) + j, left);
-      const F32 s = load_floats(static_cast<const T*>(sin) + j, left);
+      const auto read = [&](const void* table) TILERY_INLINE_LAMBDA {
+        return angles.dtype == dtype ? load_floats(static_cast<const T*>(table) + j, left)
+                                     : load_floats(static_cast<const float*>(table) + j, left);
+      };
+      const F32 c = read(angles.cos);
+      const F32 s = read(angles.sin);
       if (interleaved) {
         const F32 both = load_floats(from + 2 * j, 2 * left);
         store_floats(out + 2 * j, both * zip<0>(c, c) + swap_lanes<1>(both) * zip<0>(-s, s),

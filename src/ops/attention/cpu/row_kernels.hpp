@@ -6,6 +6,15 @@
 
 namespace tilery::ops::attention {
 
+// Of one position.
+struct Angles {
+  DType dtype;  // That of the row, or float32.
+  const void* cos;
+  const void* sin;
+  int64_t pairs;
+  bool interleaved;
+};
+
 struct RowEntries {
   // Both take `offsets` off the row first, unless that is null. The scale takes the largest
   // magnitude to 127; it is not finite if the row is not.
@@ -18,9 +27,8 @@ struct RowEntries {
   void (*round)(DType dtype, const float* sums, int64_t size, void* to);
 
   // Turns `pairs` pairs of elements by their angles. A pair is two neighbours if `interleaved`,
-  // and otherwise lies `pairs` apart.
-  void (*rotate)(DType dtype, const void* row, const void* cos, const void* sin, int64_t pairs,
-                 bool interleaved, void* to);
+  // and otherwise lies `pairs` apart. `to` may be `row`.
+  void (*rotate)(DType dtype, const void* row, const Angles& angles, void* to);
 };
 
 }  // namespace tilery::ops::attention

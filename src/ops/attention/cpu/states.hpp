@@ -28,8 +28,8 @@ class KeyWalk {
  public:
   KeyWalk(const Job& job, int64_t first_key)
       : job_(&job),
-        slot_(job.pages.data != nullptr ? first_key / job.page_size : 0),
-        token_(first_key - slot_ * job.page_size) {}
+        slot_(job.pages.data != nullptr ? (job.key_base + first_key) / job.page_size : 0),
+        token_(job.key_base + first_key - slot_ * job.page_size) {}
 
   TILERY_INLINE Place next() {
     int64_t page = 0;
@@ -56,11 +56,13 @@ inline uint32_t mask_bits(const Job& job, const uint8_t* row, int64_t first, Ran
   uint64_t bits = 0;
   if (job.scores.mask.key_stride == 1) {
     for (int64_t key = keys.begin; key < keys.end; key += kVectorBytes) {
-      bits |= nonzero_bytes(load_up_to<U8>(row + key, keys.end - key)) << (key - first);
+      const U8 shown = load_up_to<U8>(row + (job.key_base + key), keys.end - key);
+      bits |= nonzero_bytes(shown) << (key - first);
     }
   } else {
     for (int64_t key = keys.begin; key < keys.end; ++key) {
-      bits |= uint64_t{row[key * job.scores.mask.key_stride] != 0} << (key - first);
+      bits |= uint64_t{row[(job.key_base + key) * job.scores.mask.key_stride] != 0}
+              << (key - first);
     }
   }
   return static_cast<uint32_t>(bits);
@@ -101,6 +103,10 @@ TILERY_INLINE F32 safe_peak(F32 peak) { return peak == -kInfinity ? F32{} : peak
 
 [[gnu::noinline]] inline void finish_row(const Job& job, const float* state, int64_t query,
                                          int64_t head) {
+  if (job.kept != nullptr) {
+    std::memcpy(job.kept_state(query, head), state, row_stride(job.value_dim) * sizeof(float));
+    return;
+  }
   float peak = state[padded(job.value_dim)];
   float total = state[padded(job.value_dim) + 1];
   const bool blind = total == 0;
@@ -115,13 +121,13 @@ TILERY_INLINE F32 safe_peak(F32 peak) { return peak == -kInfinity ? F32{} : peak
   }
   const float factor = weight / total;
   with_float_type(job.dtype, [&]<class T>(T) {
-    T* out = job.out.at<T>(query, head);
+    T* out = job.row_in<T>(job.out, query, head);
     for (int64_t j = 0; j < job.value_dim; j += kLanes) {
       store_floats(out + j, blind ? F32{} : load<F32>(state + j) * factor, job.value_dim - j);
     }
   });
   if (job.lse.data == nullptr) return;
-  *job.lse.at<float>(query, head) =
+  *job.row_in<float>(job.lse, query, head) =
       static_cast<float>(peak * std::numbers::ln2 + __builtin_log(total));
 }
 

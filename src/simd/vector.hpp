@@ -228,6 +228,17 @@ TILERY_INLINE F32 add_product(F32 sums, F32 a, F32 b) {
 #endif
 }
 
+#ifdef __AVX512VNNI__
+// The same for dot_bytes(). g++ would copy up to 7 of a tile's 24 sums at every step.
+inline constexpr bool kAddsBytesInPlace = true;
+TILERY_INLINE U32 add_bytes(U32 sums, U8 unsigned_bytes, U8 signed_bytes) {
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sums;
+}
+#else
+inline constexpr bool kAddsBytesInPlace = false;
+#endif
+
 // The same pointer, but the optimiser no longer knows it, and so keeps no copy of what it points
 // to.
 template <class T>

@@ -116,6 +116,16 @@ class Multiplier {
     return Dot::kNarrow ? kGrainDepth / kQuadDepth : spans_.quads_in(span);
   }
 
+  template <class Vector, class Word>
+  TILERY_INLINE static void add_step(Vector& sums, U8 weights, Word word) {
+    if constexpr (kAddsBytesInPlace && kFeed == Feed::slabs) {
+      sums = add_bytes(sums, weights, bits_as<U8>(word));
+    } else {
+      sums = Dot::add(sums, weights, word);
+      if constexpr (!kIsNeon) keep_in_register(sums);
+    }
+  }
+
   // Adds some spans to the totals of kRows rows, of which the last may be a spare one.
   template <int kRows, class Source>
   TILERY_INLINE void multiply_tile(int64_t row, Range spans, Source source) {
@@ -159,8 +169,7 @@ class Multiplier {
             const auto word = Dot::word_at(words + r * stride);
             TILERY_UNROLL
             for (int v = 0; v < kVectors; ++v) {
-              sums[r][v] = Dot::add(sums[r][v], weights[v], word);
-              if constexpr (!kIsNeon) keep_in_register(sums[r][v]);
+              add_step(sums[r][v], weights[v], word);
             }
           }
           words += 4;

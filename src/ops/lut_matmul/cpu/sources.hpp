@@ -109,7 +109,8 @@ class SlabSource {
         TILERY_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           weights[v] = next_[v];
-          if constexpr (Dot::kSteps == 1 && !kIsNeon) keep_in_register(weights[v]);
+          if constexpr (Dot::kSteps == 1 && !kIsNeon && !kAddsBytesInPlace)
+            keep_in_register(weights[v]);
         }
         use(weights);
       }

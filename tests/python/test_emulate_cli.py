@@ -160,6 +160,20 @@ def test_inference_is_found_in_op_graph_and_wins_over_follow(copy):
     assert (emulation.tensors[1]["shape"], emulation.advice) == ([5], [])
 
 
+def test_the_tiling_function_sees_the_format_that_is_given(copy):
+    folder, edit = copy
+    factor = "*context->GetAttrs()->GetFloat(0)"
+    edit("op_host/scale.cpp", factor, "context->GetInputDesc(0)->GetOriginFormat()")
+
+    def run(**options):
+        return ascend.emulate(folder, target=CHIP, shapes={"x": (1, 2, 4, 8)}, **options)
+
+    assert run().fields["factor"] == 2
+    assert run(formats={"x": "nhwc"}).fields["factor"] == 1
+    with pytest.raises(tilery.Error, match="format of x is 'NZ', but must be one of ND, NCHW"):
+        run(formats={"x": "NZ"})
+
+
 def test_with_host_sources_alone_no_kernel_runs(cli, refused, copy, tmp_path):
     folder, _ = copy
     (folder / "op_kernel/scale.cpp").unlink()

@@ -20,6 +20,7 @@ def emulate(
     attrs: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Any] | None = None,
     dtypes: Mapping[str, DType] | None = None,
+    formats: Mapping[str, str] | None = None,
     seed: int = 0,
     reference: Callable[..., Any] | None = None,
     tolerance: float | None = None,
@@ -47,6 +48,7 @@ def emulate(
         "attrs": attrs,
         "shapes": shapes,
         "dtypes": dtypes,
+        "formats": formats,
     }.items():
         if not isinstance(given, Mapping | None):
             raise Error(f"emulate: {name} is a {type(given).__name__}, but must be a dict by name")
@@ -54,5 +56,6 @@ def emulate(
         raise Error("emulate: include and define must be lists")
     limits = (padding, timeout, memory)
     settings = Settings(op, tuple(map(Path, include)), tuple(define), auto_sync, *limits)
-    case = Case(inputs or {}, shapes or {}, dtypes or {}, attrs or {}, seed, reference, tolerance)
+    rest = (seed, reference, tolerance, formats or {})
+    case = Case(inputs or {}, shapes or {}, dtypes or {}, attrs or {}, *rest)
     return Emulator(Path(folder), find_chip(target), settings).run(case)

@@ -55,6 +55,7 @@ def add_to(commands: options.Commands) -> None:
     add_many("--shape", _pair, "NAME=D,D", "a tensor of seeded data; repeat it for a list")
     add_many("--value", _pair, "NAME=V,V", "the values of a small input")
     add_many("--dtype", _dtype, "[NAME=]DTYPE", "a tensor's dtype, or the first input's")
+    add_many("--format", _pair, "NAME=FORMAT", "a tensor's format, such as NCHW")
     add_many("--attr", _pair, "NAME=VALUE", "an attribute")
     add("--input", type=Path, metavar="FILE", help="tensors by name, in .npz or .safetensors")
     add("--seed", type=int, default=0)
@@ -99,7 +100,7 @@ def _load_reference(where: str) -> Callable[..., Any]:
 def _request(args: argparse.Namespace) -> Request:
     stored = read_tensors(args.input) if args.input else {}
     reference = _load_reference(args.reference) if args.reference else None
-    flags = (args.shape, args.value, args.attr, args.dtype)
+    flags = (args.shape, args.value, args.attr, args.dtype, args.format)
     return Request(*flags, stored, args.seed, reference, args.tolerance)
 
 
@@ -166,7 +167,8 @@ def _words_to_repeat(
     yield from ("tilery", "emulate", f"./{folder}" if folder.startswith("-") else folder)
     yield from ("--target", target)
     flags = request.flags(found.variant.emulator.definition, found.sizes)
-    for flag, pairs in (flags | {"--dtype": list(found.variant.dtypes.items())}).items():
+    flags |= {"--dtype": list(found.variant.dtypes.items()), "--format": request.formats}
+    for flag, pairs in flags.items():
         yield from [flag, *map("=".join, pairs)] if pairs else []
     usual = vars(_USUAL) | {"auto_sync": "on", "seed": 0}
     for name in (

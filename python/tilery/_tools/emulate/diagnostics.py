@@ -7,7 +7,7 @@ from tilery._tools.emulate.errors import BuildError
 
 _OUT_OF_SCOPE = {
     "the atvoss templates": r"atvoss/[\w/.]*",
-    "register-level calls": r"\b(?:MicroAPI|RegTensor|MaskReg|Reg(?=::|' has)|__VEC_SCOPE__"
+    "register-level calls": r"\b(?:MicroAPI|RegTensor|MaskReg|MutexID|Reg(?=::|' has)|__VEC_SCOPE__"
     r"|__simd_(?:vf|callee)__|__local_mem__|c_api/)",
     "the compiler's raw intrinsics": r"(?<=')(?:Order_t|get_para_base|DataCopy\w+Impl|vconv_\w+"
     r"|copy_\w+_to_\w+|set_(?:vector_mask|mask_\w+|atomic_\w+)|vector_dup|dcci"

@@ -15,6 +15,7 @@ from tilery._tools.emulate.tensors import (
     make_inputs,
     make_members,
     stated_dtypes,
+    stated_formats,
     stated_shapes,
 )
 
@@ -26,7 +27,10 @@ class HostCall:
         self._case = case
         self._scratch = scratch
         self.attrs = complete_attrs(definition, case.attrs)
-        self._candidates = definition.combinations_with(stated_dtypes(definition, case))
+        self._candidates = [
+            Combination(declared.dtypes, declared.formats | stated_formats(case))
+            for declared in definition.combinations_with(stated_dtypes(definition, case))
+        ]
         self.combination = self._candidates[0]
         self.inputs = make_inputs(definition, case, self.combination)
         self.outputs = {

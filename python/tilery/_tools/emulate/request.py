@@ -70,6 +70,7 @@ class Request:
     values: Pairs
     attrs: Pairs
     dtypes: Pairs  # A dtype without a name is the first input's.
+    formats: Pairs
     stored: dict[str, Any]  # From --input.
     seed: int
     reference: Callable[..., Any] | None
@@ -120,4 +121,5 @@ class Request:
         }
         first = definition.tensors[0].name if definition.tensors else ""
         dtypes = {name or first: dtype for name, dtype in self.dtypes}
-        return Case(inputs, shapes, dtypes, attrs, self.seed, self.reference, self.tolerance)
+        rest = (self.seed, self.reference, self.tolerance, dict(self.formats))
+        return Case(inputs, shapes, dtypes, attrs, *rest)

@@ -17,6 +17,9 @@ Shape = tuple[int, ...]
 
 _MAX_RANK = 25
 
+# Those that only name a tensor's axes. The others would also have a storage shape of their own.
+_FORMATS = {"ND": 2, "NCHW": 0, "NHWC": 1, "HWCN": 16, "NDHWC": 27, "NCDHW": 30, "NCL": 47}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -29,6 +32,7 @@ class Case:
     seed: int = 0
     reference: Callable[..., Any] | None = None
     tolerance: float | None = None
+    formats: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -94,6 +98,7 @@ def stated_dtypes(definition: Definition, case: Case) -> dict[str, DType]:
         (case.inputs, names[: len(definition.inputs)]),
         (case.shapes, names),
         (case.dtypes, names),
+        (case.formats, names),
     ):
         if unknown := [name for name in given if name not in legal]:
             what = "input" if given is case.inputs else "tensor"
@@ -108,6 +113,16 @@ def stated_dtypes(definition: Definition, case: Case) -> dict[str, DType]:
         return {name: find_dtype(dtype) for name, dtype in dtypes.items()}
     except (TypeError, RuntimeError) as error:
         raise Error(f"emulate: arrays and dtypes must be NumPy's: {error}") from None
+
+
+def stated_formats(case: Case) -> dict[str, int]:
+    for name, given in case.formats.items():
+        if str(given).upper() not in _FORMATS:
+            raise Error(
+                f"emulate: the format of {name} is {given!r}, but must be one of "
+                + ", ".join(_FORMATS)
+            )
+    return {name: _FORMATS[given.upper()] for name, given in case.formats.items()}
 
 
 def _take_values(tensor: Tensor, given: Any, shape: Shape | None) -> None:

@@ -1,4 +1,4 @@
-"""A small continuous-batching server for a 4-bit Llama-style model.
+"""A small continuous-batching server for a 4-bit model of the Llama architecture.
 
     python examples/serve.py [MODEL]        (needs torch and transformers)
 
@@ -45,6 +45,8 @@ class Request:
 class PagedModel:
     def __init__(self, name: str, pages: int = 128) -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(name).float()
+        if model.config.model_type != "llama":  # Others have more in a layer than is run below.
+            raise ValueError(f"{name} is a {model.config.model_type}, but must be a llama")
         self.head = LutLinear(tilery.lut_quantize(model.lm_head.weight.detach(), bits=4))
         self.body: Any = model.model.requires_grad_(False)
         quantize_linears(self.body, bits=4)
@@ -114,6 +116,8 @@ def serve(
     invariant: bool = False,
 ) -> int:
     """Runs the requests to their ends, greedily. Returns how many steps that took."""
+    if min(batch_size, chunk) < 1 or drafts < 0:
+        raise ValueError("batch_size and chunk must be at least 1, and drafts at least 0")
     waiting, free = deque(requests), list(range(model.pages))
     batch: list[Request] = []
     steps = 0

@@ -61,6 +61,11 @@ def test_a_call_that_contradicts_its_plan_is_refused(other):
         tilery.attention(*paged(), page_table=TABLE, plan=plan, **other)
 
 
+def test_a_forgotten_page_table_is_named():
+    with pytest.raises(tilery.Error, match="if those are pages, give the page_table"):
+        tilery.attention(*paged(), plan=tilery.plan_attention(**BATCH, **HEADS))
+
+
 def test_a_shared_prefix_is_in_the_tiles_once_and_replays():
     batch = {"q_lens": [1] * 32, "kv_lens": [2060] * 32, "shared_prefix": 2048, "causal": True}
     plan = tilery.plan_attention(**batch, **HEADS, target={"name": "host", "cores": 5}).to_dict()
@@ -151,6 +156,23 @@ def test_append_turns_keys_and_queries_by_their_places(dtype, interleaved, pairs
     codes, scales = torch.zeros(caches.shape, dtype=torch.int8), torch.zeros(caches.shape[:-1])
     tilery.append_kv(k, v, *codes, k_scale=scales[0], v_scale=scales[1], **options)
     assert ((codes * scales[..., None] - caches).abs() <= 0.5001 * scales[..., None]).all()
+
+
+def test_queries_that_are_turned_in_place_drop_no_gradient():
+    def append(q, k, v):
+        table = torch.ones(9, 4)
+        caches = torch.zeros(2, 1, 9, 2, 8)
+        tilery.append_kv(k, v, *caches, cache_lens=[3], q=q, rotary_cos=table, rotary_sin=table)
+        return tilery.attention(q, *caches, kv_lens=[8])
+
+    fused = torch.nn.Linear(8, 64)(normal(5, 8)).view(5, 8, 8)
+    expected = append(*fused.detach().clone().split([4, 2, 2], dim=1))
+    found = append(*fused.split([4, 2, 2], dim=1))
+    assert torch.equal(found, expected)
+    with pytest.raises(tilery.Error, match="no backward pass"):
+        fused.sum().backward()
+    with pytest.raises(tilery.Error, match="a write to a leaf"):
+        append(normal(5, 4, 8).requires_grad_(), normal(5, 2, 8), normal(5, 2, 8))
 
 
 def test_a_compiled_append_turns_the_queries_too():

@@ -101,6 +101,39 @@ def test_how_tokens_are_fed_changes_no_bit(kind, attention, cuts, other_cuts):
     assert torch.equal(fed(cuts), fed(other_cuts))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("prompt", [20, 61, 95])
+def test_assisted_generation_gives_the_same_logits(kind, prompt):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SMALL, **KINDS[kind], eos_token_id=None)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="tilery")
+    quantize_linears(model.eval(), bits=4, skip=())
+    ids = tokens(12).repeat(1, 8)[:, :prompt]  # So that the very first step has drafts.
+
+    def logits(**options):
+        wanted = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+        return torch.cat(model.generate(ids, max_new_tokens=12, **wanted, **options).logits)
+
+    assert torch.equal(logits(prompt_lookup_num_tokens=10), logits())
+
+
+def test_a_decoders_padded_target_gives_what_it_gives_alone():
+    torch.manual_seed(0)
+    sizes = {
+        f"{part}coder_{what}": 2 for part in ("en", "de") for what in ("layers", "attention_heads")
+    }
+    config = transformers.BartConfig(
+        vocab_size=50, d_model=64, encoder_ffn_dim=64, decoder_ffn_dim=64, init_std=0.3, **sizes
+    )
+    model = transformers.AutoModel.from_config(config, attn_implementation="tilery").eval()
+    quantize_linears(model, bits=4)
+    ids, mask = padded([20, 80], "right")
+    batch = model(
+        tokens(30).expand(2, -1), decoder_input_ids=ids, decoder_attention_mask=mask.long()
+    )
+    assert torch.equal(batch[0][0, :20], model(tokens(30), decoder_input_ids=tokens(20))[0][0])
+
+
 def test_a_sentence_that_the_front_calls_long_never_takes_a_decode_kernel():
     lengths = [sentences.SHORT + 1]
     plan = tilery.plan_attention(q_lens=lengths, kv_lens=lengths, q_heads=1, kv_heads=1, head_dim=8)

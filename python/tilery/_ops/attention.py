@@ -177,7 +177,7 @@ def append_kv(
         "rotary_interleaved": rotary_interleaved,
         "q": q,
     }
-    read, written = (k, v, k_offset, rotary_cos, rotary_sin), (k_cache, v_cache, q)
+    read, written = (k, v, q, k_offset, rotary_cos, rotary_sin), (k_cache, v_cache, q)
     if fixed_scales:
         call("append_kv", run_unplanned, arguments, (*read, k_scale, v_scale), written)
     else:

@@ -75,12 +75,16 @@ def run_forward_only(
             f"{op}: autograd cannot record a write to a leaf that requires a gradient, or to a "
             "view of one; write to another tensor, or call this under torch.no_grad()"
         )
+    # After the write, autograd would refuse an input that is another part of a written tensor.
+    wholes = [_whole(target) for target in targets]
+    wanting = [_whole(x) if any(_whole(x) is whole for whole in wholes) else x for x in wanting]
     results = run()
     for target in targets:
         # Whatever the mode, what the graph remembers of an overwritten tensor is no longer true.
         if wanting or _whole(target).grad_fn is not None:
             with torch.inference_mode(False), torch.enable_grad():
-                _tie(op, _whole(target), wanting)
+                whole = _whole(target)
+                _tie(op, whole, [x for x in wanting if x is not whole])
             follow_writes(target)
     fresh = [x for x in tensors_among([results]) if all(x is not target for target in targets)]
     refuse_backward(op, fresh, wanting)

@@ -194,9 +194,12 @@ class Append {
     sides_[0].rotary = tables;
     if (!args_.q) return;
     const TensorView q = *args_.q;
-    Dims shape = args_.k.shape;
-    if (q.rank() == args_.k.rank()) shape[q.rank() - 2] = q.shape[q.rank() - 2];
-    checks.exactly("q", q, args_.k.dtype, shape);
+    checks.dtype("q", q.dtype, {args_.k.dtype});
+    const Dims& keys = args_.k.shape;
+    checks.require(q.rank() == args_.k.rank() && q.shape.back() == keys.back() &&
+                       std::equal(keys.begin(), keys.end() - 2, q.shape.begin()),
+                   "q has shape ", q.shape, " and k has ", keys,
+                   ", but they may differ only in their heads");
     checks.dense("q", q, q.rank() - 1);
     checks.writable("q", q,
                     {args_.k, args_.v, args_.k_cache, args_.v_cache, args_.page_table,

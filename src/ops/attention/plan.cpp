@@ -325,6 +325,11 @@ void fill_in(AttentionArgs& args, const Plan& plan) {
   if (args.shared_prefix == 0) args.shared_prefix = planned.shared_prefix;
   if (planned.upper_bounds) return;  // It does not know the lengths.
   const DeviceLengths& on_device = args.device_lengths;
+  if (!args.page_table && args.k.rank() == 4) {
+    kChecks.require(args.k.shape[0] == std::ssize(planned.kv_lens), "the plan was made for ",
+                    planned.kv_lens.size(), " requests, but k has ", args.k.shape[0],
+                    "; if those are pages, give the page_table");
+  }
   if (!args.q_lens && !on_device.q_lens) args.q_lens = planned.q_lens;
   if (!args.kv_lens && !on_device.kv_lens) args.kv_lens = planned.kv_lens;
   if (!args.kv_starts && !on_device.kv_starts && !planned.kv_starts.empty())

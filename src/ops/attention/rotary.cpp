@@ -38,7 +38,8 @@ void RotaryTables::check(const Checks& checks, const TensorView& rows) const {
     checks.dense(name, table, 1);
   }
   checks.require(2 * cos.shape[1] <= rows.shape.back(), "rotary_cos turns ", 2 * cos.shape[1],
-                 " elements, but a head has ", rows.shape.back());
+                 " elements, but a head has ", rows.shape.back(),
+                 "; a table has one column for each pair");
 }
 
 void RotaryTables::check_positions(const Checks& checks, int64_t first, int64_t tokens) const {

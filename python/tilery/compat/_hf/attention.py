@@ -59,6 +59,12 @@ def _unmasked(
     return Pattern(keys, bool(is_causal), band)
 
 
+def _attends_across(module: torch.nn.Module) -> bool:
+    """Such a layer's mask is about the encoder, and does not say which queries are padding."""
+    in_decoder = getattr(module, "is_decoder", False) and not getattr(module, "is_causal", True)
+    return bool(in_decoder or getattr(module, "is_cross_attention", False))
+
+
 def _dense_rows(x: Tensor, batch: int, dtype: torch.dtype) -> Tensor:
     """[B or 1, H, S, D] as [B, S, H, D]."""
     if x.dtype != dtype:
@@ -129,6 +135,7 @@ def attend(
     cu_seq_lens_k: Tensor | None = None,
     output_attentions: bool | None = None,
     invariant: bool = False,
+    drafts: int = 0,
     **keywords: Any,
 ) -> tuple[Tensor, None]:
     """Takes [B, H, S, D] and gives [B, S, H, D]. A mask overrides `is_causal` and the window."""
@@ -152,13 +159,15 @@ def attend(
         k, v = k[:, : pattern.keys], v[:, : pattern.keys]
     sinks = s_aux if sinks is None else sinks
     terms: dict[str, Any] = {"scale": scaling, "softcap": softcap}
-    terms["invariant"] = invariant
+    terms["invariant"] = invariant or (q.is_cpu and _attends_across(module))
     terms["sinks"] = None if sinks is None else aligned(sinks)
 
     if cu_seq_lens_q is not None and cu_seq_lens_q.shape[0] > 2:
         of_k = cu_seq_lens_q if cu_seq_lens_k is None else cu_seq_lens_k
         return _attend_apart(q, k, v, pattern, cu_seq_lens_q, of_k, **terms), None
     terms.update({"causal": pattern.causal, "window": pattern.window, "mask": pattern.visible})
+    if q.is_cpu and pattern.causal is True and 0 < drafts < queries:
+        terms["drafts"] = drafts
     # In a decode step, the one query sees its own key.
     if pattern.visible is None or (queries == 1 and getattr(module, "is_causal", False)):
         return attend_as_alone(q, k, v, pattern.sentences, **terms), None

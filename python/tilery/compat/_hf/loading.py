@@ -129,6 +129,25 @@ def _refuse_documents(model: PreTrainedModel, args: Any, options: dict[str, Any]
         )
 
 
+def _announce_drafts(
+    model: PreTrainedModel, args: Any, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any]] | None:
+    """Assisted generation feeds the prompt and its first drafts together.
+
+    It asks for the logits of the drafts and of the token before them, which is how they are known.
+    """
+    wanted = options.get("logits_to_keep")
+    if not isinstance(wanted, int) or wanted <= 1 or not _is_ours(model.config):
+        return None
+    return args, options | {"drafts": wanted - 1}
+
+
+def _can_be_told_of_drafts(model: PreTrainedModel) -> bool:
+    parameters = inspect.signature(model.forward).parameters
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return "logits_to_keep" in parameters and passes_on and model._supports_attention_backend
+
+
 def _looks_along_rows(model: PreTrainedModel) -> bool:
     """Whether it mixes a row's tokens outside attention, or counts them from the row's start."""
     text = model.config.get_text_config()
@@ -173,6 +192,8 @@ def _review(model: PreTrainedModel) -> None:
         raise _refusal(model, _OWN_CODE)
     for config, _ in blocked:
         config._attn_implementation_internal = "eager"
+    if _can_be_told_of_drafts(model) and _announce_drafts not in model._forward_pre_hooks.values():
+        model.register_forward_pre_hook(_announce_drafts, with_kwargs=True)
     for owner in {owner for _, owner, _ in parts}:
         if {_refuse_documents, _refuse_lost_documents} & {*owner._forward_pre_hooks.values()}:
             continue

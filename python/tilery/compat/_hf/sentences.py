@@ -47,13 +47,38 @@ def in_visible(visible: Tensor, queries: int, keys: int) -> Sentences | None:
     return Sentences(is_real.int().argmax(1), is_real.sum(1) if is_square else None)
 
 
+def _attend_with_drafts(
+    q: Tensor, k: Tensor, v: Tensor, sentences: Sentences | None, drafts: int, **terms: Any
+) -> Any:
+    """Causal. What comes before the drafts gets the bits that it would get without them."""
+    mask, before = terms["mask"], None
+    if sentences is not None:
+        queries = None if sentences.queries is None else sentences.queries - drafts
+        before = Sentences(sentences.origins.clamp(max=k.shape[1] - drafts), queries)
+    first_terms = terms | {"mask": None if mask is None else mask[..., :-drafts]}
+    first = attend_as_alone(q[:, :-drafts], k[:, :-drafts], v[:, :-drafts], before, **first_terms)
+    last = attend_as_alone(q[:, -drafts:], k, v, sentences, **terms | {"invariant": True})
+    if terms.get("return_lse"):
+        return torch.cat([first[0], last[0]], 1), torch.cat([first[1], last[1]], 1)
+    return torch.cat([first, last], 1)
+
+
 def attend_as_alone(
-    q: Tensor, k: Tensor, v: Tensor, sentences: Sentences | None, *, invariant: bool, **terms: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sentences: Sentences | None,
+    *,
+    invariant: bool,
+    drafts: int = 0,
+    **terms: Any,
 ) -> Any:
     """tilery.attention. Short sentences are invariant, or padding would change their kernel."""
     if not q.is_cpu:
         return attention(q, k, v, invariant=invariant, **terms)
     batch, queries = q.shape[:2]
+    if drafts and queries > SHORT and not invariant:
+        return _attend_with_drafts(q, k, v, sentences, drafts, invariant=False, **terms)
     if sentences is not None and sentences.origins.shape[0] != batch:
         sentences = None
     terms["kv_origins"] = None if sentences is None else sentences.origins

@@ -9,7 +9,7 @@ import torch
 
 import tilery
 import tilery.compat.transformers
-from tilery.compat._hf import attention as front
+from tilery.compat._hf import sentences
 from tiny_models import quiet, tensors_of
 
 PADDING = 4
@@ -130,7 +130,7 @@ def compare(model, inputs):
                 expected = _run(way, model)
             except Exception:
                 continue  # transformers cannot run the model so.
-            with mock.patch.object(front, "attention", wraps=tilery.attention) as calls:
+            with mock.patch.object(sentences, "attention", wraps=tilery.attention) as calls:
                 try:
                     fault = _difference(_run(way, ours), expected)
                 except Exception as error:
@@ -141,7 +141,7 @@ def compare(model, inputs):
                 verdict.ways.append(name)
             if calls.called and verdict.outcome != "matches":
                 # A match means something only if wrong attention would not have matched.
-                with mock.patch.object(front, "attention", _blind):
+                with mock.patch.object(sentences, "attention", _blind):
                     is_sensitive = _difference(_run(way, ours), expected)
                 verdict.outcome = "matches" if is_sensitive else "inconclusive"
         return verdict

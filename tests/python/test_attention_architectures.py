@@ -33,6 +33,10 @@ def test_a_model_matches_eager_attention_or_is_refused(kind, record_property):
     check(record_property, kind)
 
 
+def test_the_sweep_sees_tilerys_calls_and_would_notice_wrong_ones():
+    assert compare(*build("llama")).outcome == "matches"
+
+
 @pytest.mark.parametrize("kind", list(filter(decoder_class, KINDS)), ids="{} decoder".format)
 def test_so_does_its_decoder_alone(kind, record_property):
     is_encoder_too = hasattr(transformers.CONFIG_MAPPING[kind], "is_decoder")

@@ -196,7 +196,7 @@ struct FloatProducts {
         }
         TILERY_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          const auto weight = broadcast<F32>(weights + i * kRows + r);
+          const F32 weight = splat<F32>(weights[i * kRows + r]);
           TILERY_UNROLL
           for (int v = 0; v < kVectors; ++v) {
             sums[r][v] = add_product(sums[r][v], weight, value[v]);

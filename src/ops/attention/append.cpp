@@ -335,10 +335,11 @@ class Append {
   }
 
   void turn_queries(const RowEntries& kernels, const Stretch& stretch) const {
-    if (!args_.q || !sides_[0].rotary) return;
+    const std::optional<RotaryTables>& tables = sides_[0].rotary;
+    if (!args_.q || !tables) return;
     const Rows rows = Rows(*args_.q, packed()).from(packed() ? 0 : stretch.request);
     for (int64_t token = 0; token < stretch.tokens; ++token) {
-      const Angles angles = sides_[0].rotary->at(stretch.position + token);
+      const Angles angles = tables->at(stretch.position + token);
       for (int64_t head = 0; head < args_.q->shape[args_.q->rank() - 2]; ++head) {
         void* row = rows.at<void>(stretch.first_row + token, head);
         kernels.rotate(args_.q->dtype, row, angles, row);

@@ -55,7 +55,7 @@ def _attend_with_drafts(
     if sentences is not None:
         queries = None if sentences.queries is None else sentences.queries - drafts
         before = Sentences(sentences.origins.clamp(max=k.shape[1] - drafts), queries)
-    first_terms = terms | {"mask": None if mask is None else mask[..., :-drafts]}
+    first_terms: dict[str, Any] = terms | {"mask": None if mask is None else mask[..., :-drafts]}
     first = attend_as_alone(q[:, :-drafts], k[:, :-drafts], v[:, :-drafts], before, **first_terms)
     last = attend_as_alone(q[:, -drafts:], k, v, sentences, **terms | {"invariant": True})
     if terms.get("return_lse"):

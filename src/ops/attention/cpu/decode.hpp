@@ -135,7 +135,7 @@ class DecodePass {
     std::byte* const first = scratch_ + job_.layout->staged;
     std::byte* to = first;
     for (int place = 0; place < kDecodeKeys; ++place) {
-      const Element* row = rows.now<Element>(place);
+      const auto* row = rows.now<Element>(place);
       for_each_piece<4, HeadRows>(size, [&]<int kSteps>(int64_t d,
                                                         int64_t count) TILERY_INLINE_LAMBDA {
         for_each_register<kSteps, Products::kParts>([&](int step, int part) TILERY_INLINE_LAMBDA {

@@ -39,14 +39,16 @@ constexpr Attend entry() {
 }
 
 template <Multiplies kWhat>
-constexpr DecodeEntries kDecode{entry<kWhat, 2>(), entry<kWhat, 4>(), entry<kWhat, 8>(),
-                                entry<kWhat, 4, true>()};
+constexpr DecodeEntries decodes() {
+  return {entry<kWhat, 2>(), entry<kWhat, 4>(), entry<kWhat, 8>(), entry<kWhat, 4, true>()};
+}
 
-constexpr Entries kEntries{.prefill = prefill,
-                           .decode = {kDecode<Multiplies::floats>, kDecode<Multiplies::integers>,
-                                      kDecode<Multiplies::widened>},
-                           .fold = fold_state,
-                           .finish = finish_row};
+constexpr Entries kEntries{
+    .prefill = prefill,
+    .decode = {decodes<Multiplies::floats>(), decodes<Multiplies::integers>(),
+               decodes<Multiplies::widened>()},
+    .fold = fold_state,
+    .finish = finish_row};
 
 }  // namespace
 }  // namespace tilery::TILERY_ISA

@@ -1,4 +1,4 @@
-// int8 activations times 1-, 2- or 4-bit codes decoded through tables. See docs/lut_matmul.md.
+// int8 activations times low-bit codes decoded through tables. See docs/lut_matmul.md.
 #pragma once
 
 #include <memory>
@@ -27,6 +27,7 @@ struct PackedCodes;
 }
 
 // Weights in their stored form, which is the same on every machine and in every release.
+// docs/weights.md gives each array's shape. With experts, each has a first axis for them.
 template <class Void>
 struct BasicLutArrays {
   // uint8 [N, ceil(K * bits / 8)]. Code k begins at bit k * bits of its row, counted from the
@@ -34,12 +35,19 @@ struct BasicLutArrays {
   BasicTensorView<Void> codes;
   BasicTensorView<Void> tables;  // These two as lut_pack takes them.
   std::optional<BasicTensorView<Void>> scales{};
+
+  // weight = scales * subscales * tables[code] - mins * zeros
+  std::optional<BasicTensorView<Void>> subscales{};
+  std::optional<BasicTensorView<Void>> mins{};
+  std::optional<BasicTensorView<Void>> zeros{};
+  std::optional<BasicTensorView<Void>> order{};  // int32 [K]: the k that each code is for.
 };
 
 using LutArrays = BasicLutArrays<const void>;
 using MutableLutArrays = BasicLutArrays<void>;
 
-// An [N, K] weight matrix, packed for the kernels. Immutable and cheap to copy.
+// An [N, K] weight matrix, or one for each expert, packed for the kernels. Immutable and cheap to
+// copy.
 class TILERY_API LutWeights {
  public:
   explicit LutWeights(std::shared_ptr<const detail::PackedCodes> packed);
@@ -52,13 +60,24 @@ class TILERY_API LutWeights {
   int64_t nbytes() const;
   std::optional<DType> scale_dtype() const;  // Empty if there are no scales.
 
+  // 1 for a matrix of 1-, 2- or 4-bit codes with only tables and scales. 2 for anything else.
+  int64_t format() const;
+
+  int64_t experts() const;                 // E, if the weights are [E, N, K]. 0 for a plain matrix.
+  LutWeights expert(int64_t index) const;  // A copy of that matrix.
+
   // The same weights, ready for tensors on that GPU, or on the CPU for kOnHost.
   LutWeights to(int device) const;
   int device() const;
 
-  // Writes the weights into `out`, [N, K], of any float dtype or, with no scales, int8.
+  // Writes the weights into `out`, of their shape and any float dtype or, with no scales, int8.
   void dequantize(const MutableTensorView& out) const;
 
+  // Only some rows of a matrix, as an embedding needs. rows: int32 or int64 [count].
+  void dequantize_rows(const TensorView& rows, const MutableTensorView& out) const;
+
+  // The arrays that these weights have, each with its dtype and shape, and with no data.
+  MutableLutArrays array_shapes() const;
   void to_arrays(const MutableLutArrays& out) const;  // Each must be dense.
 
   const detail::PackedCodes& packed() const { return *packed_; }  // For tilery's own use.
@@ -77,11 +96,12 @@ TILERY_API LutWeights lut_pack(const TensorView& codes, const TensorView& tables
 TILERY_API LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits,
                                       LutGroup group, const Context& context = {});
 
-// Fits a table and scales to float weights [N, K], with a scale to each `group_size` along K.
-TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size = 128,
+// Fits codes and scales to float weights [N, K] or [E, N, K], with a scale to each `group_size`
+// along K. bits: 1, 2, 3, 4, 5, 6 or 8.
+TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size = 32,
                                    const Context& context = {});
 
-// blocks: uint8 [N, bytes of a row]. type: "Q4_0", "IQ4_NL", "MXFP4" or "TQ2_0".
+// blocks: uint8 [N, bytes of a row], or [E, N, bytes of a row]. type: such as "Q4_K" or "Q8_0".
 TILERY_API LutWeights lut_from_gguf(const TensorView& blocks, std::string_view type,
                                     const Context& context = {});
 
@@ -94,6 +114,8 @@ struct LutMatmulProblem {
   // The plan serves weights whose tables lie within this. Some CPUs have faster kernels for narrow
   // tables, and a plan names the one for the widest that it serves. problem_of leaves it as it is.
   LutTableRange table_range{};
+  // As LutWeights::format() gives it. A GPU has other kernels for each; a CPU's plan serves both.
+  int64_t format = 1;
 };
 
 struct LutMatmulArgs {

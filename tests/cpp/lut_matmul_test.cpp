@@ -1,7 +1,7 @@
 #include <cmath>
-#include <cstring>
 #include <map>
 
+#include "lut_arrays.hpp"
 #include "ops/lut_matmul/kernels.hpp"
 #include "ops/lut_matmul/reference.hpp"
 #include "ops/lut_matmul/weights/packed.hpp"
@@ -113,27 +113,48 @@ TEST(LutLinearKernels, StayWithinTheRoundingOfXAndKeepARowsBitsInAnyBatch) {
   });
 }
 
-TEST(LutLinearKernels, KeepThePlainSumOfEachSpanOfX) {
-  using namespace ops::lut_matmul;
-  for_each_isa_and_seed(8, [](Random& random) {
-    const int64_t k = random.between(1, 300);
-    const Tensor x = Tensor(DType::float32, {1, k}).fill([&] { return random.normal(); });
-    const LutWeights weights = lut_quantize(x, random.pick({2, 4}), random.pick({7, 32, 128}));
-    const CpuKernels<LinearEntries> kernels({1, 1, k, weights.bits(), weights.group()},
-                                            host_target());
-    const CpuKernel<LinearEntries>& kernel = kernels.for_tables(weights.table_range());
-    const Spans spans(k, weights.group().k, true, kernel.sums == Sums::narrow);
-    const Tensor row(DType::int8, {spans.row_bytes()});
-    auto* bytes = static_cast<std::byte*>(row.data);
-    kernel.entries(kLinearChecks)
-        .quantise(weights.packed().codes, kernel.sums, x.dtype, x.data, 0, bytes);
-    for (int64_t span = 0; span < spans.count; ++span) {
-      double sum = 0;
-      for (int64_t i = 0; i < 4 * spans.quads; ++i) sum += row[span * 4 * spans.quads + i];
-      int32_t kept = 0;
-      std::memcpy(&kept, bytes + spans.sums_offset() + 4 * span, sizeof kept);
-      EXPECT_EQ(kept, sum);
+// x is -1, 0 or 1, so that only float32's own error is left. An outlier must not spoil that.
+TEST(LutLinearKernels, AreRightForAnyPlanesAndOutliers) {
+  for_each_kernel("lut_linear", 300, [](Random& random) {
+    const auto m = random.pick<int64_t>({1, 2, 3, random.between(4, 8), random.between(9, 20)});
+    const int64_t n = random.between(1, 100);
+    const auto k = random.pick<int64_t>({random.between(1, 300), 256, random.between(500, 1200)});
+    const auto [weights, values] = random_lut_weights(random, n, k);
+    const Tensor dequantized(DType::float64, {n, k});
+    weights.dequantize(dequantized);
+    ASSERT_TRUE(all_near(dequantized, values, 0));
+
+    // Values of one size round exactly, but for the scale that keeps wide tables' pairs in 16 bits.
+    const bool is_wide = weights.table_range().highest - weights.table_range().lowest > 128;
+    const int64_t sign = random.pick({0, 0, 1, -1});
+    const Tensor x = Tensor(DType::float32, {m, k}).fill([&] {
+      return sign != 0 ? sign : random.pick({-1, 0, 1});
+    });
+    for (int64_t i = k >= 256 ? random.between(0, 4) : 0; i > 0; --i)
+      write_element(x, random.between(0, m * k - 1), random.pick({3000, -3000, 500'000}));
+    const Tensor out(DType::float32, {m, n});
+    const LutLinearArgs args{x, weights, out};
+    run_checked(plan_lut_linear(problem_of(args), random_cpu(random)), args);
+    for (int64_t at = 0; at < m * n; ++at) {
+      double expected = 0;
+      double largest = 0;
+      double rounded = 0;
+      double all = 0;
+      for (int64_t i = 0; i < k; ++i) {
+        const double weight = values[at % n * k + i];
+        const double value = x[at / n * k + i];
+        expected += weight * value;
+        largest = std::max(largest, std::abs(weight));
+        rounded += std::abs(value) <= 1 ? std::abs(weight * value) : 0;
+        all += std::abs(value);
+      }
+      ASSERT_NEAR(out[at], expected,
+                  (is_wide ? rounded / 126 : 0) + 1e-5 * all * largest + 1e-7 * all);
     }
+
+    const Tensor alone(x.dtype, {n});
+    lut_linear({row_of(x, m - 1), weights, alone});
+    for (int64_t i = 0; i < n; ++i) ASSERT_EQ(alone[i], out[(m - 1) * n + i]);
   });
 }
 
@@ -146,7 +167,7 @@ TEST(LutQuantizeKernels, GiveTheSameWeightsOnEveryInstructionSet) {
           return random.normal();
         });
     const Tensor rounded(DType::float32, weight.shape);
-    lut_quantize(weight, 4, random.pick({7, 32, 128})).dequantize(rounded);
+    lut_quantize(weight, random.pick({4, 4, 5, 8}), random.pick({7, 32, 128})).dequantize(rounded);
     EXPECT_TRUE(all_near(rounded, weight, 0.75));
     EXPECT_EQ(first_found.emplace(key, rounded.values()).first->second, rounded.values());
   });

@@ -30,8 +30,11 @@ def lut_pack(
     return _core.lut_pack(locals())
 
 
-def lut_quantize(weight: Array, *, bits: int, group_size: int = 128) -> _core.LutWeights:
-    """Fits a table, and a scale for each `group_size` along K, to float weights [N, K]."""
+def lut_quantize(weight: Array, *, bits: int, group_size: int = 32) -> _core.LutWeights:
+    """Fits codes, and a scale for each `group_size` along K, to float weights [N, K] or [E, N, K].
+
+    `bits` is 1, 2, 3, 4, 5, 6 or 8.
+    """
     return _core.lut_quantize(locals())
 
 
@@ -45,6 +48,8 @@ def _is_in_big_endian_gguf(blocks: Any) -> bool:
 
 def _in_halves(blocks: Any, heads: int) -> Any:
     """Moves the even rows of each head before its odd ones."""
+    if np.ndim(blocks) != 2:
+        raise _core.Error("lut_from_gguf: rotary_heads was given, but blocks is not one matrix")
     rows = len(blocks)
     if not (isinstance(heads, int | np.integer) and heads > 0 and rows % (2 * heads) == 0):
         raise _core.Error(
@@ -57,10 +62,11 @@ def _in_halves(blocks: Any, heads: int) -> Any:
 def lut_from_gguf(
     blocks: Any, ggml_type: Any = None, *, rotary_heads: int | None = None
 ) -> _core.LutWeights:
-    """A GGUF matrix of type Q4_0, IQ4_NL, MXFP4 or TQ2_0, without loss.
+    """A GGUF matrix, or a stack of experts, without loss.
 
-    Takes a tensor of `gguf.GGUFReader`; or its blocks, uint8 [N, bytes of a row], and their type,
-    as a name or a `gguf.GGMLQuantizationType`.
+    Takes a tensor of `gguf.GGUFReader`; or its blocks, uint8 [N, bytes of a row] or
+    [E, N, bytes of a row], and their type, as a name or a `gguf.GGMLQuantizationType`. The types
+    are Q2_K to Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, IQ4_XS, MXFP4 and TQ2_0.
 
     Args:
         rotary_heads: for `attn_q` and `attn_k` of a Llama, the matrix's number of heads. Its rows
@@ -166,7 +172,11 @@ def plan_lut_linear(
     bits: int,
     group: Sequence[int],
     table_range: Sequence[int] | None = None,
+    format: int | None = None,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU or a GPU."""
+    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU or a GPU.
+
+    A GPU's plan serves weights of one `format`, as `LutWeights.format` gives it. Default: 1.
+    """
     return make_plan("lut_linear", locals())

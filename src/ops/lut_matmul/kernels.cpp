@@ -52,20 +52,23 @@ constexpr auto kMatmulKernels = std::to_array<CpuKernel<MatmulEntries>>({
     {matmul<Isa::portable>("halves_slabs"), Sums::halves, Feed::slabs},
 });
 
+// lut_linear can shift its tables to lie either side of 0: see centre_of().
+constexpr int64_t kNarrowWidth = 2 * kNarrowWeights;
+
 // Rows that differ only by Feed round x alike and add in the same order, so the bits of a row of x
 // do not depend on how many there are.
 constexpr auto kLinearKernels = std::to_array<CpuKernel<LinearEntries>>({
     {linear<Isa::avx512vnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
     {linear<Isa::avx512vnni>("direct_zen"), Sums::bytes, Feed::direct, kAnyTable, kInt64Max, "zen"},
     {linear<Isa::avx512vnni>("slabs"), Sums::bytes, Feed::slabs},
-    {linear<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
-    {linear<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {linear<Isa::avx512>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWidth, 8},
+    {linear<Isa::avx512>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWidth},
     {linear<Isa::avx512>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
     {linear<Isa::avx512>("bytes_slabs"), Sums::bytes, Feed::slabs},
     {linear<Isa::avxvnni>("direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
     {linear<Isa::avxvnni>("slabs"), Sums::bytes, Feed::slabs},
-    {linear<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWeights, 8},
-    {linear<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWeights},
+    {linear<Isa::avx2>("narrow_direct"), Sums::narrow, Feed::direct, kNarrowWidth, 8},
+    {linear<Isa::avx2>("narrow_slabs"), Sums::narrow, Feed::slabs, kNarrowWidth},
     {linear<Isa::avx2>("bytes_direct"), Sums::bytes, Feed::direct, kAnyTable, 8},
     {linear<Isa::avx2>("bytes_slabs"), Sums::bytes, Feed::slabs},
     {linear<Isa::neoni8mm>("direct"), Sums::bytes, Feed::direct, kAnyTable, 4},
@@ -106,43 +109,48 @@ constexpr const auto& table_of() {
   }
 }
 
-// lut_linear starts each sum from a multiple of the lowest entry, so its width counts from 0.
+// With half as many products to a span, tables may be twice as wide.
 template <class Entries>
-int64_t width_of(LutTableRange range) {
-  if (kIsLinear<Entries>) return greater(range.highest, 0) - lesser(range.lowest, 0);
-  return range.highest - range.lowest;
+int64_t widest_table_of(const CpuKernel<Entries>& kernel, int64_t group_k) {
+  const bool is_doubled =
+      kIsLinear<Entries> && kernel.sums == Sums::narrow && group_k == kHalfGrain;
+  return kernel.widest_table * (is_doubled ? 2 : 1);
 }
 
 template <class Entries>
 bool suits(const CpuKernel<Entries>& kernel, const LutMatmulProblem& problem) {
-  const LutGroup& group = problem.group;
-  if (kIsLinear<Entries> && kernel.sums == Sums::narrow && !in_whole_grains(group.k, problem.k))
-    return false;
+  const bool is_aligned =
+      has_aligned_groups(problem.k, problem.group.k, problem.bits, kIsLinear<Entries>);
+  if (kIsLinear<Entries> && kernel.sums == Sums::narrow && !is_aligned) return false;
   const int64_t columns = register_tile(kernel.isa, kernel.feed).columns;
   return problem.m <= kernel.most_rows &&
          (kernel.feed == Feed::slabs ||
-          shares_tables(columns, problem.n, problem.k, group.n, group.k));
+          (is_aligned && shares_tables(columns, problem.n, problem.group.n)));
 }
+
+int64_t width_of(LutTableRange range) { return range.highest - range.lowest; }
 
 }  // namespace
 
 template <class Entries>
-CpuKernels<Entries>::CpuKernels(const LutMatmulProblem& problem, const Target& target) {
-  for (int64_t served = -1; served < width_of<Entries>(problem.table_range); ++count_) {
+CpuKernels<Entries>::CpuKernels(const LutMatmulProblem& problem, const Target& target)
+    : group_k_(problem.group.k) {
+  for (int64_t served = -1; served < width_of(problem.table_range); ++count_) {
     kernels_.at(count_) =
         &first_kernel(table_of<Entries>(), target.features, [&](const CpuKernel<Entries>& kernel) {
           const bool is_for_core =
               kernel.core_family.empty() || kernel.core_family == target.core_family;
-          return is_for_core && kernel.widest_table > served && suits(kernel, problem);
+          return is_for_core && widest_table_of(kernel, group_k_) > served &&
+                 suits(kernel, problem);
         });
-    served = kernels_[count_]->widest_table;
+    served = widest_table_of(*kernels_[count_], group_k_);
   }
 }
 
 template <class Entries>
 const CpuKernel<Entries>& CpuKernels<Entries>::for_tables(LutTableRange range) const {
   size_t i = 0;
-  while (kernels_[i]->widest_table < width_of<Entries>(range)) ++i;
+  while (widest_table_of(*kernels_[i], group_k_) < width_of(range)) ++i;
   return *kernels_[i];
 }
 

@@ -37,6 +37,7 @@ class CpuKernels {
  private:
   std::array<const CpuKernel<Entries>*, 3> kernels_{};
   size_t count_ = 0;
+  int64_t group_k_ = 0;
 };
 
 struct GpuKernel : Kernel {

@@ -35,7 +35,16 @@ void check_beside(const Checks& checks, const LutWeights& weights, const TensorV
 
 LutMatmulProblem problem_for(const Checks& checks, int64_t m, const LutWeights& weights) {
   checks.in_range("M", m, 0, kInt32Max);
-  return {m, weights.n(), weights.k(), weights.bits(), weights.group(), weights.table_range()};
+  checks.require(weights.experts() == 0, "the weights have ", weights.experts(),
+                 " experts, but must be one matrix; call lut_grouped_linear, or take one with "
+                 "weights.expert(index)");
+  return {m,
+          weights.n(),
+          weights.k(),
+          weights.bits(),
+          weights.group(),
+          weights.table_range(),
+          weights.format()};
 }
 
 // So that a plan from one layer's arguments serves the others.
@@ -53,7 +62,9 @@ int64_t largest_sum(const LutWeights& weights) {
 
 void validate(const LutMatmulProblem& problem, const Checks& checks) {
   checks.in_range("M", problem.m, 0, kInt32Max);
-  validate(format_of(problem.bits, problem.group, {}), problem.n, problem.k, checks);
+  if (checks.op() == kChecks.op()) require_plain_width(checks, problem.bits);
+  validate(format_of(problem.bits, problem.group, DType::float32), problem.n, problem.k, checks);
+  checks.in_range("format", problem.format, 1, 2);
   const auto [lowest, highest] = problem.table_range;
   checks.require(lowest >= -128 && lowest <= highest && highest <= 127, "table_range is (", lowest,
                  ", ", highest, "), but must be a lowest and a highest entry, from -128 to 127");

@@ -5,8 +5,9 @@
 // depth    A length along K.
 // quad     4 neighbouring k. A column's weights for them fill one lane of a byte dot product.
 // grain    32 neighbouring k. They fill whole lines at every width of code, and one int8 mma.
-// span     Some k within one group. It has one table and one scale for each column. lut_linear
-//          also rounds each row of x with one scale to a span.
+// block    The k that one of a column's scales serves: a group, or several that have subscales.
+// span     Some k within one group. It has one table, one scale and one minimum for each column.
+//          lut_linear also rounds each row of x with one scale to a span.
 // slab     Some neighbouring spans, whose weights are brought near together: decoded into L1, or
 //          copied into a GPU's shared memory.
 //

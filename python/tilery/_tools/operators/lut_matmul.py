@@ -14,17 +14,25 @@ def _weights(
     codes: Array,
     tables: Array,
     scales: Array | None = None,
+    subscales: Array | None = None,
+    mins: Array | None = None,
+    zeros: Array | None = None,
+    order: Array | None = None,
     layout: Array | None = None,
     group: Any = None,
     bits: Any = None,
 ) -> tilery.LutWeights:
     arrays = {"codes": codes, "tables": tables} | ({} if scales is None else {"scales": scales})
+    more = {"subscales": subscales, "mins": mins, "zeros": zeros, "order": order}
+    more = {name: array for name, array in more.items() if array is not None}
     if layout is not None:
         if group is not None or bits is not None:
             raise tilery.Error(
                 "run: stored arrays have their own layout; give no --group or --bits"
             )
-        return tilery.lut_from_arrays(arrays | {"layout": layout})
+        return tilery.lut_from_arrays(arrays | more | {"layout": layout})
+    if more:
+        raise tilery.Error(f"run: the file has {min(more)}, and so must have a layout too")
     if group is None:
         raise tilery.Error("run: the file has no group, and no layout; give --group")
     if bits is None:
@@ -37,7 +45,9 @@ def _multiply(call: Any, arguments: dict[str, Any]) -> Tensors:
     return {"out": call(weights=weights, **those_for(call, arguments))}
 
 
-@passing_on(tilery.lut_matmul, _weights, but=["weights", "scales"])
+@passing_on(
+    tilery.lut_matmul, _weights, but=["weights", "scales", "subscales", "mins", "zeros", "order"]
+)
 def _run_matmul(**arguments: Any) -> Tensors:
     """Writes out. Codes need a group, unless they are stored arrays, with a layout."""
     return _multiply(tilery.lut_matmul, arguments)

@@ -44,6 +44,7 @@ LutMatmulProblem read_problem(const Fields& fields) {
     const std::vector<int64_t> ends = fields.integers("table_range", 2, "(lowest, highest)");
     problem.table_range = {ends[0], ends[1]};
   }
+  if (fields.has("format")) problem.format = fields.integer("format");
   validate(problem, fields.checks());
   return problem;
 }
@@ -58,6 +59,7 @@ nb::dict describe_problem(const Plan& plan) {
   dict["group"] = to_python(Dims{problem.group.n, problem.group.k});
   const auto [lowest, highest] = problem.table_range;
   if (highest - lowest < kAnyTable) dict["table_range"] = to_python(Dims{lowest, highest});
+  if (problem.format != 1) dict["format"] = problem.format;
   return dict;
 }
 

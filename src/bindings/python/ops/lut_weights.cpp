@@ -14,18 +14,20 @@ namespace {
 using namespace ops::lut_matmul;
 using Weights = WithKind<LutWeights>;
 
-// The first entry of the array "layout", which goes on with K, bits, gN and gK.
-constexpr int64_t kArraysFormat = 1;
-
 std::vector<std::string> all_array_names() {
   std::vector<std::string> names(kPlaneNames.begin(), kPlaneNames.end());
   names.emplace_back("layout");
   return names;
 }
 
+Dims dims_of(const LutWeights& weights) {
+  return shape_of(weights.packed()).with_experts({weights.n(), weights.k()});
+}
+
 nb::tuple array_names(const LutWeights& weights) {
   nb::list names;
-  weights.packed().codes.for_each_plane([&](const Plane& plane) { names.append(plane.name()); });
+  weights.packed().codes.for_each_plane(weights.n(), weights.k(),
+                                        [&](const Plane& plane) { names.append(plane.name()); });
   names.append("layout");
   return nb::tuple(names);
 }
@@ -60,14 +62,20 @@ Weights from_arrays(nb::handle arguments) {
   const Fields fields(Checks("lut_from_arrays"), arguments);
   fields.allow_only(all_array_names());
   const std::vector<int64_t> layout = fields.integers("layout");
-  fields.checks().require(layout.empty() || layout[0] == kArraysFormat, "the arrays are of format ",
-                          layout.empty() ? 0 : layout[0], ", but this release reads only format ",
-                          kArraysFormat);
-  if (layout.size() != 5)
+  const int64_t format = layout.empty() ? 1 : layout[0];
+  fields.checks().require(format == 1 || format == 2, "the arrays are of format ", format,
+                          ", but this release reads only formats 1 and 2");
+  if (layout.size() != 5 && (layout.size() != 6 || format == 1))
     fields.refuse("layout", fields.get("layout"), "[format, K, bits, gN, gK]");
+  for (int i = 0; layout.size() == 6 && i < kPlaneCount; ++i) {
+    const bool is_listed = (layout[5] >> i & 1) != 0;
+    fields.checks().require(fields.has(kPlaneNames[i]) == is_listed, kPlaneNames[i],
+                            is_listed ? " is missing" : " is not an array of these weights");
+  }
   Call call(fields.checks(), arguments);
-  const LutArrays arrays{call.tensor("codes"), call.tensor("tables"),
-                         call.optional_tensor("scales")};
+  LutArrays arrays{call.tensor("codes"), call.tensor("tables")};
+  for (int i = kScales; i < kPlaneCount; ++i)
+    optional_array(arrays, static_cast<PlaneIndex>(i)) = call.optional_tensor(kPlaneNames[i]);
   return {without_gil([&] {
             return lut_from_arrays(arrays, layout[1], layout[2], {layout[3], layout[4]});
           }),
@@ -80,13 +88,13 @@ Weights from_packed(nb::handle packed) {
   return {without_gil([&] { return copy_packed(kOwnChecks, bytes.view); }), packed};
 }
 
-// Reads only the header. Returns N, K, bits, gN, gK and the names of the stored arrays.
+// Reads only the header. Returns N, K, bits, gN, gK, the names of the stored arrays, and E or 0.
 nb::tuple describe_packed(nb::handle packed) {
   constexpr Checks kOwnChecks("LutLinear");
   const LutWeights weights =
       borrow_packed(kOwnChecks, borrow_array(kOwnChecks, "packed", packed, false).view);
   return nb::make_tuple(weights.n(), weights.k(), weights.bits(), weights.group().n,
-                        weights.group().k, array_names(weights));
+                        weights.group().k, array_names(weights), weights.experts());
 }
 
 nb::dict to_arrays(const Weights& self) {
@@ -99,17 +107,19 @@ nb::dict to_arrays(const Weights& self) {
     arrays[name] = array;
     return call.view(name, array, true);
   };
-  std::array<std::optional<MutableTensorView>, kPlaneCount> planes;
-  weights.packed().codes.for_each_plane([&](const Plane& plane) {
-    planes[plane.index] =
-        add(plane.name(), plane.dtype, plane.stored_shape(weights.n(), weights.k()));
-  });
-  const MutableLutArrays views{planes[kCodes].value_or(MutableTensorView{}),
-                               planes[kTables].value_or(MutableTensorView{}), planes[kScales]};
+  MutableLutArrays views = weights.array_shapes();
+  int64_t planes = 0;  // Format 2 lists them, since weights that had lost one would still load.
+  for (int i = 0; i < kPlaneCount; ++i) {
+    if (MutableTensorView* view = array_of(views, static_cast<PlaneIndex>(i))) {
+      *view = add(kPlaneNames[i], view->dtype, view->shape);
+      planes |= 1 << i;
+    }
+  }
   const LutGroup group = weights.group();
-  const Dims layout{kArraysFormat, weights.k(), weights.bits(), group.n, group.k};
-  std::ranges::copy(layout,
-                    static_cast<int64_t*>(add("layout", DType::int64, {layout.size()}).data));
+  const Dims layout{weights.format(), weights.k(), weights.bits(), group.n, group.k, planes};
+  const int64_t entries = weights.format() == 1 ? 5 : 6;
+  std::copy_n(layout.begin(), entries,
+              static_cast<int64_t*>(add("layout", DType::int64, {entries}).data));
   without_gil([&] { weights.to_arrays(views); });
   return arrays;
 }
@@ -117,10 +127,24 @@ nb::dict to_arrays(const Weights& self) {
 nb::object dequantize(const Weights& weights) {
   const nb::dict no_arguments;
   Call call(Checks("dequantize"), no_arguments);
-  const MutableTensorView out =
-      call.output(weights.like, DType::float32, {weights.value.n(), weights.value.k()});
+  const MutableTensorView out = call.output(weights.like, DType::float32, dims_of(weights.value));
   without_gil([&] { weights.value.dequantize(out); });
   return call.results();
+}
+
+nb::object rows_of_packed(nb::handle arguments) {
+  Call call(Checks("dequantize_rows"), arguments);
+  const LutWeights weights = borrow_packed(call.checks(), call.tensor("packed"));
+  const TensorView rows = call.tensor("rows");
+  call.checks().rank("rows", rows, 1, "[count]");
+  const MutableTensorView out =
+      call.output(call.get("rows"), call.dtype("dtype"), {rows.shape[0], weights.k()});
+  without_gil([&] { weights.dequantize_rows(rows, out); });
+  return call.results();
+}
+
+Weights expert_of(const Weights& weights, int64_t index) {
+  return {without_gil([&] { return weights.value.expert(index); }), weights.like};
 }
 
 Weights moved(const Weights& weights, nb::handle device) {
@@ -183,9 +207,9 @@ LutWeights read_weights(Call& call) {
 }
 
 void bind_lut_weights(nb::module_& module) {
-  nb::class_<Weights>(module, "LutWeights", "An [N, K] matrix of codes, tables and perhaps scales.")
-      .def_prop_ro("shape",
-                   [](const Weights& w) { return nb::make_tuple(w.value.n(), w.value.k()); })
+  nb::class_<Weights>(module, "LutWeights", "A quantised [N, K] matrix, or one for each expert.")
+      .def_prop_ro("shape", [](const Weights& w) { return nb::tuple(to_python(dims_of(w.value))); })
+      .def_prop_ro("format", [](const Weights& w) { return w.value.format(); })
       .def_prop_ro("bits", [](const Weights& w) { return w.value.bits(); })
       .def_prop_ro(
           "group",
@@ -202,14 +226,14 @@ void bind_lut_weights(nb::module_& module) {
                      return w.value.device() == kOnHost ? "cpu" : place_of(w.value.device());
                    })
       .def("to", moved, nb::arg("device"), "The same weights, for tensors on this device.")
-      .def("dequantize", dequantize, "The weights as float32 [N, K], on the CPU.")
+      .def("expert", expert_of, nb::arg("index"), "A copy of one expert's matrix.")
+      .def("dequantize", dequantize, "The weights as float32, on the CPU.")
       .def("to_arrays", to_arrays, "The stored form, by name, which lut_from_arrays() takes.")
       .def("__getstate__", to_arrays)
       .def("__setstate__",
            [](Weights& self, nb::handle arrays) { new (&self) Weights(from_arrays(arrays)); })
       .def("__repr__", [](const Weights& w) {
-        return concat("<tilery.LutWeights ", Dims{w.value.n(), w.value.k()}, ", ", w.value.bits(),
-                      "-bit>");
+        return concat("<tilery.LutWeights ", dims_of(w.value), ", ", w.value.bits(), "-bit>");
       });
   module.attr("LutWeights").attr("__module__") = "tilery";  // What pickles name.
   module.attr("lut_array_names") = nb::tuple(nb::cast(all_array_names()));
@@ -219,6 +243,7 @@ void bind_lut_weights(nb::module_& module) {
   module.def("lut_from_arrays", from_arrays);
   module.def("lut_from_packed", from_packed);
   module.def("describe_packed", describe_packed);
+  module.def("lut_rows", rows_of_packed);
   module.def("packed_bytes", packed_bytes);
   module.def("gpu_packed_bytes", gpu_packed_bytes);
 }

@@ -17,10 +17,27 @@ inline constexpr uint8_t kSignBias = kIsNeon ? 128 : 0;
 // The table entry that decodes to 0.
 TILERY_INLINE int32_t zero_weight(const Codes& codes) { return codes.lowest + kSignBias; }
 
+// What lut_linear takes off every value, so that narrow sums fit. The minimum makes up for it.
+TILERY_INLINE int32_t centre_of(const Codes& codes, bool narrow) {
+  const int64_t reach = codes.group_k == kHalfGrain ? 2 * kNarrowWeights : kNarrowWeights;
+  const bool fits = !narrow || greater(-codes.lowest, codes.highest) <= reach;
+  return fits ? 0 : (codes.lowest + codes.highest) >> 1;
+}
+
 // The field that begins at bit `shift` of each byte.
 TILERY_INLINE U8 field_of(U8 line, int64_t shift, int64_t bits) {
   const auto shifted = bits_as<U32>(line) >> static_cast<uint32_t>(shift);
   return bits_as<U8>(shifted) & static_cast<uint8_t>((1 << bits) - 1);
+}
+
+// The codes that begin at this bit of each byte's stream, counted from `lines`.
+TILERY_INLINE U8 codes_at(const uint8_t* lines, int64_t bit, int64_t bits) {
+  const uint8_t* line = lines + (bit >> 3) * kLineBytes;
+  const int64_t here = lesser(bits, 8 - (bit & 7));
+  const U8 low = field_of(load<U8>(line), bit & 7, here);
+  if (here == bits) return low;
+  const auto high = bits_as<U8>(load<U32>(line + kLineBytes) << static_cast<uint32_t>(here));
+  return low | (high & static_cast<uint8_t>((1 << bits) - (1 << here)));
 }
 
 // field_of() for 4 bits. NEON shifts bytes, so its upper nibbles need no mask.
@@ -70,17 +87,17 @@ class ColumnDecoder {
   TILERY_INLINE void decode_with(Range depth, const Emit& emit) const {
     const int64_t bits = codes_->bits;
     const int64_t group_k = codes_->group_k;
+    const bool is_even = codes_->is_even();
     const uint8_t* lines = lines_;
     U32 weights{};
     int64_t k = depth.begin;
     for (int64_t group = k / group_k; k < depth.end; ++group) {
-      U8 tables[kTables];
-      load_tables(tables, group);
+      U8 tables[kTables] = {};
+      if (!is_even) load_tables(tables, group);
       const int64_t end = lesser((group + 1) * group_k, depth.end);
       while (k < end) {
-        const int64_t bit = (k >> 2) * bits;
-        const U8 indices = field_of(load<U8>(lines + (bit >> 3) * kLineBytes), bit & 7, bits);
-        U32 found = bits_as<U32>(look_up(tables[0], indices));
+        const U8 indices = codes_at(lines, (k >> 2) * bits, bits);
+        U32 found = bits_as<U32>(is_even ? indices : look_up(tables[0], indices));
         TILERY_UNROLL
         for (int i = 1; i < kTables; ++i) {
           found = (lane_numbers() & 3) == i ? bits_as<U32>(look_up(tables[i], indices)) : found;

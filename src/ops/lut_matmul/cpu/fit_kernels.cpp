@@ -25,17 +25,50 @@ TILERY_INLINE F32 pick_nearest(F32 values, const F32* borders, const F32* choice
 }
 
 template <int kLevels>
-BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* codes) {
-  F32 levels[kLevels];
-  F32 indices[kLevels];
-  F32 borders[kLevels - 1];
-  TILERY_UNROLL
-  for (int i = 0; i < kLevels; ++i) {
-    levels[i] = splat<F32>(fit.levels[i]);
-    indices[i] = splat<F32>(static_cast<float>(i));
-    if (i > 0) borders[i - 1] = (levels[i - 1] + levels[i]) * 0.5F;
+class TableLevels {
+ public:
+  TILERY_INLINE explicit TableLevels(const Fit& fit) {
+    TILERY_UNROLL
+    for (int i = 0; i < kLevels; ++i) {
+      levels_[i] = splat<F32>(fit.levels[i]);
+      codes_[i] = splat<F32>(static_cast<float>(i));
+      if (i > 0) borders_[i - 1] = (levels_[i - 1] + levels_[i]) * 0.5F;
+    }
   }
 
+  TILERY_INLINE F32 nearest(F32 values) const {
+    return pick_nearest<kLevels>(values, borders_, levels_);
+  }
+  TILERY_INLINE F32 code_of(F32 values) const {
+    return pick_nearest<kLevels>(values, borders_, codes_);
+  }
+
+ private:
+  F32 levels_[kLevels];
+  F32 codes_[kLevels];
+  F32 borders_[kLevels - 1];
+};
+
+class EvenLevels {
+ public:
+  TILERY_INLINE explicit EvenLevels(const Fit& fit)
+      : lowest_(splat<F32>(static_cast<float>(-(1 << (fit.bits - 1))))) {}
+
+  // NaN, which a scale of 0 makes of a weight of 0, gives the highest.
+  TILERY_INLINE F32 nearest(F32 values) const {
+    const F32 highest = -1.0F - lowest_;
+    const F32 below = values < highest ? values : highest;
+    return (below > lowest_ ? below : lowest_) + kRounder - kRounder;
+  }
+  TILERY_INLINE F32 code_of(F32 values) const { return nearest(values) - lowest_; }
+
+ private:
+  F32 lowest_;
+};
+
+template <class Levels>
+BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* codes) {
+  const Levels levels(fit);
   const float largest = largest_magnitude(weights, count);
   // NOLINTNEXTLINE(misc-redundant-expression): it is NaN unless `largest` is finite.
   float scale = largest - largest;
@@ -51,7 +84,7 @@ BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* 
       F32 squares{};
       for (int64_t i = 0; i < count; ++i) {
         const float share = weights[i] * to_share;
-        const F32 level = pick_nearest<kLevels>(candidates * share, borders, levels);
+        const F32 level = levels.nearest(candidates * share);
         products += level * share;
         squares += level * level;
       }
@@ -69,8 +102,7 @@ BFloat16 fit_with(const Fit& fit, const float* weights, int64_t count, uint8_t* 
   store_floats(&stored, splat<F32>(scale), 1);
   const F32 inverse = 1 / splat<F32>(load_floats(&stored, 1)[0]);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const F32 index =
-        pick_nearest<kLevels>(load_floats(weights + i, count - i) * inverse, borders, indices);
+    const F32 index = levels.code_of(load_floats(weights + i, count - i) * inverse);
     store_up_to(codes + i, narrow_to_bytes(bits_as<U32>(index + kRounder)), count - i);
   }
   return stored;
@@ -85,8 +117,10 @@ void widen_row(DType dtype, const void* from, int64_t count, float* to) {
 }
 
 BFloat16 fit_group(const Fit& fit, const float* weights, int64_t count, uint8_t* codes) {
-  return with_bits(fit.bits,
-                   [&]<int kBits>() { return fit_with<1 << kBits>(fit, weights, count, codes); });
+  return with_bits(fit.bits, [&]<int kBits>() {
+    using Levels = std::conditional_t<kBits <= kWidestLookUp, TableLevels<1 << kBits>, EvenLevels>;
+    return fit_with<Levels>(fit, weights, count, codes);
+  });
 }
 
 constexpr FitEntries kEntries{widen_row, fit_group};

@@ -10,7 +10,8 @@ inline constexpr int kCandidates = 16;
 
 struct Fit {
   int64_t bits = 0;
-  float levels[16] = {};  // Ascending.
+  float levels[16] =
+      {};  // Ascending. Unused for even codes, whose levels are -2^(bits - 1) and up.
   // Values, in the levels' units, that a group's most extreme weight is tried at.
   float candidates[kCandidates] = {};
 };

@@ -14,6 +14,8 @@ inline constexpr int64_t kTileColumns = 64;  // Of the widest register tile.
 // A multiple of the heights of both register tiles. A tile may compute one spare row past the last.
 inline constexpr int64_t kRowGranule = 12;
 inline constexpr int64_t kTableLoadBytes = 16;
+inline constexpr int64_t kMostSlabSpans =
+    32;  // For lut_linear, which holds their scales as floats.
 
 // How products are added up: see dot.hpp. From the fastest to the one that takes any table.
 enum class Sums : uint8_t { narrow, bytes, halves };
@@ -33,10 +35,9 @@ constexpr RegisterTile register_tile(Isa isa, Feed feed) {
   return {feed == Feed::direct || isa == Isa::neon ? 4 : 6, columns};
 }
 
-// Whether a run of this many columns has one table, for whole grains of K.
-TILERY_INLINE constexpr bool shares_tables(int64_t columns, int64_t n, int64_t k, int64_t group_n,
-                                           int64_t group_k) {
-  return in_whole_grains(group_k, k) && (group_n % columns == 0 || group_n >= n);
+// Whether each run of this many columns has one table.
+TILERY_INLINE constexpr bool shares_tables(int64_t columns, int64_t n, int64_t group_n) {
+  return group_n % columns == 0 || group_n >= n;
 }
 
 // Bytes between rows of packed activations: an odd number of lines, so that the rows of a tile fall
@@ -52,6 +53,7 @@ struct ScratchLayout {
   int64_t activations = 0;
   int64_t row_terms = 0;
   int64_t decoded = 0;
+  int64_t scales = 0;
   int64_t sums = 0;
 };
 

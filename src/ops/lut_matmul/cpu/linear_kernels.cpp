@@ -1,5 +1,6 @@
 // lut_linear: x is rounded to int8, a span at a time, and then multiplied exactly.
 #include "ops/lut_matmul/cpu/multiplier.hpp"
+#include "ops/lut_matmul/cpu/outliers.hpp"
 
 namespace tilery::TILERY_ISA {
 namespace {
@@ -26,6 +27,28 @@ TILERY_INLINE float scale_for(const T* from, int64_t count, float pair_limit, bo
   return larger_magnitude(largest * (1.0F / 127), splat<F32>(0x1p-120F))[0];
 }
 
+// A span of x in the order of the codes, with its outliers moved to `outliers`. It is in x itself
+// if that changes nothing, and otherwise in `room`.
+template <class T>
+TILERY_INLINE const T* values_of(const Codes& codes, const T* x, Range depth, float limit, T* room,
+                                 Outliers& outliers) {
+  const T* from = x + depth.begin;
+  if (codes.has_order) {
+    for (int64_t i = 0; i < depth.size(); ++i) room[i] = x[codes.place_of(depth.begin + i)];
+    from = room;
+  }
+  if (limit == kInfinity || largest_magnitude(from, depth.size()) <= limit) return from;
+  for (int64_t i = 0; i < depth.size(); ++i) {
+    const float value = load_floats(from + i, 1)[0];
+    const bool is_outlier = __builtin_fabsf(value) > limit && outliers.count < Outliers::kMost;
+    room[i] = is_outlier ? T{} : from[i];
+    if (!is_outlier) continue;
+    outliers.places[outliers.count] = static_cast<int32_t>(depth.begin + i);
+    outliers.values[outliers.count++] = value;
+  }
+  return room;
+}
+
 template <class T>
 void quantise_row(const Codes& codes, bool narrow, const T* x, std::byte* to) {
   const Spans spans(codes.k, codes.group_k, true, narrow);
@@ -33,9 +56,14 @@ void quantise_row(const Codes& codes, bool narrow, const T* x, std::byte* to) {
   const auto pair_limit =
       static_cast<float>(kAddsPairs ? 32767 / greater(codes.highest - codes.lowest, 1) - 1 : 254);
   std::memset(to, 0, spans.terms_offset());
+  auto& outliers = *reinterpret_cast<Outliers*>(to + spans.outliers_offset());
+  outliers.count = 0;
+  const float limit = outlier_limit(x, spans);
+  const int32_t first_weight = zero_weight(codes) - centre_of(codes, narrow);
+  T room[kLongestSpan];
   for (int64_t span = 0; span < spans.count; ++span) {
     const Range depth = spans.depth_of(span);
-    const T* from = x + depth.begin;
+    const T* from = values_of(codes, x, depth, limit, room, outliers);
     const float scale = scale_for(from, depth.size(), pair_limit, depth.begin % 2 == 0);
     const float inverse = 1 / scale;
     std::byte* bytes = to + span * spans.quads * 4 + depth.begin % 4;
@@ -46,8 +74,9 @@ void quantise_row(const Codes& codes, bool narrow, const T* x, std::byte* to) {
       sums += rounded;
     }
     sums = reduce_lanes<4>(sums, [](I32 a, I32 b) { return a + b; });
-    store(to + spans.sums_offset() + span * sizeof(int32_t), sums[0] + sums[1] + sums[2] + sums[3]);
-    sums *= zero_weight(codes);
+    store(to + spans.sums_offset() + span * sizeof(float),
+          scale * static_cast<float>(sums[0] + sums[1] + sums[2] + sums[3]));
+    sums *= first_weight;
     const auto low = static_cast<uint32_t>(sums[0] + sums[1]);
     const auto high = static_cast<uint32_t>(sums[2] + sums[3]);
     store(to + spans.terms_offset() + span * sizeof(SpanTerms),

@@ -12,6 +12,7 @@
 
 #include "base/allow_interrupt.hpp"
 #include "ops/lut_matmul/cpu/blocks.hpp"
+#include "ops/lut_matmul/cpu/corrections.hpp"
 #include "ops/lut_matmul/cpu/scaling.hpp"
 
 #ifdef TILERY_NEON
@@ -82,13 +83,19 @@ class Multiplier {
     for (int v = 0; v < kVectors; ++v) {
       const int64_t column = lesser(first + v * kLanes, last_vector);
       decoders_[v] = ColumnDecoder(codes_, column);
-      scaling_.move_to(v, column);
+      if constexpr (kScaled) terms_.move_to(v, column);
     }
     std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
     if constexpr (kFeed == Feed::direct) {
       multiply_directly(rows.size());
     } else {
       multiply_by_slabs(rows.size());
+    }
+    if constexpr (kScaled) {
+      const Corrections corrections{codes_,       spans_,      terms_,
+                                    activations_, rows.size(), totals_of(0)};
+      if (terms_.has_minimums()) corrections.take_off_minimums(buffer<F32>(layout_.scales));
+      corrections.add_outliers(decoders_, centre_);
     }
     for (int64_t c = 0; c < lesser(kColumns, job_.columns.end - first); c += kLanes) {
       if constexpr (kScaled) {
@@ -107,13 +114,13 @@ class Multiplier {
     for (int64_t group = spans_.group_of(span); span < spans.end; ++group) {
       source.begin_group(group);
       for (const int64_t end = lesser((group + 1) * per_group, spans.end); span < end; ++span) {
-        visit(span, group);
+        visit(span);
       }
     }
   }
 
   TILERY_INLINE int64_t quads_in(int64_t span) const {
-    return Dot::kNarrow ? kGrainDepth / kQuadDepth : spans_.quads_in(span);
+    return Dot::kNarrow ? spans_.quads : spans_.quads_in(span);
   }
 
   template <class Vector, class Word>
@@ -146,13 +153,15 @@ class Multiplier {
       keep_in_register(sums[r][v]);
       return Dot::finish(sums[r][v]);
     };
-    const auto flush = [&](int64_t span, int64_t group) TILERY_INLINE_LAMBDA {
-      scaling_.template add_span<kRows>(
+    const F32* scales = buffer<F32>(layout_.scales);
+    const auto flush = [&](int64_t span) TILERY_INLINE_LAMBDA {
+      Scaling::template add_span<kRows>(
           first_total, finished, [&](int r) TILERY_INLINE_LAMBDA { return terms_of(r, span); },
-          group);
+          scales);
+      scales += kVectors;
     };
 
-    for_each_span(spans, source, [&](int64_t span, int64_t group) TILERY_INLINE_LAMBDA {
+    for_each_span(spans, source, [&](int64_t span) TILERY_INLINE_LAMBDA {
       if constexpr (kFlushEachSpan) {
         for_each_register<kRows, kVectors>([&](int r, int v) TILERY_INLINE_LAMBDA {
           sums[r][v] = bits_as<Vector>(Scaling::first_sums(terms_of(r, span)));
@@ -175,11 +184,34 @@ class Multiplier {
           words += 4;
         });
       }
-      if constexpr (kFlushEachSpan) flush(span, group);
+      if constexpr (kFlushEachSpan) flush(span);
     });
     if constexpr (kInBlocks && !kFlushEachSpan) swap_rows_and_blocks(sums);
-    if constexpr (!kFlushEachSpan) flush(0, 0);
+    if constexpr (!kFlushEachSpan) flush(0);
     ahead_ = source.ahead();
+  }
+
+  // lut_matmul has only the plain widths, and no sums of 8-bit codes are narrow.
+  template <class Visit>
+  TILERY_INLINE void with_width(const Visit& visit) const {
+    if constexpr (kScaled) {
+      with_bits(codes_.bits, [&]<int kBits>() TILERY_INLINE_LAMBDA {
+        if constexpr (kBits < 8 || !Dot::kNarrow) visit.template operator()<kBits>();
+      });
+    } else {
+      with_plain_bits(codes_.bits, visit);
+    }
+  }
+
+  // Calls visit(spans) for runs of at most this many, once their scales are ready.
+  template <class Visit>
+  TILERY_INLINE void for_each_slab(int64_t most_spans, const Visit& visit) {
+    const int64_t step = kScaled ? lesser(most_spans, kMostSlabSpans) : most_spans;
+    for (int64_t first = 0; first < spans_.count; first += step) {
+      const Range spans{first, lesser(first + step, spans_.count)};
+      if constexpr (kScaled) terms_.read_scales(spans, buffer<F32>(layout_.scales));
+      visit(spans);
+    }
   }
 
   void multiply_directly(int64_t rows) {
@@ -187,19 +219,22 @@ class Multiplier {
     const int64_t passes = ceil_div(rows, kMostRows);
     ahead_ = passes == 1 ? Prefetcher{lesser(kPrefetchBytes, panel_bytes_), kLineBytes}
                          : Prefetcher{panel_bytes_, ceil_div(kLineBytes, passes)};
-    for (int64_t row = 0; row < rows; row += kMostRows) {
-      with_bits(codes_.bits, [&]<int kBits>() {
-        if (rows - row == 1) return direct_tile<kBits, 1>(row);
-        if (rows - row == 2) return direct_tile<kBits, 2>(row);
-        direct_tile<kBits, kMostRows>(row);
-      });
-    }
+    for_each_slab(spans_.count, [&](Range spans) TILERY_INLINE_LAMBDA {
+      for (int64_t row = 0; row < rows; row += kMostRows) {
+        with_width([&]<int kBits>() TILERY_INLINE_LAMBDA {
+          if (rows - row == 1) return direct_tile<kBits, 1>(row, spans);
+          if (rows - row == 2) return direct_tile<kBits, 2>(row, spans);
+          direct_tile<kBits, kMostRows>(row, spans);
+        });
+      }
+    });
   }
 
   template <int kBits, int kRows>
-  [[gnu::noinline]] void direct_tile(int64_t row) {
-    multiply_tile<kRows>(row, {0, spans_.count},
-                         CodeSource<Dot, kBits, 1, true>(decoders_, 0, panel_bytes_, ahead_));
+  [[gnu::noinline]] void direct_tile(int64_t row, Range spans) {
+    multiply_tile<kRows>(row, spans,
+                         CodeSource<Dot, kBits, 1, true>(decoders_, spans.begin * spans_.depth,
+                                                         panel_bytes_, ahead_));
   }
 
   // A block takes two quads, so it must not straddle two spans.
@@ -207,12 +242,10 @@ class Multiplier {
 
   void multiply_by_slabs(int64_t rows) {
     const int64_t room = layout_.depth_block * (kTileColumns / kColumns) / 4 / Dot::kSteps;
-    const int64_t slab_spans = greater(room / spans_.quads, 1);
     const int64_t tiles = ceil_div(rows, kMostRows);
     ahead_ = {ceil_div(kColumns, kPanelColumns) * panel_bytes_,
               ceil_div(kColumns * codes_.bits / 2, tiles)};
-    for (int64_t first = 0; first < spans_.count; first += slab_spans) {
-      const Range spans{first, lesser(first + slab_spans, spans_.count)};
+    for_each_slab(greater(room / spans_.quads, 1), [&](Range spans) TILERY_INLINE_LAMBDA {
       decode_slab(spans);
       if (in_blocks()) {
         const int64_t end = lesser(spans.end * spans_.quads, spans_.all_quads);
@@ -222,19 +255,19 @@ class Multiplier {
         with_count<kMostRows / 2>(ceil_div(rows - row, 2),
                                   [&]<int kPairs>() { slab_tile<2 * kPairs>(row, spans); });
       }
-    }
+    });
   }
 
   [[gnu::noinline]] void decode_slab(Range spans) const {
     U8* slab = buffer<U8>(layout_.decoded);
     // Without a vector look-up, CodeSource would be no faster than the general decoder.
-    if (kIsa != Isa::portable &&
-        shares_tables(kLanes, codes_.n, codes_.k, codes_.group_n, codes_.group_k)) {
+    if (kIsa != Isa::portable && shares_tables(kLanes, codes_.n, codes_.group_n) &&
+        has_aligned_groups(codes_.k, codes_.group_k, codes_.bits, kScaled)) {
       if constexpr (kIsa != Isa::portable) {
-        with_bits(codes_.bits, [&]<int kBits>() TILERY_INLINE_LAMBDA {
+        with_width([&]<int kBits>() TILERY_INLINE_LAMBDA {
           CodeSource<Dot, kBits, kVectors, false> source(decoders_, spans.begin * spans_.depth, 0,
                                                          {});
-          for_each_span(spans, source, [&](int64_t span, int64_t) TILERY_INLINE_LAMBDA {
+          for_each_span(spans, source, [&](int64_t span) TILERY_INLINE_LAMBDA {
             source.feed(quads_in(span), [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
               TILERY_UNROLL
               for (int v = 0; v < kVectors; ++v) *slab++ = weights[v];
@@ -278,7 +311,8 @@ class Multiplier {
   const int64_t panel_bytes_ = codes_.panel_bytes();
   const std::byte* activations_ = buffer<std::byte>(layout_.activations);
   ColumnDecoder decoders_[kVectors];
-  Scaling scaling_{codes_};
+  const int32_t centre_ = centre_of(codes_, Dot::kNarrow);
+  GroupTerms terms_{codes_, spans_, centre_};
   Prefetcher ahead_;
 };
 

@@ -70,6 +70,7 @@ Point lay_out_cpu_scratch(LutLinearPlan& plan) {
     read_bytes = greater(read_bytes, spans.sums_offset());
   }
   plan.quantised = plan.add_common(saturating_product(problem.m + 1, row_bytes));
+  plan.scratch.scales = plan.add_scratch("scales", kMostSlabSpans * kTileColumns * 4);
   return lay_out_blocks(plan, read_bytes);
 }
 

@@ -2,6 +2,8 @@
 // A source calls use(weights) for each step of the next `quads` quads.
 #pragma once
 
+#include <numeric>
+
 #include "ops/lut_matmul/cpu/decode.hpp"
 
 namespace tilery::TILERY_ISA {
@@ -15,11 +17,10 @@ struct Prefetcher {
   int64_t step = 0;  // Less than a line, if several tiles share the job.
 };
 
-// For groups that hold whole grains, and whole vectors of columns; or whole register tiles,
-// if kTables is 1.
+// For aligned groups that hold whole vectors of columns; or whole register tiles, if kTables is 1.
 //
-// A look-up takes a nibble, which holds 1, 2 or 4 codes. With a table spread out for each of them,
-// only the nibbles need shifting and masking.
+// At 1, 2 and 4 bits, a look-up takes a nibble, which holds 4, 2 or 1 codes. With a table spread
+// out for each of them, only the nibbles need shifting and masking.
 template <class Dot, int kBits, int kTables, bool kPrefetch>
 class CodeSource {
  public:
@@ -36,39 +37,76 @@ class CodeSource {
   Prefetcher ahead() const { return ahead_; }
 
   TILERY_INLINE void begin_group(int64_t group) {
-    const U8 nibbles = bits_as<U8>((lane_numbers() & 3) * 0x04040404 + 0x03020100);
-    for_each_register<kTables, kFields>([&](int t, int field) TILERY_INLINE_LAMBDA {
-      const U8 table = load_table(decoders_[t].first_table() + (group << kBits)) ^ kSignBias;
-      tables_[t][field] =
-          kBits == 4 ? table : look_up(table, field_of(nibbles, field * kBits, kBits));
-    });
+    if constexpr (kBits <= kWidestLookUp) {
+      const U8 nibbles = bits_as<U8>((lane_numbers() & 3) * 0x04040404 + 0x03020100);
+      for_each_register<kTables, kFields>([&](int t, int field) TILERY_INLINE_LAMBDA {
+        const U8 table = load_table(decoders_[t].first_table() + (group << kBits)) ^ kSignBias;
+        tables_[t][field] =
+            kFields == 1 ? table : look_up(table, field_of(nibbles, field * kBits, kBits));
+      });
+    }
   }
 
   template <class Use>
   TILERY_INLINE void feed(int64_t quads, const Use& use) {
-    for (const int64_t end = offset_ + quads * kBits * 8; offset_ < end; offset_ += kLineBytes) {
-      if constexpr (kPrefetch) prefetch_lines();
-      TILERY_UNROLL
-      for (int shift = 0; shift < 8; shift += 4) {
-        U8 nibbles[kVectors];
-        TILERY_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          nibbles[v] = nibbles_of(load<U8>(lines_[v] + offset_), shift);
-        for_each_register<kFields, Dot::kSteps>([&](int field, int step) TILERY_INLINE_LAMBDA {
-          U8 weights[kVectors];
-          TILERY_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            weights[v] = Dot::weights_for(step, look_up(tables_[v % kTables][field], nibbles[v]));
-          }
-          use(weights);
-        });
+    for (const int64_t end = offset_ + quads * kBits * 8; offset_ < end;) {
+      if constexpr (is_plain_width(kBits)) {
+        feed_nibbles(use);
+      } else if constexpr (kBits % 2 == 0) {
+        constexpr int kQuads = 8 / std::gcd(8, kBits);  // The fewest that fill whole lines.
+        feed_fields<0, kQuads>(use);
+      } else if (offset_ % kLineBytes == 0) {
+        feed_fields<0, kHalfGrain / kQuadDepth>(use);
+      } else {
+        feed_fields<4, kHalfGrain / kQuadDepth>(use);
       }
     }
   }
 
  private:
-  static constexpr int kFields = 4 / kBits;
+  static constexpr int kFields = is_plain_width(kBits) ? 4 / kBits : 1;
   static constexpr int kPanels = ceil_div(kColumns, kPanelColumns);
+
+  // One line.
+  template <class Use>
+  TILERY_INLINE void feed_nibbles(const Use& use) {
+    if constexpr (kPrefetch) prefetch_lines();
+    TILERY_UNROLL
+    for (int shift = 0; shift < 8; shift += 4) {
+      U8 nibbles[kVectors];
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        nibbles[v] = nibbles_of(load<U8>(lines_[v] + offset_), shift);
+      for_each_register<kFields, Dot::kSteps>([&](int field, int step) TILERY_INLINE_LAMBDA {
+        U8 weights[kVectors];
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          weights[v] = Dot::weights_for(step, look_up(tables_[v % kTables][field], nibbles[v]));
+        }
+        use(weights);
+      });
+    }
+    offset_ += kLineBytes;
+  }
+
+  // Some quads, from this bit of a line on.
+  template <int kFirstBit, int kQuads, class Use>
+  TILERY_INLINE void feed_fields(const Use& use) {
+    static_assert(Dot::kSteps == 1);
+    TILERY_UNROLL
+    for (int bit = kFirstBit; bit < kFirstBit + kQuads * kBits; bit += kBits) {
+      if (kPrefetch && bit % 8 + kBits >= 8) prefetch_lines();
+      U8 weights[kVectors];
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const U8 codes = codes_at(lines_[v] + offset_ - kFirstBit * 8, bit, kBits);
+        weights[v] = Dot::weights_for(
+            0, kBits > kWidestLookUp ? codes ^ kSignBias : look_up(tables_[v % kTables][0], codes));
+      }
+      use(weights);
+    }
+    offset_ += kQuads * kBits * 8;
+  }
 
   TILERY_INLINE void prefetch_lines() {
     const int64_t at =
@@ -81,7 +119,7 @@ class CodeSource {
   const ColumnDecoder (&decoders_)[kVectors];
   const uint8_t* lines_[kVectors];
   U8 tables_[kTables][kFields] = {};
-  int64_t offset_;
+  int64_t offset_;  // Into a panel: 8 bytes for each bit of the stream.
   int64_t panel_bytes_;
   Prefetcher ahead_;
 };

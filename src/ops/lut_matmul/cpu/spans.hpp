@@ -5,15 +5,33 @@
 
 namespace tilery::ops::lut_matmul {
 
-// A grain's products, two lanes to a column, fit 16 bits if no weight is larger than this.
+// A grain's products, two lanes to a column, fit 16 bits if no weight is further from 0 than this.
 inline constexpr int64_t kNarrowWeights = 16;
 
-// A rounded row of x is its spans' codes, `quads` words for each; then their terms; then the plain
-// sum of each one's codes, as int32. A code lies in the byte that its k has in a word, and zeros
-// fill the rest.
+inline constexpr int64_t kHalfGrain = kGrainDepth / 2;
+
+// Whether each group's codes start with a line, or in the middle of one, and can be decoded with
+// shifts that are known when compiling. lut_linear also takes groups of half a grain so.
+TILERY_INLINE constexpr bool has_aligned_groups(int64_t k, int64_t group_k, int64_t bits,
+                                                bool scaled) {
+  return in_whole_grains(group_k, k) || (scaled && group_k == kHalfGrain && bits > 1);
+}
+
+// A rounded row of x is its spans' codes, `quads` words for each; then their terms; then what each
+// one's codes are worth together, as float; then its Outliers. A code lies in the byte that its k
+// has in a word, and zeros fill the rest.
 struct SpanTerms {
   uint32_t first_sum;  // zero_weight() times the sum of the codes.
   float scale;
+};
+
+// Values so large that their span's scale would erase the rest. Their codes are 0.
+struct Outliers {
+  static constexpr int kMost = 31;
+
+  int32_t count;
+  int32_t places[kMost];  // Along the weights' codes.
+  float values[kMost];
 };
 
 struct Spans {
@@ -23,7 +41,7 @@ struct Spans {
     const bool one_group = group_k >= k || (!regular && !scaled);
     const bool back_to_back = regular || one_group;
     group = one_group ? round_up(greater(k, 1), kLongestSpan) : group_k;
-    depth = narrow ? kGrainDepth : lesser(group, kLongestSpan);
+    depth = lesser(group, narrow ? kGrainDepth : kLongestSpan);
     if (back_to_back) depth = longest_that_divides(group, depth);
     per_group = ceil_div(group, depth);
     count = k / group * per_group + ceil_div(k % group, depth);
@@ -43,6 +61,10 @@ struct Spans {
     return static_cast<uint32_t>(span) / static_cast<uint32_t>(per_group);
   }
 
+  TILERY_INLINE int64_t first_of_group_at(int64_t depth_index) const {
+    return depth_index / group * per_group;
+  }
+
   TILERY_INLINE Range depth_of(int64_t span) const {
     const int64_t index = group_of(span);
     const int64_t begin = index * group + (span - index * per_group) * depth;
@@ -57,11 +79,13 @@ struct Spans {
   TILERY_INLINE int64_t sums_offset() const {
     return terms_offset() + count * int64_t{sizeof(SpanTerms)};
   }
+  TILERY_INLINE int64_t outliers_offset() const {
+    return sums_offset() + count * int64_t{sizeof(float)};
+  }
 
   // An odd number of lines, so that the rows of a tile fall in different cache sets.
   TILERY_INLINE int64_t row_bytes() const {
-    return (ceil_div(sums_offset() + count * int64_t{sizeof(int32_t)}, kLineBytes) | 1) *
-           kLineBytes;
+    return (ceil_div(outliers_offset() + int64_t{sizeof(Outliers)}, kLineBytes) | 1) * kLineBytes;
   }
 
   int64_t k;

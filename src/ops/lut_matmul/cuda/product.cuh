@@ -336,7 +336,7 @@ void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
     launch(queue, multiply_block<Block, Job>,
            {layout.blocks, Block::kThreads, shape.shared_bytes(form), shape.starts_early()}, job);
   };
-  with_bits(form.bits, [&]<int kBits>() {
+  with_plain_bits(form.bits, [&]<int kBits>() {
     if (form.spans == 1) return launch_for.template operator()<kBits == 4, 1>();
     launch_for.template operator()<kBits == 4, kSlabGrains>();
   });

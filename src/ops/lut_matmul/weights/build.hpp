@@ -9,32 +9,36 @@ namespace tilery::ops::lut_matmul {
 class WeightsBuilder {
  public:
   // Takes a valid format, and checks `tables` against it.
-  WeightsBuilder(const Checks& checks, const WeightFormat& format, int64_t n, int64_t k,
+  WeightsBuilder(const Checks& checks, const WeightFormat& format, const WeightShape& shape,
                  const TensorView& tables, const Context& context);
 
-  // What a column's maker writes to. Scales are of the dtype given.
+  // What a column's maker writes to: its row of each stored array, but with a byte for each code.
   struct Column {
+    int64_t expert;
     int64_t n;
-    uint8_t* codes;     // [K]
-    std::byte* scales;  // [groups along K]
     int worker;
+    std::array<uint8_t*, kOrder> rows;
   };
 
   const Workers& workers() const { return workers_; }
 
-  // Calls make(column) for each, on the context's threads. Refuses a code that is too large, and a
-  // scale that is not finite. If several columns fail, the error is the first one's.
+  void set_order(const TensorView& order);
+
+  // Calls make(column) for each, on the context's threads. Refuses a code that is too large, and
+  // what check_values() does. If several columns fail, the error is the first one's.
   LutWeights build(FunctionRef<void(const Column&)> make);
 
  private:
-  void pack_column(const Column& column);
+  void pack_column(const Codes& codes, const Column& column) const;
 
   Checks checks_;
   std::shared_ptr<detail::PackedCodes> packed_;
+  std::vector<Plane> cell_planes_;  // Those from kScales to kZeros.
   Workers workers_;
 };
 
-// The same table for every group, as a view.
-TensorView repeated_table(const int8_t* table, const WeightFormat& format, int64_t n, int64_t k);
+// The same table for every group and expert, as a view.
+TensorView repeated_table(const int8_t* table, const WeightFormat& format,
+                          const WeightShape& shape);
 
 }  // namespace tilery::ops::lut_matmul

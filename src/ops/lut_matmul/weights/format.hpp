@@ -1,64 +1,109 @@
 // The one description of a weight format. Sizes, offsets and stored arrays follow from its planes.
 #pragma once
 
+#include "base/function_ref.hpp"
 #include "ops/lut_matmul/terms.hpp"
 #include "tilery/tensor.hpp"
 
 namespace tilery::ops::lut_matmul {
 
 // In the order in which they are stored by name.
-enum PlaneIndex : uint8_t { kCodes, kTables, kScales, kPlaneCount };
-inline constexpr std::array<const char*, kPlaneCount> kPlaneNames{"codes", "tables", "scales"};
+enum PlaneIndex : uint8_t { kCodes, kTables, kScales, kSubscales, kMins, kZeros, kOrder };
+inline constexpr std::array kPlaneNames{"codes", "tables", "scales", "subscales",
+                                        "mins",  "zeros",  "order"};
+inline constexpr int kPlaneCount = kPlaneNames.size();
 
-// One array of a format: a grid of *cells*, each of which serves a rectangle of weights.
+// Where groups have subscales, a scale serves this many k.
+inline constexpr int64_t kBlockDepth = 256;
+
+// The widths of code that there are, and those of them that lut_pack and lut_matmul take.
+// Whatever is compiled for each goes through with_bits() or with_plain_bits().
+constexpr bool is_known_width(int64_t bits) { return bits >= 1 && bits <= 8 && bits != 7; }
+TILERY_INLINE constexpr bool is_plain_width(int64_t bits) {
+  return bits == 1 || bits == 2 || bits == 4;
+}
+
+// Wider codes are evenly spaced. Their one table has one entry, which is the value of code 0.
+inline constexpr int64_t kWidestLookUp = 4;
+
+// One array of a format. A *cell* is an entry that serves one group or block of one column.
 struct Plane {
   PlaneIndex index = kCodes;
   DType dtype = DType::uint8;
-  int64_t cell_n = 1;
-  int64_t cell_k = 1;
-  int64_t cell_entries = 1;  // More than one make a third axis.
-  // Packed, it lies in panels, where a column has this many cells side by side. With 0, it lies
-  // as it is stored.
-  int64_t run_in_panel = 0;
+  Dims shape;  // As it is stored, for one matrix.
+  int64_t packed_bytes = 0;
 
+  // Packed, these are [panel][cell][16 columns]. The tables and the order stay as they are stored.
+  bool has_cells() const { return index >= kScales && index <= kZeros; }
   const char* name() const { return kPlaneNames[index]; }
-  Dims stored_shape(int64_t n, int64_t k) const;
-  int64_t packed_bytes(int64_t n, int64_t k) const;
 };
 
-// weight[n][k] = tables[n / group_n][k / group_k][codes[n][k]] * scales[n][k / group_k]
+// With `nibbles`, a byte has the group's subscale in its low half, and its zero in the high one.
+enum class Subscales : uint8_t { none, bytes, nibbles };
+
+// For the weight at [n][k], in group g = k / group_k and block b = k / block_k():
+//
+//   weight = scales[n][b] * subscales[n][g] * value - mins[n][b] * zeros[n][g]
+//   value  = tables[n / group_n][g][codes[n][k]]
+//
+// A factor that is left out is 1. But with zeros and no mins, the scales stand in for the mins; and
+// with neither, nothing is taken off. With an order, that weight belongs at [n][order[k]].
 struct WeightFormat {
   int64_t bits = 0;
   int64_t group_n = 0;
   int64_t group_k = 0;
   bool has_scales = false;
-  DType scale_dtype = DType::float32;
+  DType scale_dtype = DType::float32;  // Of the mins too.
+  Subscales subscales = Subscales::none;
+  bool has_mins = false;
+  bool has_zeros = false;
+  bool has_order = false;
 
   TILERY_INLINE constexpr int64_t scale_bytes() const {
     return !has_scales ? 0 : scale_dtype == DType::float32 ? 4 : 2;
   }
-
-  // Calls visit(plane) for each that the format has.
-  template <class Visit>
-  void for_each_plane(const Visit& visit) const {
-    visit(Plane{.index = kCodes, .cell_k = 8 / bits, .run_in_panel = kQuadDepth});
-    visit(Plane{kTables, DType::int8, group_n, group_k, int64_t{1} << bits});
-    if (has_scales)
-      visit(Plane{.index = kScales, .dtype = scale_dtype, .cell_k = group_k, .run_in_panel = 1});
+  TILERY_INLINE constexpr int64_t block_k() const {
+    return subscales == Subscales::none ? group_k : kBlockDepth;
   }
-};
+  TILERY_INLINE constexpr bool is_even() const { return bits > kWidestLookUp; }
+  TILERY_INLINE constexpr int64_t table_entries() const { return is_even() ? 1 : 1 << bits; }
+  TILERY_INLINE constexpr bool has_minimum() const {
+    return has_mins || has_zeros || subscales == Subscales::nibbles;
+  }
 
-// The widths of code that there are. Whatever is compiled for each goes through with_bits().
-constexpr bool is_known_width(int64_t bits) { return bits == 1 || bits == 2 || bits == 4; }
+  // Whether it has no more than format 1 has.
+  TILERY_INLINE constexpr bool is_plain() const {
+    return is_plain_width(bits) && subscales == Subscales::none && !has_minimum() && !has_order;
+  }
+
+  bool operator==(const WeightFormat&) const = default;
+
+  // Calls visit(plane) for each that an [n, k] matrix has.
+  void for_each_plane(int64_t n, int64_t k, FunctionRef<void(const Plane&)> visit) const;
+};
 
 [[noreturn]] void refuse_width(int64_t bits);
 
 template <class Visit>
-TILERY_INLINE decltype(auto) with_bits(int64_t bits, const Visit& visit) {
+TILERY_INLINE decltype(auto) with_plain_bits(int64_t bits, const Visit& visit) {
   if (bits == 4) return visit.template operator()<4>();
   if (bits == 2) return visit.template operator()<2>();
   if (bits == 1) return visit.template operator()<1>();
   refuse_width(bits);
+}
+
+template <class Visit>
+TILERY_INLINE decltype(auto) with_bits(int64_t bits, const Visit& visit) {
+  if (bits == 8) return visit.template operator()<8>();
+  if (bits == 6) return visit.template operator()<6>();
+  if (bits == 5) return visit.template operator()<5>();
+  if (bits == 3) return visit.template operator()<3>();
+  return with_plain_bits(bits, visit);
+}
+
+// The lines that a panel's codes take. Those of the other widths are padded to whole grains.
+TILERY_INLINE constexpr int64_t lines_for(int64_t k, int64_t bits) {
+  return is_plain_width(bits) ? ceil_div(k * bits, kGrainDepth) : ceil_div(k, kGrainDepth) * bits;
 }
 
 }  // namespace tilery::ops::lut_matmul

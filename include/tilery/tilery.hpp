@@ -8,4 +8,5 @@
 #include "tilery/feeds_repeat.hpp"
 #include "tilery/gpu.hpp"
 #include "tilery/lut_matmul.hpp"
+#include "tilery/lut_moe.hpp"
 #include "tilery/sparse_conv3d.hpp"

@@ -20,6 +20,7 @@ from tilery._ops.lut_matmul import (
     plan_lut_linear,
     plan_lut_matmul,
 )
+from tilery._ops.lut_moe import lut_grouped_linear, lut_moe, plan_lut_grouped_linear, plan_lut_moe
 from tilery._ops.routing import DispatchSlots, combine, dispatch_slots, permute
 from tilery._ops.sparse_conv3d import (
     Voxels,
@@ -54,8 +55,10 @@ __all__ = [
     "gpu_count",
     "lut_from_arrays",
     "lut_from_gguf",
+    "lut_grouped_linear",
     "lut_linear",
     "lut_matmul",
+    "lut_moe",
     "lut_pack",
     "lut_quantize",
     "merge_attention",
@@ -63,8 +66,10 @@ __all__ = [
     "plan_attention",
     "plan_dispatch_layout",
     "plan_feeds_repeat",
+    "plan_lut_grouped_linear",
     "plan_lut_linear",
     "plan_lut_matmul",
+    "plan_lut_moe",
     "plan_sparse_conv3d",
     "plan_sparse_conv3d_pairs",
     "set_num_threads",

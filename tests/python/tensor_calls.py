@@ -28,6 +28,7 @@ SCALED = tilery.lut_quantize(_NUMBERS.standard_normal((5, 40), np.float32), bits
 EXACT = tilery.lut_pack(
     _NUMBERS.integers(0, 4, (5, 40), np.uint8), np.int8([[[-3, 0, 1, 9]]]), bits=2, group=(5, 40)
 )
+EXPERTS = tilery.lut_quantize(_NUMBERS.standard_normal((4, 8, 8), np.float32), bits=4)
 SLOTS = tilery.dispatch_slots(torch.tensor([[0, 1], [-1, 3], [1, 2]]), 4)
 MAP = tilery.sparse_map(torch.tensor([[0, 1, 1, 1], [0, 1, 1, 2]]).int(), 4, 3, submanifold=True)
 
@@ -83,6 +84,16 @@ RECORDED = {
     "lut_linear": (
         lambda x, bias: tilery.lut_linear(x, SCALED, bias),
         lambda: (normal(2, 3, 40), normal(5)),
+    ),
+    "lut_grouped_linear": (
+        lambda x, bias: tilery.lut_grouped_linear(x, EXPERTS, [0, 1, 1, 2, 3], bias),
+        lambda: (normal(3, 8), normal(4, 8)),
+    ),
+    "lut_moe": (
+        lambda x, topk_idx, shares, bias: tilery.lut_moe(
+            x, topk_idx, shares, EXPERTS, EXPERTS, EXPERTS, activation="gelu", down_bias=bias
+        ),
+        lambda: (normal(3, 8), ids(3, 2), normal(3, 2), normal(4, 8)),
     ),
     "lut_matmul": (
         lambda x, scale: (

@@ -20,8 +20,10 @@ _RECORDERS: dict[str, Callable[..., Any]] = {
     "dispatch_slots": routing.record_slots,
     "feeds_repeat": routing.record_repeat,
     "flash_attn_with_kvcache": attention.record_rotate,
+    "lut_grouped_linear": lut_calls.record_grouped_linear,
     "lut_linear": lut_calls.record_linear,
     "lut_matmul": lut_calls.record_matmul,
+    "lut_moe": lut_calls.record_moe,
     "merge_attention": attention.record_merge,
     "permute": routing.record_permute,
     "sparse_conv3d_pairs": sparse_conv3d.record_pairs,
@@ -37,9 +39,10 @@ def _fits_op(op: str, arguments: dict[str, Any]) -> bool:
     if op == "merge_attention":
         is_list = isinstance(first, (tuple, list)) and len(first) > 0
         return is_list and all(_is_state(state) for state in first)
-    if not lut_calls.can_be_recorded(arguments.get("weights")):
-        return False
-    numbers = ("scale", "softcap") if op == "attention" else ()
+    for name in ("weights", "gate", "up", "down"):
+        if not lut_calls.can_be_recorded(arguments.get(name)):
+            return False
+    numbers = {"attention": ("scale", "softcap"), "lut_moe": ("limit",)}.get(op, ())
     return (
         isinstance(first, Tensor)
         and not isinstance(arguments.get("out"), np.ndarray)

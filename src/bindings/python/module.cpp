@@ -56,6 +56,7 @@ NB_MODULE(_core, module) {
   bind_ceilings(module);
 #define TILERY_BIND(op) bind_##op(module);
   TILERY_EACH_OPERATOR(TILERY_BIND)
+  bind_lut_moe();
 
   module.def("run", [](std::string_view name, nb::handle arguments) {
     const Operator& op = find_operator(name);

@@ -27,6 +27,7 @@ const Operator& find_operator(std::string_view name);
 
 #define TILERY_DECLARE(op) void bind_##op(nb::module_& module);
 TILERY_EACH_OPERATOR(TILERY_DECLARE)
+void bind_lut_moe();  // The matmul's calls on experts.
 
 // The parts of the module that belong to no operator.
 void bind_plans(nb::module_& module);

@@ -49,7 +49,10 @@ def _from_files(args: argparse.Namespace) -> list[Workload]:
         if not (paths := getattr(args, flag.name)):
             continue
         if args.op not in (None, op):
-            raise tilery.Error(f"bench: --{flag.name} is for {op}, not {args.op}")
+            borrowed = OPERATORS[args.op].borrowed_files if args.op in OPERATORS else {}
+            if flag.name not in borrowed:
+                raise tilery.Error(f"bench: --{flag.name} is for {op}, not {args.op}")
+            flag = FileFlag(flag.name, flag.help, borrowed[flag.name])
         if not (read := flag.gpu_workloads if args.gpu else flag.workloads):
             raise tilery.Error(f"bench: --gpu does not go with --{flag.name}")
         workloads += read(paths, args)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -58,4 +58,6 @@ class Operator:
     workloads: Callable[[], list[Workload]] = list
     gpu_workloads: Callable[[], list[Workload]] = list
     files: FileFlag | None = None
+    # By the name of another operator's flag: what its files give when this operator is named.
+    borrowed_files: dict[str, FileWorkloads] = field(default_factory=dict)
     vendor: Vendor | None = None

@@ -3,6 +3,7 @@ from typing import Any
 import tilery
 from tilery._ops._types import Array
 from tilery._tools.bench import lut_matmul as bench
+from tilery._tools.bench import lut_moe
 from tilery._tools.bench.workload import Workload
 from tilery._tools.files.tensors import Tensors
 from tilery._tools.operators._record import Command, FileFlag, Operator, Vendor
@@ -85,13 +86,18 @@ OPERATOR = Operator(
         "lut_matmul": Command(_run_matmul, tilery.plan_lut_matmul),
         "lut_linear": Command(_run_linear, tilery.plan_lut_linear),
     },
-    workloads=bench.generated,
+    workloads=lambda: bench.generated() + lut_moe.generated(),
     gpu_workloads=_gpu_workloads,
     files=FileFlag(
         "weights",
         "a model's weights: .safetensors",
         lambda paths, _: [w for path in paths for w in bench.from_checkpoint(path)],
     ),
+    borrowed_files={
+        "routing": lambda paths, args: [
+            w for path in paths for w in lut_moe.from_routing(path, args.num_experts)
+        ]
+    },
     vendor=Vendor(
         lambda own: _vendor_problem(own["m"], own["n"], own["k"], own["bits"], *own["group"]),
         example=_vendor_problem(m=3072, n=4096, k=2048, bits=4, group_n=256, group_k=128),

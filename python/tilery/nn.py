@@ -5,26 +5,34 @@ from collections.abc import Callable, Collection, Iterable
 import torch
 
 import tilery
-from tilery._torch.layers import is_linear, layers_to_quantize
+from tilery._torch.choice import choose_widths
+from tilery._torch.layers import is_linear
+from tilery._torch.lut_embedding import LutEmbedding
+from tilery._torch.lut_experts import LutExperts
 from tilery._torch.lut_linear import LutLinear
 from tilery._torch.swap import fit_layers, swap
 
-__all__ = ["LutLinear", "quantize_linears"]
+__all__ = ["LutEmbedding", "LutExperts", "LutLinear", "quantize_linears"]
 
 
 def quantize_linears(
     model: torch.nn.Module,
     *,
     bits: int,
-    group_size: int = 128,
+    group_size: int = 32,
+    embedding_bits: int | None = None,
     skip: Collection[str] | None = None,
     progress: Callable[[list[str]], Iterable[str]] = iter,
 ) -> list[str]:
-    """Swaps a model's `Linear` and `Conv1D` layers for `LutLinear`, and returns their names.
+    """Swaps a model's linear layers and fused experts for quantised ones, and returns their names.
 
+    An embedding that is tied to such a layer is swapped too, and shares its weights. A model on
+    the meta device becomes a skeleton, which takes the state dict of a quantised one.
     If any layer is refused, the model is left as it was.
 
     Args:
+        embedding_bits: for the embeddings of tokens and a language model's output layer.
+            With it, the rest of a transformers model's head is always left.
         skip: layers to leave, by their whole name or its last parts. Default: a transformers
             model's head, where rounding does the most harm. Experts' routers are left too,
             unless `skip` is empty.
@@ -32,7 +40,14 @@ def quantize_linears(
     """
     if is_linear(model):
         raise tilery.Error("quantize_linears: the model is one layer; use LutLinear.from_float")
-    heads = skip is not None
-    layers = layers_to_quantize(model, skip or (), heads=heads, routers=heads and not skip)
-    swap(model, fit_layers(layers, bits, group_size, progress))
-    return list(layers)
+    widths = choose_widths(
+        model,
+        skip or (),
+        bits=bits,
+        embedding_bits=embedding_bits,
+        heads=skip is not None and embedding_bits is None,
+        routers=skip is not None and not skip,
+        on_host=not any(parameter.is_cuda for parameter in model.parameters()),
+    )
+    swap(model, fit_layers(model, widths, group_size, {}, progress))
+    return list(widths)

@@ -58,7 +58,8 @@ def locate(source: str) -> Path:
 def quantize_checkpoint(source: str, root: Path, settings: TileryConfig) -> tuple[Any, list[str]]:
     """Returns the model, and the names of the checkpoint's tensors that are no part of it."""
     config = read_config(root / "config.json")
-    if method := "tilery" if (root / FIRST_WEIGHTS).exists() else quantization_of(config):
+    method = quantization_of(config).get("quant_method")
+    if method := "tilery" if (root / FIRST_WEIGHTS).exists() else method:
         raise tilery.Error(f"is quantised already, by {method}; start from the float model")
     if (root / "adapter_config.json").exists():
         raise tilery.Error("holds an adapter; merge it into the model first")

@@ -1,4 +1,4 @@
-"""What `LutLinear.weight` gives."""
+"""What a quantised layer's `weight` gives."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tilery import _core
 from tilery._ops._arrays import is_traced
-from tilery._torch.lut_matmul import dequantize_op, gpu_form
+from tilery._torch.lut_matmul import dequantize_op, gpu_form, rows_op
 
 _WRITING_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow")}
 _WRITING_OPERATORS.add("__setitem__")
@@ -55,6 +55,11 @@ class _Dequantized(Tensor):
             return tree_map_only(Tensor, guarded, function(*args, **options))
 
 
+def _read_only(floats: Tensor) -> Tensor:
+    is_recorded = torch.compiler.is_compiling() or type(floats) is not Tensor or is_traced()
+    return floats if is_recorded else floats.as_subclass(_Dequantized)
+
+
 def _on_floats(operator: str) -> Callable[..., Any]:
     return lambda weight, *others: getattr(weight.as_tensor(), operator)(*others)
 
@@ -67,12 +72,15 @@ class LayerWeight:
     """
 
     requires_grad = False
-    ndim = 2
 
     def __init__(
-        self, packed: Tensor, shape: tuple[int, int], dtype: torch.dtype, device: torch.device
+        self, packed: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     ) -> None:
         self.packed, self.shape, self.dtype, self.device = packed, shape, dtype, device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def gpu_packed(self) -> Tensor | None:
@@ -98,12 +106,16 @@ class LayerWeight:
     def data(self) -> "LayerWeight":
         return self
 
+    @data.setter
+    def data(self, value: Any) -> None:
+        _refuse_write("setting weight.data")
+
     def size(self, axis: int | None = None) -> Any:
         return torch.Size(self.shape) if axis is None else self.shape[axis]
 
     def dequantize(self) -> Tensor:
-        """The weights as float32 [N, K], on the CPU."""
-        weight: Tensor = dequantize_op(self.packed, *self.shape)
+        """The weights as float32, on the CPU."""
+        weight: Tensor = dequantize_op(self.packed, *self.shape[-2:], *self.shape[:-2])
         return weight
 
     def to_arrays(self) -> dict[str, Tensor]:
@@ -111,13 +123,11 @@ class LayerWeight:
         return _core.lut_from_packed(self.packed).to_arrays()
 
     def as_tensor(self) -> Tensor:
-        floats = self.dequantize().to(self.device, self.dtype)
-        is_recorded = torch.compiler.is_compiling() or type(floats) is not Tensor or is_traced()
-        return floats if is_recorded else floats.as_subclass(_Dequantized)
+        return _read_only(self.dequantize().to(self.device, self.dtype))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(f"a LutLinear's weight has no attribute {name!r}")
+            raise AttributeError(f"a quantised weight has no attribute {name!r}")
         if _writes_in_place(name):
             return lambda *args, **options: _refuse_write(name)
         return getattr(self.as_tensor(), name)
@@ -131,11 +141,18 @@ class LayerWeight:
         args, options = tree_map_only(cls, cls.as_tensor, (args, options))
         return function(*args, **options)
 
+    def __getitem__(self, index: Any) -> Any:
+        """Some models read one token's embedding so, in every call."""
+        row, *rest = index if isinstance(index, tuple) and index else (index,)
+        if type(row) is not int or self.ndim != 2 or not 0 <= row < self.shape[0]:
+            return self.as_tensor()[index]
+        rows = torch.tensor([row], device=self.device)
+        return _read_only(rows_op(self.packed, rows, self.shape[1], self.dtype))[(0, *rest)]
+
     def __setitem__(self, index: Any, value: Any) -> None:
         _refuse_write("__setitem__")
 
     # Python looks operators up on the class. With a tensor on the left, PyTorch finds the above.
-    __getitem__ = _on_floats("__getitem__")
     __matmul__ = _on_floats("__matmul__")
     __add__ = __radd__ = _on_floats("__add__")
     __sub__ = _on_floats("__sub__")

@@ -1,14 +1,14 @@
-"""Which of a model's layers are linear, and which of those to quantise."""
+"""What a model's float layers compute, and where their weights are."""
 
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Embedding, Linear, Module, Parameter
 
-from tilery._core import Error
+from tilery._core import Error, lut_array_names
 
 # Classes of transformers that compute what Linear does, in their own words.
 _CONV1D = "transformers.pytorch_utils.Conv1D"
@@ -17,22 +17,13 @@ _FALCON_LINEAR = "transformers.models.falcon.modeling_falcon.FalconLinear"
 # What a subclass of Linear may define, and still compute the same.
 _HARMLESS = re.compile(r"__(?!call__|getattr)\w+__|reset_parameters|extra_repr")
 
-# The parents of these multiply by the weight themselves, and would dequantise it in every call.
-_READ_BY_PARENT = re.compile(r"(^|\.)dt_proj$")
 
-# By their parents' class. RWKV divides these weights in place when it is first run.
-_WRITTEN_BY_MODEL = {
-    "transformers.models.rwkv.modeling_rwkv.RwkvSelfAttention": "output",
-    "transformers.models.rwkv.modeling_rwkv.RwkvFeedForward": "value",
-}
-
-
-def _full_name(kind: type) -> str:
+def full_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
 def _is_linear_class(kind: type) -> bool:
-    if _full_name(kind) in (_CONV1D, _FALCON_LINEAR):
+    if full_name(kind) in (_CONV1D, _FALCON_LINEAR):
         return True
     if not issubclass(kind, Linear):
         return False
@@ -45,11 +36,23 @@ def is_linear(layer: Module) -> bool:
     return _is_linear_class(type(layer))
 
 
-def _is_bare(layer: Module) -> bool:
-    """Whether a swap would lose nothing: no hook, wrapper, or state beside weight and bias."""
-    hooked = any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks"))
-    own = {*layer._parameters, *layer._buffers, *layer._modules}
-    return not hooked and "forward" not in vars(layer) and own - {"bias"} == {"weight"}
+def is_table(layer: Module) -> bool:
+    """Whether it is an embedding that looks its rows up through PyTorch's own `forward`.
+
+    A subclass may do more around that, such as scaling them. `max_norm` writes to the table.
+    """
+    if not isinstance(layer, Embedding) or "weight" not in {*layer._parameters, *vars(layer)}:
+        return False
+    added = (vars(base) for base in type(layer).__mro__ if base not in Embedding.__mro__)
+    codes = [getattr(own["forward"], "__code__", None) for own in added if "forward" in own]
+    calls_ours = all(code and {"super", "forward"} <= {*code.co_names} for code in codes)
+    clashes = any(hasattr(layer, name) for name in (*lut_array_names, "packed"))
+    return calls_ours and layer.max_norm is None and not clashes
+
+
+def is_hooked(layer: Module) -> bool:
+    hooks = (hooks for name, hooks in vars(layer).items() if name.endswith("_hooks"))
+    return any(hooks) or "forward" in vars(layer)
 
 
 def pretrained_models(model: Module) -> dict[str, Any]:
@@ -62,66 +65,6 @@ def pretrained_models(model: Module) -> dict[str, Any]:
         for name, part in parts
         if isinstance(part, modeling.PreTrainedModel)
     }
-
-
-def _head_layers(model: Module) -> set[Module]:
-    """A transformers model's output layer, and whatever else it adds to its base model."""
-    found: set[Module] = set()
-    for whole in pretrained_models(model).values():
-        found.add(whole.get_output_embeddings())
-        parts = [part for part in pretrained_models(whole).values() if part is not whole]
-        if whole.base_model is not whole:
-            body = {layer for part in (whole.base_model, *parts) for layer in part.modules()}
-            found |= set(whole.modules()) - body
-        elif parts:
-            found.update(whole.children())
-    return found
-
-
-def _is_router(model: Module, name: str) -> bool:
-    """Whether the layer picks experts, so that a small error in it would make a large one."""
-    parent = model
-    for step in name.split("."):
-        beside_experts = any("expert" in sibling for sibling in parent._modules)
-        if "router" in step or (beside_experts and re.search(r"(^|_)gat(e|ing)$", step)):
-            return True
-        parent = parent.get_submodule(step)
-    return False
-
-
-def _held_unregistered(parent: Module) -> Iterator[Module]:
-    """Those in its plain lists, tuples and dicts. It would go on calling them after a swap."""
-    for name, value in vars(parent).items():
-        if name != "_modules" and isinstance(value, (list, tuple, dict)):
-            items = value.values() if isinstance(value, dict) else value
-            yield from (item for item in items if isinstance(item, Module))
-
-
-def layers_to_quantize(
-    model: Module, skip: Collection[str], *, heads: bool, routers: bool = False
-) -> dict[str, Module]:
-    """By name; a layer that has several names is listed under each, or under none."""
-    layers = dict(model.named_modules(remove_duplicate=False))
-    left = set() if heads else _head_layers(model)
-    for ending in [skip] if isinstance(skip, str) else skip:
-        matches = [
-            layer
-            for name, layer in layers.items()
-            if f".{name}".endswith(f".{ending}") and (is_linear(layer) or isinstance(layer, Linear))
-        ]
-        if not matches:
-            raise Error(f"quantize_linears: skip has {ending!r}, but no linear layer does")
-        left.update(matches)
-    for name, layer in layers.items():
-        left.update(_held_unregistered(layer))
-        if written := _WRITTEN_BY_MODEL.get(_full_name(type(layer))):
-            left.add(layer.get_submodule(written))
-        if isinstance(layer, torch.nn.MultiheadAttention):
-            left.add(layer.out_proj)  # It never calls this layer.
-        can_swap = is_linear(layer) and _is_bare(layer) and not _READ_BY_PARENT.search(name)
-        if not can_swap or (not routers and _is_router(model, name)):
-            left.add(layer)
-    return {name: layer for name, layer in layers.items() if layer not in left}
 
 
 def aligned(parameter: torch.Tensor) -> torch.Tensor:
@@ -147,7 +90,7 @@ def weight_of(layer: Module) -> torch.Tensor:
 def as_rows(layer: Module, weight: torch.Tensor) -> torch.Tensor:
     """A weight of this layer, as [N, K]."""
     weight = aligned(weight.detach())
-    return weight.T if _full_name(type(layer)) == _CONV1D else weight
+    return weight.T if full_name(type(layer)) == _CONV1D else weight
 
 
 def untie(model: Module, names: Collection[str]) -> None:

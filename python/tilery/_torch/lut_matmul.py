@@ -88,15 +88,28 @@ def _fake_matmul(
     return x.new_empty(x.shape[0], n, dtype=out_dtype or torch.int32)
 
 
-def _dequantize(packed: Tensor, n: int, k: int) -> Tensor:
+def _dequantize(packed: Tensor, n: int, k: int, experts: int = 0) -> Tensor:
     weight: Tensor = _core.lut_from_packed(packed).dequantize()
     return weight
 
 
-def _fake_dequantize(packed: Tensor, n: int, k: int) -> Tensor:
-    return packed.new_empty(n, k, dtype=torch.float32)
+def _fake_dequantize(packed: Tensor, n: int, k: int, experts: int = 0) -> Tensor:
+    return packed.new_empty((experts, n, k) if experts else (n, k), dtype=torch.float32)
+
+
+def _rows(packed: Tensor, rows: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    """The rows are decoded on the host, where `packed` is, whatever device asks for them."""
+    decoded = dtype if dtype in (torch.float16, torch.bfloat16) else torch.float32
+    arguments = {"packed": packed, "rows": rows.reshape(-1).cpu().contiguous()}
+    found: Tensor = _core.lut_rows(arguments | {"dtype": str(decoded).removeprefix("torch.")})
+    return found.to(rows.device, dtype).view(*rows.shape, k)
+
+
+def _fake_rows(packed: Tensor, rows: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    return rows.new_empty((*rows.shape, k), dtype=dtype)
 
 
 dequantize_op = inference_op("_lut_dequantize", _dequantize, _fake_dequantize)
+rows_op = inference_op("_lut_rows", _rows, _fake_rows)
 lut_linear_op = inference_op("lut_linear", _linear, _fake_linear)
 inference_op("lut_matmul", _matmul, _fake_matmul)

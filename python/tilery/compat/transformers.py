@@ -1,13 +1,13 @@
 """Lets Hugging Face models take `attn_implementation="tilery"`, or "tilery_invariant".
 
-It also saves and loads models whose linear layers are quantised.
+It also saves and loads quantised models, and opens GPTQ, AWQ and compressed-tensors checkpoints.
 """
 
 from functools import partial
 
 import transformers
 
-from tilery.compat._hf import attention, loading, masks
+from tilery.compat._hf import attention, imports, loading, masks
 from tilery.compat._hf.checkpoint import load_quantized, save_quantized
 from tilery.compat._hf.quantizer import TileryConfig
 
@@ -20,3 +20,4 @@ transformers.AttentionInterface.register(
 for _name in (loading.NAME, loading.INVARIANT_NAME):
     transformers.AttentionMaskInterface.register(_name, masks.make_mask)
 loading.install()
+imports.install()

@@ -8,9 +8,16 @@ layers         reads from a layer's code what it will ask of attention.
 loading        refuses a model that cannot be served when it is loaded.
 
 Quantised models:
-quantizer      teaches `from_pretrained` and `save_pretrained` about `LutLinear`.
-stored_layers  reads and writes one layer's arrays.
-checkpoint     writes a folder whole, and reads it strictly.
+quantizer        teaches `from_pretrained` and `save_pretrained` about quantised layers.
+stored_layers    reads and writes those layers' arrays.
+placement        finds the place of each stored layer in a model.
+checkpoint       writes a folder whole, and reads it strictly.
+
+Other quantisers' checkpoints:
+imports          has `from_pretrained` hand them to our quantiser.
+schemes          reads their settings, and refuses what tilery cannot run.
+imported_layers  finds their layers and experts.
+imported_arrays  rearranges one layer's tensors.
 """
 
 from tilery._torch.versions import require_recent

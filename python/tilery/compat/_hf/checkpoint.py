@@ -14,8 +14,9 @@ import transformers
 
 import tilery
 from tilery._files.access import filling, parse_json, read_text
-from tilery.compat._hf.quantizer import METHOD, lending_quantizer
-from tilery.compat._hf.stored_layers import blaming, read_tensor
+from tilery.compat._hf.quantizer import METHOD, TileryConfig, lending_quantizer
+from tilery.compat._hf.schemes import scheme_of
+from tilery.compat._hf.stored_layers import blaming, list_tensors, read_tensor
 
 # Release 0.1 wrote this file, and no quantization_config.
 FIRST_WEIGHTS = "tilery.safetensors"
@@ -33,13 +34,13 @@ def model_class(config: Any) -> Any:
     return found
 
 
-def quantization_of(config: Any) -> str | None:
-    """The name of the format that a config gives for its weights. None for floats."""
+def quantization_of(config: Any) -> dict[str, Any]:
+    """What a config says of the format of its weights, with a "quant_method". Empty for floats."""
     for part in (config, config.get_text_config(decoder=True)):
         for key in ("quantization_config", "compression_config", "quantization"):
             if isinstance(settings := getattr(part, key, None), dict) and settings:
-                return str(settings.get("quant_method", f"what its {key} describes"))
-    return None
+                return {"quant_method": f"what its {key} describes"} | settings
+    return {}
 
 
 def write_model(model: Any, draft: Path) -> None:
@@ -110,6 +111,7 @@ def load_quantized(
 ) -> Any:
     """`from_pretrained` of a quantised model's folder, which refuses a missing or a stray tensor.
 
+    It may be tilery's, or a GPTQ, AWQ or compressed-tensors checkpoint.
     `dtype` is that of the activations, and of the parameters that were not quantised.
     The default attention is tilery's if that suits the model, and otherwise transformers' choice.
     """
@@ -117,14 +119,21 @@ def load_quantized(
         raise tilery.Error(f"load_quantized: dtype is {dtype!r}, but must be a float torch.dtype")
     source = folder = Path(folder)
     config = read_config(folder / "config.json")
-    aliases = {}
-    if quantization_of(config) != METHOD:
+    aliases, options = {}, {}
+    settings = quantization_of(config)
+    if settings and settings["quant_method"] != METHOD and not (folder / FIRST_WEIGHTS).is_file():
+        with blaming(folder):
+            scheme_of(settings)
+        vars(config).pop("compression_config", None)
+        config.quantization_config = settings
+        options["quantization_config"] = TileryConfig()  # Even if its makers' package is installed.
+    elif settings.get("quant_method") != METHOD:
         if (folder / FIRST_WEIGHTS).is_file():
             aliases = _read_aliases(source := folder / FIRST_WEIGHTS)
             config.transformers_weights = FIRST_WEIGHTS
         elif not any(map(_holds_stored_arrays, folder.glob("*.safetensors"))):
             raise tilery.Error(f"{folder}: holds no quantised model; `tilery quantize` writes one")
-        config.quantization_config = {"quant_method": METHOD}
+        config.quantization_config = {"quant_method": METHOD, "embedding_bits": None}
     with blaming(source):
         kind = model_class(config)
     generation_config = _read_generation_config(folder / "generation_config.json", kind)
@@ -138,9 +147,11 @@ def load_quantized(
             attn_implementation=attn_implementation,
             ignore_mismatched_sizes=True,  # They are refused below, by name.
             output_loading_info=True,
+            **options,
         )
         missing = set(report["missing_keys"])
-        tied = {alias: read_tensor(source, aliases[alias]) for alias in missing & aliases.keys()}
+        entries = list_tensors([source])
+        tied = {alias: read_tensor(entries, aliases[alias]) for alias in missing & aliases.keys()}
         if tied:
             model.load_state_dict(tied, strict=False)
         require_whole(report | {"missing_keys": missing - tied.keys()})

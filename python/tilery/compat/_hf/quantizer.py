@@ -1,4 +1,4 @@
-"""Importing this teaches `from_pretrained` and `save_pretrained` about `LutLinear` layers.
+"""Importing this teaches `from_pretrained` and `save_pretrained` about quantised layers.
 
 While transformers loads a model, its float layers stay in place, with weights that take no memory,
 so that the model's own code for initialising and tying finds what it expects.
@@ -7,7 +7,6 @@ They are swapped last.
 
 import copy
 import functools
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -15,18 +14,20 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import ConversionOps, WeightRenaming, rename_source_key
+from transformers.core_model_loading import ConversionOps
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 import tilery
-from tilery._core import lut_array_names
-from tilery._torch.layers import as_rows, is_linear, layers_to_quantize, untie
-from tilery._torch.lut_linear import LutLinear, fit
-from tilery._torch.swap import fit_layers, stand_in, swap
-from tilery.compat._hf.stored_layers import Entry, list_tensors, read_layer, stored_state
+from tilery._torch.choice import choose_widths
+from tilery._torch.lut_embedding import LutEmbedding
+from tilery._torch.packed_layer import PackedLayer, fit
+from tilery._torch.swap import Parts, fit_layers, fit_parameter, matrix_names, swap
+from tilery.compat._hf.imported_layers import ImportedLayers
+from tilery.compat._hf.placement import read_layers
+from tilery.compat._hf.schemes import scheme_of
+from tilery.compat._hf.stored_layers import Entry, StoredLayers, list_tensors, stored_state
 
 METHOD = "tilery"
 
@@ -36,24 +37,48 @@ class TileryConfig(QuantizationConfigMixin):
     """Has `from_pretrained(name, quantization_config=...)` quantise each layer as it is read.
 
     Args:
-        bits: 1, 2 or 4, for each weight.
+        bits: 1, 2, 3, 4, 5, 6 or 8, for each weight of a linear layer or an expert.
         group_size: how many weights share a scale.
-        head: whether to quantise the output layer or the task head too.
+        head: whether the output layer or the task head gets `bits` too.
         skip: more layers to leave, by their whole name or its last parts.
+        embedding_bits: for the embeddings of tokens and a language model's output layer.
+            None leaves them in float.
     """
 
     def __init__(
         self,
         bits: int = 4,
-        group_size: int = 128,
+        group_size: int = 32,
         head: bool = False,
         skip: Collection[str] = (),
+        embedding_bits: int | None = 8,
         quant_method: Any = METHOD,
     ) -> None:
-        fit(torch.zeros(1, 1, device="cpu"), bits, group_size)  # Refuses them before any download.
+        for width in (bits, *([] if embedding_bits is None else [embedding_bits])):
+            fit(torch.zeros(1, 1, device="cpu"), width, group_size)  # Refused before any download.
         self.quant_method = quant_method
         self.bits, self.group_size, self.head = bits, group_size, head
         self.skip = [skip] if isinstance(skip, str) else list(skip)
+        self.embedding_bits = embedding_bits
+
+
+class ImportConfig(TileryConfig):
+    """Stands for another quantiser's settings until its checkpoint is loaded."""
+
+    def __init__(self, source: dict[str, Any]) -> None:
+        super().__init__()
+        scheme_of(source)  # Refused before any download.
+        self.source = source
+
+
+def _settings_of(model: Any) -> TileryConfig:
+    """For layers that no config chose. Loading goes by the layers, so this only describes them."""
+    layers = [layer for layer in model.modules() if isinstance(layer, PackedLayer)]
+    tables = [layer.weight for layer in layers if isinstance(layer, LutEmbedding)]
+    others = (layer.weight for layer in layers if not isinstance(layer, LutEmbedding))
+    settings = next((TileryConfig(w.bits, w.group[1]) for w in others), TileryConfig())
+    settings.embedding_bits = tables[0].bits if tables else None
+    return settings
 
 
 class _Quantize(ConversionOps):
@@ -67,25 +92,10 @@ class _Quantize(ConversionOps):
         return {key: self.quantizer.take(key, tensor) for key, tensor in tensors.items()}
 
 
-def _dtype_of(model: Any, name: str) -> torch.dtype:
-    """The dtype that `from_pretrained` would give this layer's float weight."""
-    dtype: torch.dtype = model.get_submodule(name).weight.dtype
-    kept = list(model._keep_in_fp32_modules_strict or ())
-    if dtype == torch.float16:
-        kept += model._keep_in_fp32_modules or ()
-    is_kept = any(re.search(pattern.replace("*", ".*"), f"{name}.weight") for pattern in kept)
-    return torch.float32 if is_kept else dtype
-
-
-def _own_names(model: Any, layers: Collection[str], renamings: list[Any]) -> dict[str, str]:
-    """The stored name of each layer that this model has, by the model's name for it."""
-    modules = model.named_modules(remove_duplicate=False)
-    linear = {
-        f"{n}.weight": n for n, m in modules if is_linear(m) or isinstance(m, torch.nn.Linear)
-    }
-    prefix = model.base_model_prefix
-    keys = {rename_source_key(f"{n}.weight", renamings, [], prefix, linear)[0]: n for n in layers}
-    return {name: keys[key] for key, name in linear.items() if key in keys}
+def _is_on_host(device_map: Any) -> bool:
+    if isinstance(device_map, dict):
+        return all(str(device) == "cpu" for device in device_map.values())
+    return device_map is None or not torch.cuda.is_available()
 
 
 @register_quantizer(METHOD)
@@ -98,11 +108,12 @@ class TileryQuantizer(HfQuantizer):
 
     def _reset(self) -> None:
         """What is kept during one load."""
-        self._layers: dict[str, Any] = {}
-        self._weights: dict[torch.nn.Module, tilery.LutWeights] = {}
-        self._tied: set[str] = set()
-        self._shapes: dict[str, torch.Size] = {}
+        self._read: dict[str, Parts] = {}
+        self._due: dict[str, tuple[torch.nn.Module, int]] = {}  # To be fitted as they are read.
+        self._fitted: dict[tuple[torch.nn.Module, str], Parts] = {}
+        self._expected: dict[str, Tensor] = {}  # On the meta device.
         self._has_own_names = False
+        self._is_on_host = True
 
     @property
     def is_trainable(self) -> bool:
@@ -117,11 +128,26 @@ class TileryQuantizer(HfQuantizer):
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         entries = list_tensors(options.get("checkpoint_files") or ())
-        self._shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
-        if self.pre_quantized:
-            self._read_layers(model, entries)
-        else:
+        self._expected = model.state_dict()
+        config = self.quantization_config
+        if not self.pre_quantized:
+            self._is_on_host = _is_on_host(options.get("device_map"))
             self._choose_layers(model, entries)
+        elif isinstance(config, ImportConfig):
+            self._read, _ = read_layers(model, ImportedLayers(entries, scheme_of(config.source)))
+        else:
+            self._read, self._has_own_names = read_layers(model, StoredLayers(entries))
+
+    def _widths(self, model: Any) -> dict[str, int]:
+        config = self.quantization_config
+        return choose_widths(
+            model,
+            config.skip,
+            bits=config.bits,
+            embedding_bits=config.embedding_bits,
+            heads=config.head,
+            on_host=self._is_on_host,
+        )
 
     def _choose_layers(self, model: Any, entries: dict[str, Entry]) -> None:
         for name, entry in entries.items():
@@ -131,92 +157,73 @@ class TileryQuantizer(HfQuantizer):
                     f"{entry.path}: {name} is {entry.dtype}, so the model is quantised already; "
                     "start from the float model"
                 )
-        config = self.quantization_config
-        self._layers = layers_to_quantize(model, config.skip, heads=config.head)
-        self._tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+        # A tied weight is wanted in float until the ties are made.
+        tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+        for name, bits in self._widths(model).items():
+            layer = model.get_submodule(name)
+            keys = (f"{name}.{matrix}" for matrix in matrix_names(layer))
+            self._due |= {key: (layer, bits) for key in keys if key not in tied}
         model._keys_to_ignore_on_load_unexpected = None  # So that every dropped tensor is reported.
-
-    def _read_layers(self, model: Any, entries: dict[str, Entry]) -> None:
-        parts = (key.rpartition(".") for key in entries)
-        stored = {name for name, _, last in parts if last in lut_array_names}
-        # A checkpoint has its model's own names, but a later transformers may have changed those.
-        conversions = get_model_conversion_mapping(model)
-        renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
-        unchanged, renamed = (_own_names(model, stored, rules) for rules in ([], renamings))
-        self._has_own_names = len(unchanged) >= len(renamed)
-        names = unchanged if self._has_own_names else renamed
-
-        untie(model, names)
-        dtypes = {name: _dtype_of(model, name) for name in names}
-        for name, stored_name in names.items():
-            layer = self._layers[name] = model.get_submodule(name)
-            if layer not in self._weights:
-                shape = tuple(as_rows(layer, layer.weight).shape)
-                self._weights[layer] = read_layer(entries, stored_name, shape)
-                hollow = layer.weight.detach().to(dtypes[name])
-                del layer.weight
-                layer.weight = hollow  # No parameter, so that transformers does not miss it.
-        read = "|".join(map(re.escape, {*names, *names.values()}))
-        ours = rf"(^|\.)({read})\.({'|'.join(lut_array_names)}|weight)$"
-        ignored = model._keys_to_ignore_on_load_unexpected
-        kind = set if isinstance(ignored, set) else list  # Which it is depends on the release.
-        model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), ours])
 
     def update_weight_conversions(self, conversions: list[Any], *args: Any) -> list[Any]:
         return [] if self._has_own_names else conversions
 
     def param_needs_quantization(self, model: Any, param_name: str, **options: Any) -> bool:
-        return not self.pre_quantized and self._is_fitted_at_once(param_name)
-
-    def _is_fitted_at_once(self, key: str) -> bool:
-        """A tied weight is wanted in float until the ties are made."""
-        name, _, last = key.rpartition(".")
-        return last == "weight" and name in self._layers and key not in self._tied
+        return param_name in self._due
 
     def get_quantize_ops(self) -> ConversionOps:
         return _Quantize(self)
 
     def take(self, key: str, weight: Tensor) -> Tensor:
-        if not self._is_fitted_at_once(key) or weight.shape != self._shapes[key]:
+        if key not in self._due or weight.shape != self._expected[key].shape:
             return weight
-        layer, config = self._layers[key.removesuffix(".weight")], self.quantization_config
+        (layer, bits), matrix = self._due[key], key.rpartition(".")[2]
+        group_size = self.quantization_config.group_size
         try:
-            self._weights[layer] = fit(as_rows(layer, weight), config.bits, config.group_size)
+            self._fitted[layer, matrix] = fit_parameter(layer, matrix, weight, bits, group_size)
         except tilery.Error:  # transformers would bury it. The last fitting raises it again.
             return weight
         return weight.new_zeros(()).expand(weight.shape)
 
     def _process_model_after_weight_loading(self, model: Any, **options: Any) -> Any:
         self._require_sound(model)
-        # Parameters are views of the file, and would change if it were written over.
-        for tensor in (*model.parameters(), *model.buffers()):
-            if tensor.is_cpu and 0 not in tensor.stride():
-                tensor.data = tensor.data.clone()
-
-        config = self.quantization_config
-        rest = {n: layer for n, layer in self._layers.items() if layer not in self._weights}
-        layers = fit_layers(rest, config.bits, config.group_size)
-        made = {}
-        for layer in list(self._weights):  # One at a time, because each is copied.
-            hollow: Any = layer
-            if hollow.weight.is_meta:
-                hollow.weight = hollow.weight.new_empty(0, device=model.device)
-            made[layer] = stand_in(layer, self._weights.pop(layer))
-        swap(model, layers | {n: made[old] for n, old in self._layers.items() if old in made})
+        config, layers = self.quantization_config, self._read
+        if not self.pre_quantized:
+            # Chosen again, since only now is it known which weights are really tied.
+            widths = {key.rpartition(".")[0]: bits for key, (_, bits) in self._due.items()}
+            widths = self._widths(model) | widths
+            layers = fit_layers(model, widths, config.group_size, self._fitted)
+        device = next((t.device for t in (*model.parameters(), *model.buffers())), None)
+        swap(model, layers, device or torch.device("cpu"))
+        self._own_floats(model)
+        if isinstance(config, ImportConfig):
+            model.config.quantization_config = self.quantization_config = _settings_of(model)
+            if (text := model.config.get_text_config(decoder=True)) is not model.config:
+                vars(text).pop("quantization_config", None)
         self._reset()
-        model.is_quantized = False  # It would forbid half() and float(), which harm no LutLinear.
+        model.is_quantized = False  # It would forbid half() and float(), which do ours no harm.
         return model
+
+    def _own_floats(self, model: Any) -> None:
+        """They are views of the file, and would change if it were written over."""
+        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+            if name.rpartition(".")[2] == "packed" and name not in self._expected:
+                continue
+            dtype = tensor.dtype
+            if dtype in (torch.float16, torch.bfloat16):  # transformers 5.0 casts none it renames.
+                dtype = self._expected.get(name, tensor).dtype
+            tensor.data = tensor.data.to(dtype, copy=tensor.is_cpu)
 
     def _require_sound(self, model: Any) -> None:
         places = set(getattr(model, "hf_device_map", {}).values())
         if len(places) > 1 or "disk" in places:
             raise tilery.Error(
                 f"from_pretrained: device_map has {sorted(map(str, places))}, but a model with "
-                "LutLinear layers must be on one device"
+                "quantised layers must be on one device"
             )
         # transformers does not compare shapes for a quantiser.
         for name, tensor in model.state_dict().items():
-            if tensor.shape != (wanted := self._shapes.get(name, tensor.shape)):
+            if tensor.shape != (wanted := self._expected.get(name, tensor).shape):
                 raise tilery.Error(
                     f"size mismatch for {name}: it is {list(tensor.shape)}, "
                     f"but the config says {list(wanted)}"
@@ -225,7 +232,7 @@ class TileryQuantizer(HfQuantizer):
     def get_state_dict_and_metadata(self, model: Any, *args: Any, **options: Any) -> Any:
         # Conversions to a model's original layout cut and join weights, which codes do not survive.
         model._weight_conversions = []
-        return stored_state(model), {}
+        return stored_state(model)
 
 
 @contextmanager
@@ -240,8 +247,7 @@ def lending_quantizer(model: Any) -> Iterator[None]:
             f"save_pretrained: the model is quantised by {type(quantizer).__name__} too, but a "
             "checkpoint can name only one quantiser"
         )
-    weights = (layer.weight for layer in model.modules() if isinstance(layer, LutLinear))
-    settings = next((TileryConfig(w.bits, w.group[1]) for w in weights), TileryConfig())
+    settings = _settings_of(model)
     shared, model.config = model.config, copy.copy(model.config)  # Float models may have it too.
     model.config.quantization_config, model.hf_quantizer = settings, TileryQuantizer(settings)
     try:
@@ -256,7 +262,7 @@ _save_pretrained = transformers.PreTrainedModel.save_pretrained
 
 @functools.wraps(_save_pretrained)
 def _save_with_quantizer(model: Any, *args: Any, **options: Any) -> Any:
-    is_ours = any(isinstance(layer, LutLinear) for layer in model.modules())
+    is_ours = any(isinstance(layer, PackedLayer) for layer in model.modules())
     with lending_quantizer(model) if is_ours else nullcontext():
         return _save_pretrained(model, *args, **options)
 

@@ -1,0 +1,80 @@
+"""The quantised experts of one layer."""
+
+import torch
+from torch import Tensor
+
+import tilery
+from tilery._torch.lut_moe import lut_moe_op
+from tilery._torch.packed_layer import PackedLayer, Weights, frozen, shape_of
+
+
+class Projection(PackedLayer):
+    """One matrix for each expert, and perhaps a bias for each."""
+
+    bias: Tensor | None
+
+    def __init__(self, name: str, weights: Weights, bias: Tensor | None) -> None:
+        super().__init__()
+        self.shape = shape_of("LutExperts", name, weights, "ENK")
+        if bias is not None and bias.shape != self.shape[:2]:
+            raise tilery.Error(
+                f"LutExperts: {name}_bias has shape {tuple(bias.shape)}, "
+                f"but must have {self.shape[:2]}"
+            )
+        self.register_parameter("bias", frozen(None if bias is None else bias.contiguous()))
+        self._register(weights, weights.device)
+
+    def extra_repr(self) -> str:
+        return f"{list(self.shape)}, bits={self._bits()}, bias={self.bias is not None}"
+
+    def _shape(self) -> tuple[int, ...]:
+        return self.shape
+
+
+class LutExperts(torch.nn.Module):
+    """`tilery.lut_moe` as a module, which is called as transformers calls its fused experts.
+
+    `gate` and `up` are [E, I, H], and `down` is [E, H, I]. Each becomes a submodule of that name,
+    with a `weight`, a `bias` and a buffer `packed`, as a `LutLinear` has.
+    """
+
+    def __init__(
+        self,
+        gate: Weights,
+        up: Weights,
+        down: Weights,
+        *,
+        activation: str = "silu",
+        limit: float | None = None,
+        gate_bias: Tensor | None = None,
+        up_bias: Tensor | None = None,
+        down_bias: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.gate = Projection("gate", gate, gate_bias)
+        self.up = Projection("up", up, up_bias)
+        self.down = Projection("down", down, down_bias)
+        self.num_experts, inner, hidden = self.gate.shape
+        if (up.shape, down.shape) != (gate.shape, (self.num_experts, hidden, inner)):
+            raise tilery.Error(
+                f"LutExperts: gate, up and down have shapes {gate.shape}, {up.shape} and "
+                f"{down.shape}, but must be [E, I, H], [E, I, H] and [E, H, I]"
+            )
+        self.activation, self.limit = activation, limit
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        """[T, H], with [T, k] ids and weights, to [T, H]. It is computed on the CPU."""
+        parts = (self.gate, self.up, self.down)
+        routed = (x.cpu().contiguous() for x in (hidden_states, top_k_index, top_k_weights))
+        biases = (None if part.bias is None else part.bias.cpu() for part in parts)
+        result: Tensor = lut_moe_op(
+            *routed, *(part.packed for part in parts), self.activation, self.limit, *biases
+        )
+        return result.to(hidden_states.device)
+
+    def extra_repr(self) -> str:
+        limit = "" if self.limit is None else f", limit={self.limit}"
+        return f"activation={self.activation!r}{limit}"
+
+
+LutExperts.__module__ = "tilery.nn"  # What pickles name.

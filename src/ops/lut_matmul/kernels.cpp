@@ -90,6 +90,14 @@ constexpr auto kGpuKernels = std::to_array<GpuKernel>({
      /*takes_scales=*/false},
 });
 
+// lut_linear's, for weights of format 2.
+constexpr auto kPackedGpuKernels = std::to_array<GpuKernel>({
+    {on_gpu("packed64"), /*shape=*/1, /*fewest_rows=*/17, /*needs_full_card=*/true,
+     /*takes_scales=*/true, /*format=*/2},
+    {on_gpu("packed16"), /*shape=*/0, /*fewest_rows=*/0, /*needs_full_card=*/false,
+     /*takes_scales=*/true, /*format=*/2},
+});
+
 constexpr std::array kFitKernels{
     on_cpu<Isa::avx512, FitEntries>("fit"),
     on_cpu<Isa::avx2, FitEntries>("fit"),
@@ -157,32 +165,54 @@ const CpuKernel<Entries>& CpuKernels<Entries>::for_tables(LutTableRange range) c
 template class CpuKernels<MatmulEntries>;
 template class CpuKernels<LinearEntries>;
 
-std::vector<Buffer> buffers_of(const GpuKernel& kernel, const cuda::RecordForm& form) {
-  const cuda::BlockShape shape = cuda::kBlockShapes[kernel.shape];
+std::vector<Buffer> buffers_of(const cuda::BlockShape& shape, const cuda::RecordForm& form) {
   const int64_t slabs = shape.slabs_in_memory(form.spans);
   std::vector<Buffer> buffers{
       {"shared", "activations", shape.x_bytes() + shape.x_scale_bytes(form.spans), slabs},
       {"shared", "weights", int64_t{shape.panels()} * form.record_bytes(), slabs},
       {"registers", "sums", int64_t{4} * shape.rows * shape.columns()}};
-  const int64_t more = shape.shared_bytes(form) - slabs * shape.slab_bytes(form);
+  const int64_t more = form.shared_bytes(shape) - slabs * form.slab_bytes(shape);
   if (more > 0) buffers.push_back({"shared", "results, beyond those", more});
   return buffers;
 }
 
+std::vector<Buffer> buffers_of(const cuda::BlockShape& shape, const cuda::PackedForm& form) {
+  return {{"shared", "activations", form.x_bytes(shape), shape.stages},
+          {"shared", "weights", int64_t{shape.panels()} * form.panel_bytes(), shape.stages},
+          {"shared", "scales and minimums", form.term_bytes(shape)},
+          {"registers", "sums", int64_t{4} * shape.rows * shape.columns()}};
+}
+
+namespace {
+
 // The largest block that M can fill, that leaves no multiprocessor idle, and that fits.
-const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::RecordForm& form,
-                                   const Target& target) {
+template <class Form>
+const GpuKernel& largest_useful(std::span<const GpuKernel> kernels, bool scaled,
+                                       const LutMatmulProblem& problem, const Form& form,
+                                       const Target& target) {
   const GpuKernel* smallest = nullptr;
-  for (const GpuKernel& kernel : kGpuKernels) {
-    if (form.scale_bytes > 0 && !kernel.takes_scales) continue;
+  for (const GpuKernel& kernel : kernels) {
+    if (scaled && !kernel.takes_scales) continue;
     smallest = &kernel;
-    const cuda::BlockShape shape = cuda::kBlockShapes[kernel.shape];
+    const cuda::BlockShape shape = kernel.block();
     const int64_t blocks = ceil_div(problem.m, shape.rows) * ceil_div(problem.n, shape.columns());
     const bool useful =
         problem.m >= kernel.fewest_rows && (!kernel.needs_full_card || 2 * blocks > target.cores);
-    if (useful && fits(buffers_of(kernel, form), target)) break;
+    if (useful && fits(buffers_of(shape, form), target)) break;
   }
   return *smallest;
+}
+
+}  // namespace
+
+const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::RecordForm& form,
+                                   const Target& target) {
+  return largest_useful(kGpuKernels, form.scale_bytes > 0, problem, form, target);
+}
+
+const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::PackedForm& form,
+                                   const Target& target) {
+  return largest_useful(kPackedGpuKernels, true, problem, form, target);
 }
 
 const FitEntries& fit_entries(const Checks& checks) {
@@ -194,6 +224,7 @@ std::vector<KernelList> kernel_lists() {
   for (const GpuKernel& kernel : kGpuKernels) {
     if (kernel.takes_scales) scaled.add(kernel);
   }
+  scaled.add(kPackedGpuKernels);
   return {{"lut_matmul", kMatmulKernels, kGpuKernels, kAscendKernel},
           scaled,
           {"lut_quantize", kFitKernels}};

@@ -2,6 +2,7 @@
 
 #include "ops/lut_matmul/cpu/fit_kernels.hpp"
 #include "ops/lut_matmul/cpu/kernels.hpp"
+#include "ops/lut_matmul/cuda/packed_form.hpp"
 #include "ops/lut_matmul/cuda/records.hpp"
 #include "plan/kernel.hpp"
 #include "tilery/lut_matmul.hpp"
@@ -41,15 +42,23 @@ class CpuKernels {
 };
 
 struct GpuKernel : Kernel {
-  int shape = 0;  // In cuda::kBlockShapes.
+  int shape = 0;  // As in cuda::Layout.
   int64_t fewest_rows = 0;
   bool needs_full_card = false;  // Its blocks are so large that too few would leave cores idle.
   bool takes_scales = true;
+  int64_t format = 1;  // Of the weights.
+
+  cuda::BlockShape block() const {
+    return format == 1 ? cuda::kBlockShapes[shape] : cuda::kPackedShapes[shape];
+  }
 };
 
 const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::RecordForm& form,
                                    const Target& target);
-std::vector<Buffer> buffers_of(const GpuKernel& kernel, const cuda::RecordForm& form);
+const GpuKernel& choose_gpu_kernel(const LutMatmulProblem& problem, const cuda::PackedForm& form,
+                                   const Target& target);
+std::vector<Buffer> buffers_of(const cuda::BlockShape& shape, const cuda::RecordForm& form);
+std::vector<Buffer> buffers_of(const cuda::BlockShape& shape, const cuda::PackedForm& form);
 
 inline constexpr Kernel kAscendKernel = on_ascend("blocks");
 

@@ -50,6 +50,8 @@ void multiply_rounded(const LinearKernel& kernel, const LutLinearPlan& plan,
 void CheckedLinear::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<LutLinearPlan>(plan, kLinearChecks);
   check_planned(kLinearChecks, problem, state.problem);
+  if (state.tiling.target.kind == TargetKind::cuda)
+    kLinearChecks.as_planned("the weights' format", problem.format, state.problem.format);
   check_output_stage(*this);
   if (device() != kOnHost)
     return cuda::multiply(gpu::Execution(plan, device(), context), state.gpu, args);

@@ -2,6 +2,7 @@
 // src/gpu/cuda/primitives.cuh and for CUDA's built-in names.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -64,6 +65,19 @@ inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote) {
   unsigned votes = 0;
   for (int lane = 0; lane < 32; ++lane) votes |= offers[lane].cells[0] << lane;
   return votes;
+}
+
+inline unsigned __reduce_add_sync(unsigned /*lanes*/, unsigned value) {
+  const tilery::shim::Offer* offers = tilery::shim::exchange({{value}});
+  unsigned sum = 0;
+  for (int lane = 0; lane < 32; ++lane) sum += offers[lane].cells[0];
+  return sum;
+}
+
+inline unsigned __reduce_max_sync(unsigned /*lanes*/, unsigned value) {
+  const tilery::shim::Offer* offers = tilery::shim::exchange({{value}});
+  for (int lane = 0; lane < 32; ++lane) value = std::max(value, offers[lane].cells[0]);
+  return value;
 }
 
 inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }

@@ -61,6 +61,73 @@ def test_lut_linear_is_within_the_rounding_of_x_and_keeps_a_rows_bits(seed):
         assert torch.equal(tilery.lut_linear(x[1, :rows], weights, bias), found[1, :rows])
 
 
+# For each type: the weights and bytes of a block, and where its float16 numbers lie.
+GGUF_BLOCKS = {
+    "Q2_K": (256, 84, [80, 82]),
+    "Q3_K": (256, 110, [108]),
+    "Q4_K": (256, 144, [0, 2]),
+    "Q5_K": (256, 176, [0, 2]),
+    "Q6_K": (256, 210, [208]),
+    "IQ4_XS": (256, 136, [0]),
+    "Q4_1": (32, 20, [0, 2]),
+    "Q5_0": (32, 22, [0]),
+    "Q5_1": (32, 24, [0, 2]),
+    "Q8_0": (32, 34, [0]),
+}
+
+
+def random_gguf(name, n, k):
+    weights, size, halves = GGUF_BLOCKS[name]
+    blocks = torch.randint(256, (n, k // weights, size), dtype=torch.uint8)
+    for at in halves:
+        blocks[..., at : at + 2] = (torch.randn(n, k // weights, 1) / 4096).half().view(torch.uint8)
+    return tilery.lut_from_gguf(blocks.view(n, -1), name)
+
+
+def random_gptq(n, k, group):
+    """4-bit codes with zero points and an order."""
+    groups = -(-k // group)
+    arrays = {
+        "codes": torch.randint(256, (n, k // 2), dtype=torch.uint8),
+        "tables": torch.arange(16, dtype=torch.int8).repeat(1, groups, 1),
+        "scales": (torch.randn(n, groups) / 64).half(),
+        "zeros": torch.randint(16, (n, groups), dtype=torch.uint8),
+        "order": torch.randperm(k, dtype=torch.int32),
+        "layout": torch.tensor([2, k, 4, n, group]),
+    }
+    return tilery.lut_from_arrays(arrays)
+
+
+@pytest.mark.parametrize("kind", [*GGUF_BLOCKS, 7, 30, 128])
+def test_format_2_loses_nothing_and_keeps_a_rows_bits(kind):
+    n, k = 4500, 1280
+    weights = random_gguf(kind, n, k) if kind in GGUF_BLOCKS else random_gptq(n, k, kind)
+    assert weights.format == 2
+    weights, dense = weights.to("cuda"), weights.dequantize().cuda().double()
+    # int8 holds these exactly, so only float32's rounding is left: at most once for each k.
+    x = torch.randint(-1, 2, (300, k), device="cuda") * torch.rand(300, 1, device="cuda")
+    found = tilery.lut_linear(x, weights)
+    bound = x.abs().sum(1, keepdim=True) * dense.abs().amax(1) * k * 2**-24
+    assert ((found - x.double() @ dense.T).abs() <= bound).all()
+    for rows in (1, 16, 40):
+        assert torch.equal(tilery.lut_linear(x[:rows], weights), found[:rows])
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("m", [2, 600])
+def test_one_large_value_does_not_erase_its_neighbours(bits, m):
+    weights = tilery.lut_quantize(torch.randn(4500, 1024), bits=bits).to("cuda")
+    dense = weights.dequantize().cuda().double()
+    usual = torch.randn(m, 1024, device="cuda")
+    x = usual.clone()
+    x[::2, 5] = 300
+    found, expected = tilery.lut_linear(x, weights), x.double() @ dense.T
+    # Against the neighbours' part alone, as if the large value's weights were zero.
+    assert ((found - expected).norm(dim=1) < 0.05 * (usual.double() @ dense.T).norm(dim=1)).all()
+    assert torch.equal(found[1::2], tilery.lut_linear(usual, weights)[1::2])
+    assert torch.equal(found[:1], tilery.lut_linear(x[:1], weights))
+
+
 def test_a_row_that_is_not_finite_spoils_only_itself():
     weights = tilery.lut_quantize(torch.randn(40, 256), bits=4).to("cuda")
     x = torch.randn(3, 256, device="cuda")
@@ -76,14 +143,17 @@ def test_refusals_name_the_device_or_the_value(reported):
         tilery.lut_matmul(x, weights)
     with pytest.raises(tilery.Error, match=r"weight is on cuda:0, .* no GPU kernel"):
         tilery.lut_quantize(x.float(), bits=4)
+    with pytest.raises(tilery.Error, match=r"LutWeights\.to: the weights have 3 experts"):
+        tilery.lut_quantize(torch.randn(3, 4, 32), bits=4).to("cuda")
     bias = torch.tensor([0, 0, 2**31 - 1, 0], dtype=torch.int32).cuda()
     assert "bias[2] is 2147483647" in reported(
         lambda: tilery.lut_matmul(x, weights.to("cuda"), bias=bias)
     )
 
 
-def test_a_module_follows_its_model_and_is_captured_and_compiled(captured):
-    layer = LutLinear.from_float(torch.nn.Linear(256, 70), bits=4)
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_module_follows_its_model_and_is_captured_and_compiled(captured, bits):
+    layer = LutLinear.from_float(torch.nn.Linear(256, 70), bits=bits)
     x = torch.randn(5, 256)
     expected = layer(x)
     moved, x = copy.deepcopy(copy.deepcopy(layer).cuda()), x.cuda()
@@ -97,7 +167,7 @@ def test_a_module_follows_its_model_and_is_captured_and_compiled(captured):
     assert torch.equal(moved(x), out)
     assert torch.equal(tilery.lut_linear(x, moved.weight, moved.bias), out)
     moved.state_dict()["packed"].copy_(
-        LutLinear.from_float(torch.nn.Linear(256, 70), bits=4).packed
+        LutLinear.from_float(torch.nn.Linear(256, 70), bits=bits).packed
     )
     assert not torch.equal(moved(x), out)
     moved.load_state_dict(layer.state_dict())

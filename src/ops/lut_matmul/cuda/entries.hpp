@@ -9,8 +9,22 @@ namespace tilery::ops::lut_matmul::cuda {
 
 inline RecordForm form_of(const Codes& codes) { return {codes, codes.n, codes.k}; }
 
-// Of [panel][slab] records.
+// A GPU's copy of format 2 is the packed planes, each beginning a chunk.
+struct PlaneOffsets {
+  explicit PlaneOffsets(const Codes& codes) {
+    codes.for_each_plane(codes.n, codes.k, [&](const Plane& plane) {
+      of_plane[plane.index] = end;
+      end += round_up(plane.packed_bytes, 16);
+    });
+  }
+
+  std::array<int64_t, kPlaneCount> of_plane{};
+  int64_t end = 0;
+};
+
+// Of a GPU's copy: [panel][slab] records, or for format 2 the planes.
 inline int64_t all_record_bytes(const Codes& codes) {
+  if (!codes.is_plain()) return PlaneOffsets(codes).end;
   const RecordForm form = form_of(codes);
   return saturating_product(ceil_div(codes.n, kPanel), form.slabs, form.record_bytes());
 }

@@ -23,4 +23,12 @@ TILERY_DEVICE void look_up(uint32_t codes, const Chunk& table, uint32_t& first, 
   }
 }
 
+// Four bytes below 16 become four entries.
+TILERY_DEVICE uint32_t look_up_bytes(uint32_t codes, const Chunk& table) {
+  uint32_t entries;
+  uint32_t unused;
+  look_up<true>(pick_bytes(codes | codes >> 4, 0, 0x4420), table, entries, unused);
+  return entries;
+}
+
 }  // namespace tilery::ops::lut_matmul::cuda

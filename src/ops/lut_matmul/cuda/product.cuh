@@ -7,6 +7,7 @@
 
 #include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/cuda/look_up.cuh"
+#include "ops/lut_matmul/cuda/results.cuh"
 #include "ops/lut_matmul/cuda/scaling.cuh"
 
 namespace tilery::ops::lut_matmul::cuda {
@@ -53,18 +54,14 @@ class BlockProduct {
   static constexpr int kThreads = kShape.warps * kWarp;
   static constexpr int kColumns = kShape.columns();
 
-  TILERY_DEVICE explicit BlockProduct(const Product& job) : job_(job) {
-    const auto row_blocks = static_cast<uint32_t>((job.m - 1) / kRows + 1);
-    first_row_ = int64_t{blockIdx.x % row_blocks} * kRows;
-    first_column_ = int64_t{blockIdx.x / row_blocks} * kColumns;
-    rows_ = static_cast<int>(lesser(job.m - first_row_, kRows));
-
+  TILERY_DEVICE explicit BlockProduct(const Product& job)
+      : job_(job), place_(job.m, kRows, kColumns) {
     // Past the last panel, that one is loaded again. Its second sums are dropped.
     const RecordForm& form = job.form;
     TILERY_UNROLL
     for (int i = 0; i < kPanels; ++i) {
       const int64_t panel =
-          lesser(first_column_ / kPanel + warp_index() * kPanels + i, (job.n - 1) / kPanel);
+          lesser(place_.first_column / kPanel + warp_index() * kPanels + i, (job.n - 1) / kPanel);
       next_records_[i] = job.records + panel * form.slabs * job.record_bytes + lane_index() * 16;
     }
   }
@@ -103,8 +100,7 @@ class BlockProduct {
     let_next_kernel_start();
   }
 
-  // Calls write(totals, stride between them, first row, rows, column), with neighbouring columns in
-  // neighbouring lanes. That takes a pass through shared memory.
+  // See deal_out_results().
   template <class Write>
   TILERY_DEVICE void write_columns(const Write& write) {
     constexpr int kStride = kShape.result_stride();
@@ -119,13 +115,7 @@ class BlockProduct {
       }
       results[row * kStride + column] = total;
     });
-    __syncthreads();
-    constexpr int kShare = (kRows * kColumns - 1) / kThreads + 1;
-    const int column = thread_index() % kColumns;
-    const int row = thread_index() / kColumns * kShare;
-    if (first_column_ + column >= job_.n || row >= rows_) return;
-    write(results + row * kStride + column, kStride, first_row_ + row,
-          static_cast<int>(lesser(rows_ - row, kShare)), first_column_ + column);
+    deal_out_results<kRows, kColumns, kThreads>(results, kStride, place_, job_.n, write);
   }
 
  private:
@@ -176,8 +166,8 @@ class BlockProduct {
     const int thread = thread_index();
     std::byte* row = stage + thread / kChunks * kSharedRowBytes + thread % kChunks * 16;
     const int64_t depth = int64_t{slab} * kSlabDepth + thread % kChunks * 16;
-    int64_t from = (first_row_ + thread / kChunks) * job_.x_stride + depth;
-    const int rows = kScaled || depth < job_.x_depth ? rows_ - thread / kChunks : 0;
+    int64_t from = (place_.first_row + thread / kChunks) * job_.x_stride + depth;
+    const int rows = kScaled || depth < job_.x_depth ? place_.rows - thread / kChunks : 0;
     TILERY_UNROLL
     for (int first = 0; first < kRows; first += kRowsAtOnce, from += kRowsAtOnce * job_.x_stride) {
       if (kRows < kRowsAtOnce && thread / kChunks >= kRows) break;
@@ -186,8 +176,8 @@ class BlockProduct {
     if (kScaled && thread < kSpans * kRows / 4) {
       const int64_t span = int64_t{slab} * kSpans + thread * 4 / kRows;
       copy_async(stage + kXScalesAt + thread * 16, job_.x_scales,
-                 4 * (span * job_.x_scales_stride + first_row_ + thread * 4 % kRows),
-                 thread * 4 % kRows < rows_);
+                 4 * (span * job_.x_scales_stride + place_.first_row + thread * 4 % kRows),
+                 thread * 4 % kRows < place_.rows);
     }
 
     const int bytes = job_.record_bytes;
@@ -258,7 +248,7 @@ class BlockProduct {
       TILERY_UNROLL
       for (int tile = 0; tile < kTiles; tile += 2) {
         // Without this branch, ptxas would put off every tile's floats to the end, and spill.
-        if (kScaled && tile > 0 && tile * 8 >= rows_) break;
+        if (kScaled && tile > 0 && tile * 8 >= place_.rows) break;
         add_tiles(stage, span, tile, weights, scales);
       }
     }
@@ -308,22 +298,12 @@ class BlockProduct {
   }
 
   const Product& job_;
-  int64_t first_row_;
-  int64_t first_column_;
-  int rows_;
+  BlockPlace place_;
   const std::byte* next_records_[kPanels];
   Total totals_[kPanels][kTiles][4] = {};
 };
 
-// A Job has a `product`, a type Total, and write() as write_columns() calls it.
-template <class Block, class Job>
-__global__ void __launch_bounds__(Block::kThreads, 2)
-    multiply_block(const __grid_constant__ Job job) {
-  Block block(job.product);
-  block.multiply();
-  block.write_columns([&](auto... arguments) { job.write(arguments...); });
-}
-
+// A Job is as multiply_block() wants it, and has a type Total.
 template <int kShapeIndex, class Job>
 void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
   if constexpr (kShapeIndex + 1 < kBlockShapes.size()) {
@@ -334,7 +314,7 @@ void launch_product(const Queue& queue, const Layout& layout, const Job& job) {
     using Block = BlockProduct<kShapeIndex, kNibbles, kSpans, typename Job::Total>;
     const BlockShape shape = Block::kShape;
     launch(queue, multiply_block<Block, Job>,
-           {layout.blocks, Block::kThreads, shape.shared_bytes(form), shape.starts_early()}, job);
+           {layout.blocks, Block::kThreads, form.shared_bytes(shape), shape.starts_early()}, job);
   };
   with_plain_bits(form.bits, [&]<int kBits>() {
     if (form.spans == 1) return launch_for.template operator()<kBits == 4, 1>();

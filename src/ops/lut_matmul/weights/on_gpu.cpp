@@ -2,6 +2,23 @@
 #include "ops/lut_matmul/cuda/entries.hpp"
 
 namespace tilery {
+namespace ops::lut_matmul {
+namespace {
+
+void copy_planes(const gpu::Queue& queue, const Codes& codes, std::byte* to) {
+  const std::array<const void*, kPlaneCount> planes{
+      codes.lines, codes.tables, codes.scales, codes.subscale_bytes,
+      codes.mins,  codes.zeros,  codes.order};
+  const cuda::PlaneOffsets offsets(codes);
+  codes.for_each_plane(codes.n, codes.k, [&](const Plane& plane) {
+    if (plane.packed_bytes == 0) return;
+    gpu::copy(queue, to + offsets.of_plane[plane.index], planes[plane.index], plane.packed_bytes);
+  });
+  gpu::wait(queue);
+}
+
+}  // namespace
+}  // namespace ops::lut_matmul
 
 LutWeights ops::lut_matmul::with_records(const LutWeights& weights, int device,
                                          std::shared_ptr<const std::byte> records) {
@@ -21,7 +38,11 @@ LutWeights LutWeights::to(int device) const {
   const gpu::OpenQueue queue(Checks("LutWeights.to"), device, nullptr);
   const auto records = std::static_pointer_cast<std::byte>(
       gpu::allocate(queue, cuda::all_record_bytes(packed_->codes), gpu::Lifetime::kept));
-  cuda::write_records(queue, *packed_, records.get());
+  if (format() == 1) {
+    cuda::write_records(queue, *packed_, records.get());
+  } else {
+    copy_planes(queue, packed_->codes, records.get());
+  }
   return with_records(*this, device, records);
 }
 

@@ -99,7 +99,7 @@ class Validator {
   }
 
   void check_rest() {
-    const auto& [m, n, k, bits, group, table_range] = in_.sizes;
+    const auto& [m, n, k, bits, group, table_range, format] = in_.sizes;
     const auto tensor = [&](std::string_view key) { return reader_.find<TensorDesc>(key); };
     for (const char* key : {"x1_scale", "y_scale", "x1_offset", "y_offset"}) {
       if (mender_.breaks(!tensor(key), key, " is given, but the table mode takes none"))
@@ -150,7 +150,7 @@ class Validator {
 }  // namespace
 
 Blocking smallest_blocking(const Operands& in) {
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   return {.m = kCubeSide,
           .n = round_up(lesser(n, group.n), ascend_granule(bits)),
           .k = round_up(lesser(k, group.k), ascend_granule(bits))};

@@ -12,7 +12,7 @@ constexpr int64_t kMostResidentBytes = 256 << 10;  // Whatever the size of L1.
 
 Blocking choose_blocking(const Operands& in, const Target& target, int64_t most_rows,
                          bool may_reside) {
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   Blocking b = smallest_blocking(in);
   b.m = round_up(lesser(m, most_rows), kCubeSide);
   const int64_t block_rows = ceil_div(m, b.m);
@@ -52,7 +52,7 @@ void tile(const Problem& problem, const Target& target, bool repair, Record& rec
   const Operands in = read_valid(problem, &target, repair);
   const Blocking b = repair ? choose_sound_blocking(in, target)
                             : choose_blocking(in, target, kMostBlockRows, true);
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   const int64_t blocks = ceil_div(m, b.m) * ceil_div(n, b.n);
   const int64_t left_over = blocks % cores;
   const int64_t slices = !b.resident && left_over > 0 ? cores / left_over : 1;

@@ -28,7 +28,7 @@ struct BlockGrid {
 };
 
 void add_blocks(const Operands& in, const Blocking& b, Walk& walk) {
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   const BlockGrid grid{ceil_div(m, b.m), ceil_div(n, b.n)};
   const int64_t blocks = grid.rows * grid.columns;
   const int64_t used = walk["usedCoreNum"];
@@ -85,7 +85,7 @@ bool check_blocking(const Operands& in, const Blocking& b, Walk& walk) {
     walk.expect(walk[name] % step == 0, FindingKind::misaligned, name, " is ", walk[name],
                 ", but must be a multiple of ", step);
   }
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   walk.expect(blocks_are_groups(n, b.n, group.n) && blocks_are_groups(k, b.k, group.k),
               FindingKind::invalid, "wrong-tables: each block of ", b.n, " x ", b.k,
               " weights takes the next table, but the tables are for groups of ", group.n, " x ",
@@ -110,7 +110,7 @@ bool check_blocking(const Operands& in, const Blocking& b, Walk& walk) {
 
 void walk_record(const Problem& problem, Walk& walk) {
   const Operands in = read_valid(problem, &walk.target(), false);
-  const auto& [m, n, k, bits, group, table_range] = in.sizes;
+  const auto& [m, n, k, bits, group, table_range, format] = in.sizes;
   walk.begin(kChecks.op(),
              {{"m", m},
               {"n", n},

@@ -58,13 +58,18 @@ def test_a_refused_layer_is_named_and_leaves_the_model_whole():
 
 
 def test_the_command_writes_a_model_that_generates(cli, refused, pretrained, tmp_path):
-    summary = cli("quantize", pretrained, "-o", tmp_path / "a/b", "--bits", 4, "--json").json()
-    assert (summary["layers"], round(summary["bits_per_weight"], 1)) == (24, 4.1)
-    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/quantize.md").read_text(), re.DOTALL)
+    summary = cli("quantize", pretrained, "-o", tmp_path / "a/b", "--json").json()
+    assert summary["layers"] == 24 + 1
+    body, table, positions = 6 * 12 * 768**2, 50257 * 768, 1024 * 768
+    expected_bytes = (4.5 * body + 8.5 * table + 16 * positions) / 8
+    assert summary["file_bytes"] == pytest.approx(expected_bytes, rel=0.01)
+    assert summary["distance"]["tokens"] > 900
+    assert 0 < summary["distance"]["kl"] < 0.1
+    code = re.findall(r"```py\n(.*?)```", (ROOT / "docs/quantize.md").read_text(), re.DOTALL)[0]
     exec(code.replace("smol-4bit", str(tmp_path / "a/b")), manual := {})
     model, tokenizer = manual["model"], manual["tokenizer"]
     assert model.config._attn_implementation == "tilery"
-    assert model.lm_head.weight is model.transformer.wte.weight
+    assert model.lm_head.packed is model.transformer.wte.packed
     prompt = tokenizer("One, two, three, four,", return_tensors="pt")
     tokens = model.generate(**prompt, max_new_tokens=3, do_sample=False)
     assert tokenizer.decode(tokens[0]).endswith("four, five, six")
@@ -114,7 +119,7 @@ def test_skipped_layers_and_a_bare_vocabulary_are_kept(cli, tmp_path):
     (source / "vocab.json").write_text(json.dumps({"a": 0, "b": 1, "ab": 2}))
     (source / "merges.txt").write_text("#version: 0.2\na b\n")
     summary = cli("quantize", source, "-o", tmp_path / "q", "--skip", "c_proj", "--json").json()
-    assert summary["layers"] == 2
+    assert summary["layers"] == 3  # c_attn, c_fc and the tied embedding.
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "q").encode("bab") == [1, 2]
     with pytest.raises(tilery.Error, match="dtype is 'bfloat16', but"):
         load_quantized(tmp_path / "q", dtype="bfloat16")

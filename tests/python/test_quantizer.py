@@ -124,8 +124,8 @@ def test_quantising_while_loading_equals_quantising_afterwards(source):
     found, expected = quantised_while_loading(source), quantised_in_memory(source)
     assert torch.equal(logits(found), logits(expected))
     assert found.get_memory_footprint() < llama().get_memory_footprint() / 3
-    with pytest.raises(tilery.Error, match="bits is 5"):
-        TileryConfig(bits=5)
+    with pytest.raises(tilery.Error, match="bits is 7"):
+        TileryConfig(bits=7)
 
 
 def test_transformers_alone_refuses_the_folder(source, tmp_path, monkeypatch):
@@ -190,6 +190,7 @@ def test_what_from_pretrained_keeps_in_float32_stays_so(cli, tmp_path, kind, opt
     floats = type(model).from_pretrained(tmp_path / "float", dtype=dtype)
     wanted = {name: tensor.dtype for name, tensor in floats.state_dict().items()}
     assert set(wanted.values()) == {dtype, torch.float32}
+    wanted = {name: kept for name, kept in wanted.items() if ".experts." not in name}
     quantize_linears(floats, bits=4)
     for quantised in (load_quantized(tmp_path / "q", dtype=dtype), floats):
         for name, kept in wanted.items():

@@ -45,7 +45,7 @@ class LutExperts(torch.nn.Module):
         down: Weights,
         *,
         activation: str = "silu",
-        limit: float | None = None,
+        limit: float = 7.0,
         gate_bias: Tensor | None = None,
         up_bias: Tensor | None = None,
         down_bias: Tensor | None = None,
@@ -60,7 +60,7 @@ class LutExperts(torch.nn.Module):
                 f"LutExperts: gate, up and down have shapes {gate.shape}, {up.shape} and "
                 f"{down.shape}, but must be [E, I, H], [E, I, H] and [E, H, I]"
             )
-        self.activation, self.limit = activation, limit
+        self.activation, self.limit = activation, float(limit)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """[T, H], with [T, k] ids and weights, to [T, H]. It is computed on the CPU."""
@@ -73,7 +73,7 @@ class LutExperts(torch.nn.Module):
         return result.to(hidden_states.device)
 
     def extra_repr(self) -> str:
-        limit = "" if self.limit is None else f", limit={self.limit}"
+        limit = f", limit={self.limit}" if self.activation == "swiglu_oai" else ""
         return f"activation={self.activation!r}{limit}"
 
 

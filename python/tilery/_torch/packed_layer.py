@@ -155,15 +155,12 @@ class PackedLayer(torch.nn.Module):
         _tell_transformers()
 
     def _needed(self, arrays: dict[str, Any]) -> Sequence[str]:
-        """Weights of another kind have other arrays. Those that seem to be of ours need all ours."""
-        if not (header := self._header()):
-            return (*BASIC_ARRAYS, "scales")
-        _, k, bits, group_n, group_k, names = header[:6]
-        layout = arrays.get("layout")
-        is_alike = hasattr(layout, "tolist") and layout.tolist() == [2, k, bits, group_n, group_k]  # type: ignore[union-attr]
-        if is_alike and arrays.keys() <= set(names):
-            return tuple(names)
-        return [name for name in names if name in (*BASIC_ARRAYS, "scales")]
+        """Format 2's layout lists its arrays. Format 1's does not say whether it has scales."""
+        layout = arrays["layout"].tolist() if hasattr(arrays.get("layout"), "tolist") else None
+        if isinstance(layout, list) and len(layout) == 6 and isinstance(layout[5], int):
+            return [name for i, name in enumerate(_core.lut_array_names) if layout[5] >> i & 1]
+        header = self._header()
+        return BASIC_ARRAYS if header and "scales" not in header[5] else (*BASIC_ARRAYS, "scales")
 
     def _packed_from(self, arrays: dict[str, Any], prefix: str, missing: list[str]) -> Any:
         if lost := [prefix + name for name in self._needed(arrays) if name not in arrays]:

@@ -97,7 +97,8 @@ def _new_experts(old: Module, parts: Parts) -> LutExperts:
     for name, tensor in tensors_of(old).items():
         if name in BIASES:
             parts = recipe.split(name, tensor) | parts
-    return LutExperts(**parts, activation=recipe.activation, limit=recipe.limit)
+    clamp = {} if recipe.limit is None else {"limit": recipe.limit}
+    return LutExperts(**parts | clamp, activation=recipe.activation)
 
 
 def _stand_in(layer: Module, parts: Parts, device: torch.device | None) -> Module:

@@ -11,6 +11,7 @@ Quantised models:
 quantizer        teaches `from_pretrained` and `save_pretrained` about quantised layers.
 stored_layers    reads and writes those layers' arrays.
 placement        finds the place of each stored layer in a model.
+narrowing        stores in 16 bits what stays in float.
 checkpoint       writes a folder whole, and reads it strictly.
 
 Other quantisers' checkpoints:

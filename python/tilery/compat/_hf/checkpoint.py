@@ -15,7 +15,6 @@ import transformers
 import tilery
 from tilery._files.access import filling, parse_json, read_text
 from tilery.compat._hf.quantizer import METHOD, TileryConfig, lending_quantizer
-from tilery.compat._hf.schemes import scheme_of
 from tilery.compat._hf.stored_layers import blaming, list_tensors, read_tensor
 
 # Release 0.1 wrote this file, and no quantization_config.
@@ -122,10 +121,6 @@ def load_quantized(
     aliases, options = {}, {}
     settings = quantization_of(config)
     if settings and settings["quant_method"] != METHOD and not (folder / FIRST_WEIGHTS).is_file():
-        with blaming(folder):
-            scheme_of(settings)
-        vars(config).pop("compression_config", None)
-        config.quantization_config = settings
         options["quantization_config"] = TileryConfig()  # Even if its makers' package is installed.
     elif settings.get("quant_method") != METHOD:
         if (folder / FIRST_WEIGHTS).is_file():

@@ -7,15 +7,28 @@ a checkpoint's settings into a config is wrapped.
 from functools import wraps
 from typing import Any
 
+from transformers import modeling_utils
 from transformers.quantizers.auto import AutoHfQuantizer
 
 import tilery
+from tilery.compat._hf.checkpoint import quantization_of
 from tilery.compat._hf.quantizer import METHOD, ImportConfig, TileryConfig
-from tilery.compat._hf.schemes import SCHEMES
+from tilery.compat._hf.schemes import SCHEMES, scheme_of
 
 
 def install() -> None:
     merge: Any = AutoHfQuantizer.merge_quantization_configs
+    choose: Any = vars(modeling_utils)["get_hf_quantizer"]
+
+    @wraps(choose)
+    def refuse_or_choose(config: Any, given: Any, *args: Any, **options: Any) -> Any:
+        """transformers takes a checkpoint of a method that it does not know for one of floats."""
+        stored = quantization_of(config) if isinstance(given, TileryConfig) else {}
+        if stored and stored["quant_method"] != METHOD:
+            scheme_of(stored)
+            vars(config).pop("compression_config", None)
+            config.quantization_config = stored
+        return choose(config, given, *args, **options)
 
     @wraps(merge)
     def merge_or_import(stored: Any, given: Any, *args: Any, **options: Any) -> Any:
@@ -35,4 +48,5 @@ def install() -> None:
                 raise error from reason  # Which tells what to install.
         return theirs
 
+    vars(modeling_utils)["get_hf_quantizer"] = refuse_or_choose
     AutoHfQuantizer.merge_quantization_configs = staticmethod(merge_or_import)  # type: ignore[assignment]

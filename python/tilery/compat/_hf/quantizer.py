@@ -25,11 +25,14 @@ from tilery._torch.lut_embedding import LutEmbedding
 from tilery._torch.packed_layer import PackedLayer, fit
 from tilery._torch.swap import Parts, fit_layers, fit_parameter, matrix_names, swap
 from tilery.compat._hf.imported_layers import ImportedLayers
+from tilery.compat._hf.narrowing import narrowed, round_floats
 from tilery.compat._hf.placement import read_layers
 from tilery.compat._hf.schemes import scheme_of
 from tilery.compat._hf.stored_layers import Entry, StoredLayers, list_tensors, stored_state
 
 METHOD = "tilery"
+
+_SCALE_BITS = 16
 
 
 @register_quantization_config(METHOD)
@@ -150,6 +153,13 @@ class TileryQuantizer(HfQuantizer):
         )
 
     def _choose_layers(self, model: Any, entries: dict[str, Entry]) -> None:
+        config = self.quantization_config
+        bits = max(config.bits, config.embedding_bits or 0)
+        if bits + _SCALE_BITS / config.group_size >= 16:
+            raise tilery.Error(
+                f"the group size is {config.group_size}, so that {bits}-bit weights with their "
+                "scales would be no smaller than float16; the default is 32"
+            )
         for name, entry in entries.items():
             is_float = entry.dtype in ("F16", "BF16", "F32", "F64")
             if entry.dtype.startswith("F8") or (name.endswith(".weight") and not is_float):
@@ -196,6 +206,8 @@ class TileryQuantizer(HfQuantizer):
         device = next((t.device for t in (*model.parameters(), *model.buffers())), None)
         swap(model, layers, device or torch.device("cpu"))
         self._own_floats(model)
+        if not self.pre_quantized:
+            round_floats(model)
         if isinstance(config, ImportConfig):
             model.config.quantization_config = self.quantization_config = _settings_of(model)
             if (text := model.config.get_text_config(decoder=True)) is not model.config:
@@ -232,7 +244,7 @@ class TileryQuantizer(HfQuantizer):
     def get_state_dict_and_metadata(self, model: Any, *args: Any, **options: Any) -> Any:
         # Conversions to a model's original layout cut and join weights, which codes do not survive.
         model._weight_conversions = []
-        return stored_state(model)
+        return stored_state(model, narrowed(model.state_dict()))
 
 
 @contextmanager

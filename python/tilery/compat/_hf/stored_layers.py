@@ -27,6 +27,10 @@ class Entry(NamedTuple):
     file: Any  # Kept open, since a header may list a hundred thousand tensors.
 
 
+def reason_of(error: Exception) -> str:
+    return " ".join(str(error).split())[:400] or type(error).__name__
+
+
 @contextmanager
 def blaming(source: object) -> Iterator[None]:
     """transformers and safetensors raise all kinds of errors for what they cannot read."""
@@ -35,7 +39,7 @@ def blaming(source: object) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        reason = " ".join(str(error).split())[:400] or type(error).__name__
+        reason = reason_of(error)
         raise tilery.Error(
             reason if reason.startswith(f"{source}") else f"{source}: {reason}"
         ) from error
@@ -114,12 +118,13 @@ def _count(arrays: int) -> torch.Tensor:
     return torch.tensor([arrays], dtype=torch.uint8, device="cpu")
 
 
-def stored_state(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+def stored_state(
+    model: Any, state: dict[str, torch.Tensor]
+) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     """The model's state dict, with arrays that no kernel's layout decides in place of `packed`.
 
     Also returns the file's metadata.
     """
-    state: dict[str, torch.Tensor] = model.state_dict()
     first_names: dict[int, str] = {}
     ties = {}
     for name, layer in model.named_modules(remove_duplicate=False):

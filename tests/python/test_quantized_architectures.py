@@ -8,9 +8,10 @@ import copy
 import pytest
 import torch
 
+from tilery._torch.fused_experts import recognise
 from tilery._torch.layers import weight_of
 from tilery.compat.transformers import load_quantized
-from tilery.nn import LutLinear, quantize_linears
+from tilery.nn import LutEmbedding, LutExperts, LutLinear, quantize_linears
 from tiny_models import Unbuildable, build, quiet, swept, tensors_of
 
 PAST_FAILURES = [
@@ -24,13 +25,31 @@ def run(model, inputs):
     return tensors_of(model(**copy.deepcopy(inputs)))
 
 
+def follow_experts(layer, quantised):
+    recipe = recognise(layer)
+    for name in ("gate_up_proj", "down_proj"):
+        for part, matrix in recipe.split(name, getattr(layer, name)).items():
+            matrix.copy_(getattr(quantised, part).weight.dequantize())
+
+    def compare(layer, arguments, options, exact):
+        found = quantised(*arguments, **options)
+        # x and the activations are each rounded to int8, by less than 1% of their norms.
+        assert (found - exact).norm() <= 0.03 * exact.norm()
+        return found
+
+    layer.register_forward_hook(compare, with_kwargs=True)
+
+
 def follow(layer, quantised):
     """Gives a float layer the dequantised weights, and compares the two layers in each call.
 
     The quantised result goes on, because a random model can make anything of a small difference.
     """
     weight = quantised.weight.dequantize()
+    layer.weight = torch.nn.Parameter(layer.weight.clone())  # It may be tied.
     weight_of(layer).copy_(weight)
+    if isinstance(quantised, LutEmbedding):  # Which rounds nothing more.
+        return
 
     def compare(layer, arguments, options, exact):
         (x,) = (*arguments, *options.values())
@@ -60,26 +79,32 @@ def test_a_saved_model_computes_what_its_dequantised_weights_do(kind, cli, tmp_p
         except Exception as error:
             pytest.skip(f"transformers cannot save, load and run it: {error!r}"[:200])
 
-        result = cli("quantize", tmp_path / "float", "-o", tmp_path / "q", "--group-size", 32)
+        result = cli("quantize", tmp_path / "float", "-o", tmp_path / "q", "--no-measure")
         if result.code != 0:
             if report["missing_keys"]:
                 assert f"{min(report['missing_keys'])} is missing" in result.err
                 pytest.skip(f"transformers cannot save, load and run it: {result.err}")
             assert "has no linear layer to quantise" in result.err
-            assert quantize_linears(floats, bits=4) == []
+            assert quantize_linears(floats, bits=4, embedding_bits=8) == []
             pytest.skip("refused: it has no linear layer to quantise")
         assert run(load_quantized(tmp_path / "q"), inputs).keys() == outputs
 
         loaded = load_quantized(tmp_path / "q", attn_implementation="eager")
+        stored = loaded.state_dict()
+        for name, tensor in floats.state_dict().items():
+            if name in stored:  # What stays in float may be rounded to 16 bits.
+                torch.testing.assert_close(stored[name], tensor, rtol=2**-8, atol=2**-24)
+                tensor.copy_(stored[name])
         # As in a loaded model. PyTorch picks other kernels for weights that want gradients.
         in_memory = copy.deepcopy(floats.requires_grad_(False))
-        names = quantize_linears(in_memory, bits=4, group_size=32)
+        names = quantize_linears(in_memory, bits=4, embedding_bits=8)
+        kinds = LutLinear | LutEmbedding | LutExperts
         modules = loaded.named_modules(remove_duplicate=False)
-        assert [name for name, layer in modules if isinstance(layer, LutLinear)] == names
+        assert [name for name, layer in modules if isinstance(layer, kinds)] == names
         found = run(loaded, inputs)
         torch.testing.assert_close(found, run(in_memory, inputs), rtol=0, atol=0)
 
         for layer, name in {floats.get_submodule(name): name for name in names}.items():
-            layer.weight = torch.nn.Parameter(layer.weight.clone())  # It may be tied.
-            follow(layer, loaded.get_submodule(name))
+            quantised = loaded.get_submodule(name)
+            (follow_experts if isinstance(quantised, LutExperts) else follow)(layer, quantised)
         torch.testing.assert_close(found, run(floats, inputs))

@@ -9,6 +9,7 @@ import torch
 from torch.nn import Embedding, Linear, Module, Parameter
 
 from tilery._core import Error, lut_array_names
+from tilery._torch.fused_experts import BIASES, MATRICES
 
 # Classes of transformers that compute what Linear does, in their own words.
 _CONV1D = "transformers.pytorch_utils.Conv1D"
@@ -95,7 +96,7 @@ def as_rows(layer: Module, weight: torch.Tensor) -> torch.Tensor:
 
 def untie(model: Module, names: Collection[str]) -> None:
     """Has transformers stop tying the weights of these layers to others, or others to them."""
-    weights = {f"{name}.weight" for name in names}
+    weights = {f"{name}.{tensor}" for name in names for tensor in ("weight", *MATRICES, *BIASES)}
     for prefix, part in pretrained_models(model).items():
         if not hasattr(part, "all_tied_weights_keys"):
             continue

@@ -134,8 +134,9 @@ def swap(model: Module, layers: Mapping[str, Parts], device: torch.device | None
     for new in news.values():
         if isinstance(new, LutLinear):
             new._widens_input = is_narrow and new.weight.dtype == torch.float32
-        if isinstance(new, PackedLayer):
-            holders[id(new.packed)].append(new)
+        for part in new.modules():
+            if isinstance(part, PackedLayer):
+                holders[id(part.packed)].append(part)
     for tied in (tied for tied in holders.values() if len(tied) > 1):
         for layer in tied:
             layer._tied = tied

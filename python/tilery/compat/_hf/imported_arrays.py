@@ -98,7 +98,17 @@ def _matrix(
     return Matrix(bits, size, codes[:, : _ceil_div(k * bits, 8)], scales, zeros, order)
 
 
-def from_gptq(read: Reader, n: int, k: int, sizes: Sequence[int], *, is_v1: bool) -> Matrix:
+def _groups(read: Reader, name: str, act_order: bool) -> Tensor | None:
+    """The group of each column. Without act-order, a checkpoint need not say."""
+    group_of = read(name)
+    if group_of is None and act_order:
+        raise tilery.Error(f"{name} is missing, but the config says that there is act-order")
+    return group_of
+
+
+def from_gptq(
+    read: Reader, n: int, k: int, sizes: Sequence[int], *, is_v1: bool, act_order: bool
+) -> Matrix:
     """Its words run along K for codes, and along N for zeros. The first version stores zero - 1."""
     words = _get(read, "qweight", (None, n))
     # A config may give some layers other widths, by patterns. The shapes say the same.
@@ -110,7 +120,8 @@ def from_gptq(read: Reader, n: int, k: int, sizes: Sequence[int], *, is_v1: bool
     scales = _get(read, "scales", (None, n), is_float=True)
     stored = _unpack(_bytes(_get(read, "qzeros", (len(scales), _ceil_div(n * bits, 32)))), bits)
     zeros = (stored[:, :n] + int(is_v1)) & (2**bits - 1)
-    return _matrix(bits, k, sizes, _bytes(words.T), scales.T, zeros.T, read("g_idx"))
+    group_of = _groups(read, "g_idx", act_order and len(scales) > 1)
+    return _matrix(bits, k, sizes, _bytes(words.T), scales.T, zeros.T, group_of)
 
 
 def from_awq(read: Reader, n: int, k: int, sizes: Sequence[int]) -> Matrix:
@@ -126,7 +137,7 @@ def from_awq(read: Reader, n: int, k: int, sizes: Sequence[int]) -> Matrix:
 
 
 def from_compressed_tensors(
-    read: Reader, n: int, k: int, sizes: Sequence[int], *, needs_zeros: bool
+    read: Reader, n: int, k: int, sizes: Sequence[int], *, needs_zeros: bool, act_order: bool
 ) -> Matrix:
     """Codes and zeros are signed, and are packed with 8 added: codes along K, zeros along N."""
     if (shape := read("weight_shape")) is not None and shape.tolist() != [n, k]:
@@ -141,7 +152,7 @@ def from_compressed_tensors(
     else:
         words = _get(read, "weight_zero_point", (_ceil_div(n, 8), scales.shape[1]))
         zeros = _unpack(_bytes(words.T), 4)[:, :n].T
-    group_of = read("weight_g_idx")
+    group_of = _groups(read, "weight_g_idx", act_order)
     if group_of is not None and bool((group_of == -1).all()):  # Made, but never filled in.
         group_of = None
     return _matrix(4, k, sizes, codes, scales, zeros, group_of)

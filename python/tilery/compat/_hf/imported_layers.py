@@ -22,7 +22,8 @@ class ImportedLayers(StoredLayers):
         self.entries, self.scheme, self.ties = entries, scheme, {}
         self.endings = (*scheme.endings, "bias")  # See _require_no_lost_bias.
         parts = (key.rpartition(".") for key in entries)
-        self.layers = {name for name, _, last in parts if last == scheme.endings[0]}
+        # By two of its tensors, so that a layer that has lost its codes is still known for one.
+        self.layers = {name for name, _, last in parts if last in scheme.endings[:2]}
         if not self.layers:
             raise tilery.Error(
                 f"the config says {scheme.name}, but no .safetensors file of the checkpoint has a "

@@ -49,7 +49,9 @@ def _find(model: Any, source: StoredLayers, renamings: list[Any]) -> Places:
     def match(own: list[str], stored: Collection[str], tensor: str) -> dict[str, str]:
         keys = {f"{name}.{tensor}": name for name in own}
         prefix = model.base_model_prefix
-        found = {rename_source_key(f"{n}.{tensor}", renamings, [], prefix, keys)[0]: n for n in stored}
+        found = {
+            rename_source_key(f"{n}.{tensor}", renamings, [], prefix, keys)[0]: n for n in stored
+        }
         return {name: found[key] for key, name in keys.items() if key in found}
 
     matrices = [name for name, layer in modules.items() if _can_be_stored(layer)]
@@ -77,14 +79,21 @@ def _declared_ties(model: Any, places: Places) -> dict[str, str]:
     return ties
 
 
-def _read_experts(source: StoredLayers, name: str, layer: torch.nn.Module) -> Parts:
+def _read_experts(
+    source: StoredLayers, name: str, layer: torch.nn.Module, by_origin: dict[Any, FreshWeight]
+) -> Parts:
     with blaming(name):
         recipe = recipe_of(layer)
     parts: Parts = {}
     for parameter, tensor in tensors_of(layer).items():
         for part, like in recipe.split(parameter, tensor).items():
             if parameter not in BIASES:
-                parts[part] = FreshWeight.of(source.read_experts(name, part, tuple(like.shape)))
+                stored = source.ties.get(f"{name}.{part}", f"{name}.{part}")
+                if (origin := (stored, tuple(like.shape))) not in by_origin:
+                    owner, _, its_part = stored.rpartition(".")
+                    weights = source.read_experts(owner, its_part, origin[1])
+                    by_origin[origin] = FreshWeight.of(weights)
+                parts[part] = by_origin[origin]
                 continue
             key = f"{name}.{part.replace('_', '.')}"
             parts[part] = read_tensor(source.entries, key).to(like.dtype)
@@ -102,9 +111,7 @@ def _hollow(model: Any, name: str) -> None:
 
 def _expect(model: Any, places: Places, endings: Collection[str]) -> None:
     """Keeps transformers from reporting the tensors that were read here."""
-    layers, experts = (
-        "|".join(map(re.escape, {*names, *names.values()})) for names in places[:2]
-    )
+    layers, experts = ("|".join(map(re.escape, {*names, *names.values()})) for names in places[:2])
     patterns = [rf"(^|\.)({layers})\.({'|'.join(endings)})$"] if layers else []
     patterns += [rf"(^|\.)({experts})\."] if experts else []
     ignored = model._keys_to_ignore_on_load_unexpected
@@ -123,15 +130,15 @@ def read_layers(model: Any, source: StoredLayers) -> tuple[dict[str, Parts], boo
     places.layers.update(_declared_ties(model, places))
 
     found: dict[str, Parts] = {}
-    by_origin: dict[tuple[str, tuple[int, ...]], Parts] = {}
+    by_origin: dict[Any, FreshWeight] = {}
     for name, stored in places.layers.items():
         layer = model.get_submodule(name)
         origin = source.ties.get(stored, stored), tuple(as_rows(layer, layer.weight).shape)
         if origin not in by_origin:
-            by_origin[origin] = {"weights": FreshWeight.of(source.read(*origin))}
-        found[name] = by_origin[origin]
+            by_origin[origin] = FreshWeight.of(source.read(*origin))
+        found[name] = {"weights": by_origin[origin]}
     for name, stored in places.experts.items():
-        found[name] = _read_experts(source, stored, model.get_submodule(name))
+        found[name] = _read_experts(source, stored, model.get_submodule(name), by_origin)
 
     untie(model, found)
     for name in found:

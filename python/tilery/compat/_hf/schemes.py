@@ -11,11 +11,14 @@ from tilery.compat._hf.imported_arrays import GPTQ_WIDTHS, Matrix, Reader
 
 class Scheme(NamedTuple):
     name: str
-    endings: tuple[str, ...]  # The last parts of the names of a layer's tensors, the codes' first.
+    # The last parts of the names of a layer's tensors. Every layer has the first two.
+    endings: tuple[str, ...]
     read: Callable[[Reader, int, int], Matrix]
 
 
-def _require(settings: dict[str, Any], key: str, allowed: Collection[Any], default: Any = None) -> Any:
+def _require(
+    settings: dict[str, Any], key: str, allowed: Collection[Any], default: Any = None
+) -> Any:
     value = default if settings.get(key) is None else settings[key]
     if (value := value.lower() if isinstance(value, str) else value) not in allowed:
         raise tilery.Error(f"{key} is {value!r}, but must be {' or '.join(map(repr, allowed))}")
@@ -34,7 +37,12 @@ def _gptq(settings: dict[str, Any]) -> Scheme:
     _forbid(settings, "is_marlin_format", "rotation", "adapter")
     key = "checkpoint_format" if settings.get("checkpoint_format") else "format"
     is_v1 = _require(settings, key, ["gptq", "gptq_v2"], "gptq") == "gptq"
-    read = partial(imported_arrays.from_gptq, sizes=[settings.get("group_size") or 0], is_v1=is_v1)
+    read = partial(
+        imported_arrays.from_gptq,
+        sizes=[settings.get("group_size") or 0],
+        is_v1=is_v1,
+        act_order=bool(settings.get("desc_act")),
+    )
     return Scheme("GPTQ", ("qweight", "qzeros", "scales", "g_idx"), read)
 
 
@@ -55,7 +63,9 @@ def _compressed_tensors(settings: dict[str, Any]) -> Scheme:
     _require(settings, "quantization_status", ["compressed", "frozen"], "compressed")
     _forbid(settings, "kv_cache_scheme", "transform_config")
     if (sparsity := (settings.get("sparsity_config") or {}).get("format", "dense")) != "dense":
-        raise tilery.Error(f"the format of its sparsity_config is {sparsity!r}, but must be 'dense'")
+        raise tilery.Error(
+            f"the format of its sparsity_config is {sparsity!r}, but must be 'dense'"
+        )
     groups = list((settings.get("config_groups") or {}).values())
     if not groups or not all(isinstance(g, dict) and g.get("weights") for g in groups):
         raise tilery.Error("each of its config_groups must describe weights")
@@ -69,6 +79,7 @@ def _compressed_tensors(settings: dict[str, Any]) -> Scheme:
         imported_arrays.from_compressed_tensors,
         sizes=[group["weights"].get("group_size") or 0 for group in groups],
         needs_zeros=not any(group["weights"].get("symmetric", True) for group in groups),
+        act_order=all(g["weights"].get("actorder") in ("group", "dynamic", True) for g in groups),
     )
     endings = ("weight_packed", "weight_scale", "weight_zero_point", "weight_g_idx", "weight_shape")
     return Scheme("compressed-tensors", endings, read)

@@ -97,7 +97,7 @@ class StoredLayers:
             return weights
 
     def read_experts(self, name: str, part: str, shape: tuple[int, ...]) -> tilery.LutWeights:
-        return self.read(self.ties.get(f"{name}.{part}", f"{name}.{part}"), shape)
+        return self.read(f"{name}.{part}", shape)
 
     def review(self, model: Any, layers: dict[str, str], experts: dict[str, str]) -> None:
         """Refuses what would be lost. Both map the model's names to those that were read."""

@@ -34,7 +34,7 @@ struct AttentionProblem {
   // For a GPU: the plan serves every batch whose lengths are at most these, with any kv_starts.
   bool upper_bounds = false;
   std::optional<int64_t> max_queries{};  // A further bound, on the sum of q_lens.
-  // Of k and v: `dtype`, or int8. The plan then has only the kernels for that. Default: either.
+  // Of k and v. The plan then has only the kernels for that. Default: any that q may have.
   std::optional<DType> cache_dtype{};
   // As in AttentionArgs, and only for a CPU.
   bool invariant = false;
@@ -49,7 +49,8 @@ struct DeviceLengths {
   std::optional<TensorView> kv_starts{};
 };
 
-// Tensors may have any strides, if their last axis is dense.
+// Tensors may have any strides, if their last axis is dense. k and v have q's dtype, or int8. On a
+// CPU, they may also be float16 or bfloat16 if q is float32.
 struct AttentionArgs {
   TensorView q;           // Packed [tokens, H, D], or padded [B, S, H, D].
   TensorView k;           // The same with Hkv heads, or pages: [pages, page_size, Hkv, D].

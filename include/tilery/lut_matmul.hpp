@@ -105,6 +105,13 @@ TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64
 TILERY_API LutWeights lut_from_gguf(const TensorView& blocks, std::string_view type,
                                     const Context& context = {});
 
+// Writes the blocks that lut_from_gguf made these weights of.
+TILERY_API void lut_to_gguf(const LutWeights& weights, std::string_view type,
+                            const MutableTensorView& blocks);
+
+// The names that those two take.
+TILERY_API std::vector<std::string_view> lut_gguf_types();
+
 struct LutMatmulProblem {
   int64_t m = 0;
   int64_t n = 0;

@@ -244,7 +244,7 @@ TILERY_API TileryStatus tilery_lut_pack(const TileryTensor* codes, const TileryT
                                         int64_t group_k, TileryLutWeights** weights);
 TILERY_API TileryStatus tilery_lut_quantize(const TileryTensor* weight, int64_t bits,
                                             int64_t group_size, TileryLutWeights** weights);
-/* blocks: uint8 [N, bytes of a row]. type: "Q4_0", "IQ4_NL", "MXFP4" or "TQ2_0". */
+/* blocks: uint8 [N, bytes of a row], or [E, N, bytes of a row]. type: such as "Q4_K" or "Q8_0". */
 TILERY_API TileryStatus tilery_lut_from_gguf(const TileryTensor* blocks, const char* type,
                                              TileryLutWeights** weights);
 /* The stored form. codes: uint8 [N, ceil(K * bits / 8)]. tables: int8 [ceil(N / group_n),
@@ -255,7 +255,7 @@ TILERY_API TileryStatus tilery_lut_from_arrays(const TileryTensor* codes,
                                                int64_t group_n, int64_t group_k,
                                                TileryLutWeights** weights);
 
-/* The same arrays, in a struct that can gain more. */
+/* Those arrays, and the others that format 2 may have. docs/weights.md gives their shapes. */
 typedef struct TileryLutPlanes {
   size_t struct_size;
   int64_t k;
@@ -264,7 +264,12 @@ typedef struct TileryLutPlanes {
   int64_t group_k;
   const TileryTensor* codes;
   const TileryTensor* tables;
-  const TileryTensor* scales; /* Optional. */
+  /* Optional from here on. */
+  const TileryTensor* scales;
+  const TileryTensor* subscales;
+  const TileryTensor* mins;
+  const TileryTensor* zeros;
+  const TileryTensor* order;
 } TileryLutPlanes;
 
 TILERY_API TileryStatus tilery_lut_from_planes(const TileryLutPlanes* planes,
@@ -273,6 +278,13 @@ TILERY_API TileryStatus tilery_lut_from_planes(const TileryLutPlanes* planes,
 TILERY_API TileryStatus tilery_lut_to_arrays(const TileryLutWeights* weights,
                                              const TileryTensor* codes, const TileryTensor* tables,
                                              const TileryTensor* scales);
+/* Gives the dtype and the shape of the array called `name`, with no data. If the weights have no
+ * such array, its dtype is 0. */
+TILERY_API TileryStatus tilery_describe_lut_plane(const TileryLutWeights* weights, const char* name,
+                                                  TileryTensor* plane);
+/* Writes each array that the weights have. It reads only the tensors of `planes`. */
+TILERY_API TileryStatus tilery_lut_to_planes(const TileryLutWeights* weights,
+                                             const TileryLutPlanes* planes);
 TILERY_API TileryStatus tilery_lut_dequantize(const TileryLutWeights* weights,
                                               const TileryTensor* out);
 TILERY_API TileryStatus tilery_lut_to_device(const TileryLutWeights* weights, int64_t device,
@@ -288,6 +300,8 @@ typedef struct TileryLutWeightsInfo {
   int64_t scale_dtype; /* 0 if there are no scales. */
   int64_t nbytes;
   int64_t device;
+  int64_t experts; /* 0 for a plain matrix. */
+  int64_t format;
 } TileryLutWeightsInfo;
 
 TILERY_API TileryStatus tilery_describe_lut_weights(const TileryLutWeights* weights,
@@ -303,6 +317,7 @@ typedef struct TileryLutMatmulProblem {
   int64_t group_n;
   int64_t group_k;
   const int64_t* table_range; /* Optional. Two: the lowest and the highest entry of any table. */
+  int64_t format; /* Optional. As in TileryLutWeightsInfo; only a GPU's plan needs it. */
 } TileryLutMatmulProblem;
 
 typedef struct TileryLutMatmulArgs {
@@ -333,6 +348,76 @@ TILERY_API TileryStatus tilery_plan_lut_linear(const TileryLutMatmulProblem* pro
                                                const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_lut_linear(const TileryPlan* plan, const TileryLutLinearArgs* args,
                                           const TileryContext* context);
+
+/* ---- Quantised experts: see lut_moe.hpp ---- */
+
+/* What a plan knows of some weights, beside their sizes. */
+typedef struct TileryLutForm {
+  size_t struct_size;
+  int64_t bits;
+  int64_t group_n;
+  int64_t group_k;
+  const int64_t* table_range; /* Optional. As in TileryLutMatmulProblem. */
+} TileryLutForm;
+
+typedef struct TileryLutGroupedLinearProblem {
+  size_t struct_size;
+  int64_t m;
+  int64_t experts;
+  int64_t n;
+  int64_t k;
+  const TileryLutForm* weights;
+} TileryLutGroupedLinearProblem;
+
+typedef struct TileryLutGroupedLinearArgs {
+  size_t struct_size;
+  const TileryTensor* x;
+  const TileryLutWeights* weights;
+  const TileryTensor* offsets;
+  const TileryTensor* out;
+  const TileryTensor* bias; /* Optional. */
+} TileryLutGroupedLinearArgs;
+
+TILERY_API TileryStatus tilery_plan_lut_grouped_linear(const TileryLutGroupedLinearProblem* problem,
+                                                       const TileryTarget* target,
+                                                       TileryPlan** plan);
+TILERY_API TileryStatus tilery_lut_grouped_linear(const TileryPlan* plan,
+                                                  const TileryLutGroupedLinearArgs* args,
+                                                  const TileryContext* context);
+
+typedef struct TileryLutMoeProblem {
+  size_t struct_size;
+  int64_t tokens;
+  int64_t top_k;
+  int64_t experts;
+  int64_t hidden;
+  int64_t intermediate;
+  const TileryLutForm* gate;
+  const TileryLutForm* up;
+  const TileryLutForm* down;
+} TileryLutMoeProblem;
+
+typedef struct TileryLutMoeArgs {
+  size_t struct_size;
+  const TileryTensor* x;
+  const TileryTensor* topk_idx;
+  const TileryTensor* topk_weights;
+  const TileryLutWeights* gate;
+  const TileryLutWeights* up;
+  const TileryLutWeights* down;
+  const TileryTensor* out;
+  /* Optional from here on. */
+  const char* activation; /* "silu", "gelu", "gelu_tanh", "relu" or "swiglu_oai". */
+  double limit;
+  const TileryTensor* gate_bias;
+  const TileryTensor* up_bias;
+  const TileryTensor* down_bias;
+} TileryLutMoeArgs;
+
+TILERY_API TileryStatus tilery_plan_lut_moe(const TileryLutMoeProblem* problem,
+                                            const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_lut_moe(const TileryPlan* plan, const TileryLutMoeArgs* args,
+                                       const TileryContext* context);
 
 /* ---- Sparse convolution ----
  *

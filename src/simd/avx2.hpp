@@ -29,6 +29,10 @@ TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
   return bits_as<I32>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(bits_as<int64_t>(bytes))));
 }
 
+TILERY_INLINE I32 widen_unsigned(LaneBytes bytes) {
+  return bits_as<I32>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bits_as<int64_t>(bytes))));
+}
+
 TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
   return bits_as<I16>(_mm256_cvtepi8_epi16(bits_as<__m128i>(bytes)));
 }

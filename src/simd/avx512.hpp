@@ -36,6 +36,10 @@ TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
   return bits_as<I32>(_mm512_cvtepi8_epi32(bits_as<__m128i>(bytes)));
 }
 
+TILERY_INLINE I32 widen_unsigned(LaneBytes bytes) {
+  return bits_as<I32>(_mm512_cvtepu8_epi32(bits_as<__m128i>(bytes)));
+}
+
 TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
   return bits_as<I16>(_mm512_cvtepi8_epi16(bits_as<__m256i>(bytes)));
 }

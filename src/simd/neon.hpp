@@ -25,6 +25,8 @@ TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
   return vmovl_s16(vget_low_s16(halves));
 }
 
+TILERY_INLINE I32 widen_unsigned(LaneBytes bytes) { return widen_signed(bytes) & 255; }
+
 TILERY_INLINE uint64_t nonzero_bytes(U8 bytes) {
   const U8 bits = vtstq_u8(bytes, bytes) & bits_as<U8>(vdupq_n_u64(0x8040201008040201));
   return vaddv_u8(vget_low_u8(bits)) | uint64_t{vaddv_u8(vget_high_u8(bits))} << 8;

@@ -19,6 +19,8 @@ TILERY_INLINE I32 widen_signed(LaneBytes bytes) {
   return bits_as<I32>(__builtin_convertvector(bytes, U32) << 24) >> 24;
 }
 
+TILERY_INLINE I32 widen_unsigned(LaneBytes bytes) { return __builtin_convertvector(bytes, I32); }
+
 // Takes signed bytes, though their type is named for its size.
 TILERY_INLINE I16 widen_to_halves(LaneHalves bytes) {
   using Bytes [[gnu::vector_size(sizeof bytes)]] = int8_t;

@@ -101,6 +101,8 @@ TILERY_INLINE I32 lane_numbers() {
   return numbers;
 }
 
+TILERY_INLINE U8 byte_numbers() { return bits_as<U8>(lane_numbers() * 0x04040404 + 0x03020100); }
+
 // Lane i of the result is lane Pick{}(i, lanes) of `a` and `b` laid end to end.
 template <class Pick, class V, int... kLane>
 TILERY_INLINE V shuffle(V a, V b, std::integer_sequence<int, kLane...> /*lanes*/) {

@@ -17,7 +17,8 @@ struct CallSizes {
   int64_t value_dim = 0;
   DType dtype = DType::float32;
   bool int8_cache = false;
-  int64_t shared_prefix = 0;  // No more than any of kv_lens.
+  int64_t shared_prefix = 0;            // No more than any of kv_lens.
+  std::optional<DType> narrow_cache{};  // Under float32.
 };
 
 // A random call, with any mix of layouts and options.
@@ -41,8 +42,10 @@ class RandomCall {
       args.k = quantised_tensor(kv_shape, size, args.k_scale);
       args.v = quantised_tensor(kv_shape, value_size, args.v_scale);
     } else {
+      dtype = sizes.narrow_cache.value_or(dtype);
       args.k = random_tensor(kv_shape, size);
       args.v = random_tensor(kv_shape, value_size);
+      dtype = sizes.dtype;
     }
     args.shared_prefix = sizes.shared_prefix;
     args.q_lens = q_lens_;

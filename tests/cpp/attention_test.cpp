@@ -23,6 +23,7 @@ CallSizes random_sizes(Random& random) {
   sizes.value_dim = random.chance(70) ? sizes.head_dim : random.between(1, 80);
   sizes.dtype = random.float_dtype();
   sizes.int8_cache = random.chance(25);
+  if (sizes.dtype == DType::float32 && random.chance(50)) sizes.narrow_cache = random.float_dtype();
   // Too wide for the kernels that multiply in integers.
   if (sizes.int8_cache && !long_keys && sizes.group < 5 && random.chance(30)) sizes.head_dim = 520;
   return sizes;

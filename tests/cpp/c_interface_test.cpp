@@ -23,6 +23,9 @@ static_assert(offsetof(TileryLutWeightsInfo, device) == 64);
 static_assert(offsetof(TileryLutMatmulProblem, group_k) == 48);
 static_assert(offsetof(TileryLutMatmulArgs, offset) == 48);
 static_assert(offsetof(TileryLutLinearArgs, bias) == 32);
+static_assert(offsetof(TileryLutPlanes, order) == 88);
+static_assert(offsetof(TileryLutGroupedLinearArgs, bias) == 40);
+static_assert(offsetof(TileryLutMoeArgs, down_bias) == 96);
 static_assert(offsetof(TilerySparseGeometry, output_padding) == 144);
 static_assert(offsetof(TilerySparseMapInfo, device) == 56);
 static_assert(offsetof(TilerySparseConv3dProblem, dtype) == 32);
@@ -229,7 +232,7 @@ TEST_F(CInterface, MatmulWithWeightsThatWentThroughTheirStoredForm) {
   const Tensor expected(DType::int8, {3, 7});
   lut_matmul({x, lut_pack(codes, tables, 2, {4, 8}), expected, bias, scale, offset});
   const std::array<int64_t, 2> table_range{-9, 9};
-  const TileryLutMatmulProblem problem{sizeof problem, 3, 7, 20, 2, 4, 8, table_range.data()};
+  const TileryLutMatmulProblem problem{sizeof problem, 3, 7, 20, 2, 4, 8, table_range.data(), 0};
   EXPECT_OK(tilery_plan_lut_matmul(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
   expect_result(tilery_lut_matmul,
@@ -259,11 +262,85 @@ TEST_F(CInterface, LinearWithQuantisedWeights) {
   const Tensor bias = integers(DType::float32, {5}, -9, 9);
   const Tensor expected(x.dtype, {2, 5});
   lut_linear({x, own, expected, bias});
-  const TileryLutMatmulProblem problem{
-      sizeof problem, 2, info.n, info.k, info.bits, info.group_n, info.group_k, nullptr};
+  const TileryLutMatmulProblem problem{sizeof problem, 2,         info.n,
+                                       info.k,         info.bits, info.group_n,
+                                       info.group_k,   nullptr,   info.format};
   EXPECT_OK(tilery_plan_lut_linear(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
   expect_result(tilery_lut_linear, {sizeof(TileryLutLinearArgs), c(x), weights, c(out), c(bias)},
+                out, expected);
+  tilery_free_lut_weights(weights);
+}
+
+TEST_F(CInterface, EveryPlaneGoesOutAndComesBack) {
+  const Tensor blocks = integers(DType::uint8, {2, 3, 144}, 0, 99);
+  TileryLutWeights* first = nullptr;
+  EXPECT_OK(tilery_lut_from_gguf(c(blocks), "Q4_K", &first));
+  auto info = sized<TileryLutWeightsInfo>();
+  EXPECT_OK(tilery_describe_lut_weights(first, &info));
+  EXPECT_EQ(info.experts, 2);
+  EXPECT_EQ(info.format, 2);
+  std::deque<Tensor> arrays;
+  const auto room_for = [&](const char* name) -> const TileryTensor* {
+    TileryTensor plane;
+    EXPECT_OK(tilery_describe_lut_plane(first, name, &plane));
+    if (plane.dtype == 0) return nullptr;
+    const Dims shape(std::span<const int64_t>(plane.shape, plane.rank));
+    return c(arrays.emplace_back(static_cast<DType>(plane.dtype - 1), shape));
+  };
+  const TileryLutPlanes planes{sizeof planes,
+                               info.k,
+                               info.bits,
+                               info.group_n,
+                               info.group_k,
+                               room_for("codes"),
+                               room_for("tables"),
+                               room_for("scales"),
+                               room_for("subscales"),
+                               room_for("mins"),
+                               room_for("zeros"),
+                               room_for("order")};
+  EXPECT_OK(tilery_lut_to_planes(first, &planes));
+  EXPECT_EQ(tilery_lut_to_arrays(first, planes.codes, planes.tables, planes.scales),
+            TILERY_REFUSED);
+  TileryLutWeights* second = nullptr;
+  EXPECT_OK(tilery_lut_from_planes(&planes, nullptr, &second));
+  const Tensor found(DType::float32, {2, 3, 256});
+  const Tensor expected(found.dtype, found.shape);
+  EXPECT_OK(tilery_lut_dequantize(second, c(found)));
+  lut_from_gguf(blocks, "Q4_K").dequantize(expected);
+  EXPECT_TRUE(all_near(found, expected, 0));
+  tilery_free_lut_weights(first);
+  tilery_free_lut_weights(second);
+}
+
+TEST_F(CInterface, Experts) {
+  const Tensor weight = integers(DType::float32, {3, 32, 32}, -9, 9);
+  const LutWeights own = lut_quantize(weight, 5);
+  TileryLutWeights* weights = nullptr;
+  EXPECT_OK(tilery_lut_quantize(c(weight), 5, 32, &weights));
+  const TileryLutForm form{sizeof form, 5, 32, 32, nullptr};
+  const Tensor x = integers(DType::float32, {4, 32}, -1, 1);
+  const Tensor bias = integers(DType::float32, {3, 32}, -9, 9);
+  const Tensor expected(x.dtype, x.shape);
+  const Tensor out(x.dtype, x.shape);
+
+  const Tensor offsets = Tensor(DType::int32, {4}).fill([next = 0]() mutable { return next++; });
+  lut_grouped_linear({x, own, offsets, expected, bias});
+  const TileryLutGroupedLinearProblem grouped{sizeof grouped, 4, 3, 32, 32, &form};
+  EXPECT_OK(tilery_plan_lut_grouped_linear(&grouped, nullptr, new_plan()));
+  expect_result(tilery_lut_grouped_linear,
+                {sizeof(TileryLutGroupedLinearArgs), c(x), weights, c(offsets), c(out), c(bias)},
+                out, expected);
+
+  const Tensor ids = integers(DType::int32, {4, 2}, -1, 2);
+  const Tensor shares = integers(DType::float32, {4, 2}, 1, 3);
+  lut_moe({x, ids, shares, own, own, own, expected, Activation::swiglu_oai, 3, bias, {}, bias});
+  const TileryLutMoeProblem layer{sizeof layer, 4, 2, 3, 32, 32, &form, &form, &form};
+  EXPECT_OK(tilery_plan_lut_moe(&layer, nullptr, new_plan()));
+  expect_result(tilery_lut_moe,
+                {sizeof(TileryLutMoeArgs), c(x), c(ids), c(shares), weights, weights, weights,
+                 c(out), "swiglu_oai", 3, c(bias), nullptr, c(bias)},
                 out, expected);
   tilery_free_lut_weights(weights);
 }

@@ -4,7 +4,7 @@
 #include "lut_arrays.hpp"
 #include "ops/lut_matmul/kernels.hpp"
 #include "ops/lut_matmul/reference.hpp"
-#include "ops/lut_matmul/weights/packed.hpp"
+#include "ops/lut_matmul/weights/gguf_types.hpp"
 #include "support.hpp"
 
 namespace tilery::test {
@@ -156,6 +156,23 @@ TEST(LutLinearKernels, AreRightForAnyPlanesAndOutliers) {
     lut_linear({row_of(x, m - 1), weights, alone});
     for (int64_t i = 0; i < n; ++i) ASSERT_EQ(alone[i], out[(m - 1) * n + i]);
   });
+}
+
+TEST(LutGguf, BlocksComeBackAsTheyWere) {
+  Random random(0);
+  for (const ops::lut_matmul::GgufType& type : ops::lut_matmul::gguf_types()) {
+    SCOPED_TRACE(type.name);
+    const Tensor blocks(DType::uint8, {2, 19, 3 * type.block_bytes});
+    // Each round keeps another bit of every exponent clear, so that all scales are finite.
+    for (const int64_t clear : {0x40, 0x20}) {
+      blocks.fill([&] { return random.between(0, 255) & ~clear; });
+      const LutWeights weights = lut_from_gguf(blocks, type.name);
+      const Tensor found(blocks.dtype, blocks.shape);
+      lut_to_gguf(weights, type.name, found);
+      EXPECT_TRUE(all_near(found, blocks, 0));
+      EXPECT_THROW(lut_to_gguf(weights, type.name == "Q4_0" ? "IQ4_NL" : "Q4_0", found), Error);
+    }
+  }
 }
 
 TEST(LutQuantizeKernels, GiveTheSameWeightsOnEveryInstructionSet) {

@@ -58,7 +58,8 @@ TEST(LutGroupedLinearKernels, GiveEachRowTheBitsOfLutLinearWithItsExpert) {
     std::ranges::sort(ends);
     const Tensor x = normal(random, random.float_dtype(), {m, weights.k()});
     const Tensor out(x.dtype, {m, n});
-    const LutGroupedLinearArgs args{x, weights, {ends.data(), DType::int64, {experts + 1}}, out, bias};
+    const LutGroupedLinearArgs args{
+        x, weights, {ends.data(), DType::int64, {experts + 1}}, out, bias};
     run_checked(plan_lut_grouped_linear(problem_of(args), random_cpu(random)), args);
 
     const Matrices matrices(weights, bias);

@@ -101,8 +101,9 @@ class Case {
                                      tensors_.make(float_, {m, n}), tensors_.maybe(float_, {n})};
       works(tilery_lut_linear(nullptr, &args, context()));
     } else {
-      const TileryLutMatmulProblem problem{sizeof problem, choose_.usually(m), n,      k, info.bits,
-                                           info.group_n,   info.group_k,       nullptr};
+      const TileryLutMatmulProblem problem{
+          sizeof problem, choose_.usually(m), n,       k, info.bits,
+          info.group_n,   info.group_k,       nullptr, 0};
       works(tilery_plan_lut_matmul(&problem, nullptr, &plan_));
       const TileryLutMatmulArgs args{
           sizeof args,
@@ -248,8 +249,16 @@ class Case {
         return works(
             tilery_lut_quantize(tensors_.make(float_, {n / 8, k}), told_bits, group_k, &weights_));
       default:
-        const auto [type, bytes] = choose_.pick<std::pair<const char*, int64_t>>(
-            {{"Q4_0", 18}, {"IQ4_NL", 18}, {"MXFP4", 17}, {"TQ2_0", 66}});
+        const auto [type, bytes] = choose_.pick<std::pair<const char*, int64_t>>({{"Q4_0", 18},
+                                                                                  {"IQ4_NL", 18},
+                                                                                  {"MXFP4", 17},
+                                                                                  {"TQ2_0", 66},
+                                                                                  {"Q2_K", 84},
+                                                                                  {"Q3_K", 110},
+                                                                                  {"Q4_K", 144},
+                                                                                  {"Q5_1", 24},
+                                                                                  {"Q6_K", 210},
+                                                                                  {"Q8_0", 34}});
         return works(tilery_lut_from_gguf(
             tensors_.make(TILERY_UINT8, {n, saturating_product(size(2), bytes)}, {0, 120}), type,
             &weights_));

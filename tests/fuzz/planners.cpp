@@ -43,16 +43,22 @@ SparseMap map_of_a_line(Choices& choose) {
 }
 
 Plan any_plan(Choices& choose) {
-  const int64_t op = choose.between(0, 8);
+  const int64_t op = choose.between(0, 10);
   Target target = choose.target({"host", "Ascend910B1", "Ascend950PR_9589", "H100"});
   const auto size = [&](int bits) { return choose.size(bits); };
   const auto product = [&] {
     return LutMatmulProblem{
         size(31), size(31), size(31), choose.usually(choose.pick({1, 2, 4})), {size(62), size(62)}};
   };
+  const auto form = [&] { return LutForm{choose.usually(1, 8), {size(62), size(62)}}; };
   switch (op) {
     case 0: return plan_lut_matmul(product(), target);
     case 1: return plan_lut_linear(product(), target);
+    case 9:
+      return plan_lut_grouped_linear({size(31), size(21), size(31), size(31), form()}, target);
+    case 10:
+      return plan_lut_moe(
+          {size(31), size(10), size(21), size(31), size(31), form(), form(), form()}, target);
     case 2: return plan_feeds_repeat({size(56), size(56), size(40), float_dtype(choose)}, target);
     case 3: return plan_sparse_conv3d_pairs({size(31), {size(8), size(8), size(8)}}, target);
     case 4:

@@ -120,32 +120,31 @@ def test_the_first_weight_that_is_not_finite_is_named(poison):
         tilery.lut_quantize(weight, bits=4)
 
 
-def random_blocks(rng, kind):
-    size = gguf.GGML_QUANT_SIZES[kind][1]
-    blocks = rng.integers(0, 256, (19, 3, size), np.uint8)
-    if kind == Kind.MXFP4:
-        blocks[..., 0] = np.linspace(0, 250, 57).reshape(19, 3)
-        blocks[0, 1, 0] = 1
-    else:
-        blocks[..., -1 if kind == Kind.TQ2_0 else 1] &= 0xBF  # So that the scale is finite.
-    return blocks.reshape(19, -1)
+@pytest.mark.parametrize("bits", [3, 5, 6, 8])
+def test_each_width_has_its_size_and_beats_plain_rounding(rng, bits):
+    weight = rng.standard_normal((64, 1024), np.float32)
+    weights = tilery.lut_quantize(weight, bits=bits)
+    assert weights.group[1] == 32
+    assert 8 * weights.nbytes / weight.size < bits + 0.58
+    groups = weight.reshape(-1, 32)
+    steps = np.abs(groups).max(1, keepdims=True) / (2 ** (bits - 1) - 1)
+    plain = relative_error(np.round(groups / steps) * steps, groups)
+    assert relative_error(weights.dequantize(), weight) < plain
 
 
-@pytest.mark.parametrize("kind", [Kind.Q4_0, Kind.IQ4_NL, Kind.MXFP4, Kind.TQ2_0])
-def test_gguf_tensors_import_without_loss(tmp_path, rng, kind):
-    blocks = random_blocks(rng, kind)
-    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
-    writer.add_tensor("weight", blocks, raw_dtype=kind)
-    writer.add_tensor("norm", np.ones(4, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    weight, norm = gguf.GGUFReader(tmp_path / "model.gguf").tensors
-    for weights in (tilery.lut_from_gguf(weight), tilery.lut_from_gguf(blocks, kind.name)):
-        assert_array_equal(weights.dequantize(), gguf.dequantize(blocks, kind))
-    with pytest.raises(tilery.Error, match="the type is F32, but must be Q4_0, IQ4_NL"):
-        tilery.lut_from_gguf(norm)
+@pytest.mark.parametrize("group_size", [32, 128])
+@pytest.mark.parametrize("k", [128, 576, 4096])
+@pytest.mark.parametrize("large", [[300], [300, -300, 90, 2000]])
+def test_a_large_activation_does_not_erase_its_neighbours(isa, rng, group_size, k, large):
+    weight, x = rng.standard_normal((48, k), np.float32), rng.standard_normal((3, k), np.float32)
+    places = rng.choice(k, len(large), replace=False)
+    weight[:, places] = 0
+    weights = tilery.lut_quantize(weight, bits=8, group_size=group_size)
+    before = tilery.lut_linear(x, weights)
+    x[1, places] = large
+    after = tilery.lut_linear(x, weights)
+    assert relative_error(after[1], x[1] @ weights.dequantize().T) < 0.02
+    assert_array_equal(after[::2], before[::2])
 
 
 def test_the_stored_form_is_as_documented():
@@ -158,6 +157,26 @@ def test_the_stored_form_is_as_documented():
     weights = tilery.lut_from_arrays(arrays)
     assert weights.dequantize().tolist() == [[-4, -0.5, 0.5, 3.5, -10]]
     np.testing.assert_equal(weights.to_arrays(), arrays)
+
+
+def test_format_2_is_as_documented():
+    arrays = {
+        "codes": np.array([[0b10_001_000, 0b1_101_011_1]], np.uint8),  # 0, 1, 6, 3, 5
+        "tables": np.array([[range(8), range(-4, 4)]], np.int8),
+        "scales": np.array([[0.5]], np.float16),
+        "subscales": np.array([[2, -6]], np.int8),
+        "mins": np.array([[0.25]], np.float16),
+        "zeros": np.array([[4, 8]], np.uint8),
+        "order": np.array([4, 0, 1, 2, 3], np.int32),
+        "layout": np.array([2, 5, 3, 1, 4, 0b1111111]),
+    }
+    weights = tilery.lut_from_arrays(arrays)
+    assert weights.dequantize().tolist() == [[0, 5, 2, -5, -1]]
+    arrays["codes"][0, 1] &= 127  # The spare bit.
+    np.testing.assert_equal(weights.to_arrays(), arrays)
+    del arrays["zeros"]
+    with pytest.raises(tilery.Error, match="zeros is missing"):
+        tilery.lut_from_arrays(arrays)
 
 
 X = np.ones((2, 200), np.float32)
@@ -178,12 +197,12 @@ NAN_BLOCK = np.full((1, 18), 255, np.uint8)
             ),
             r"the plan was made for \[M, N, K\] = \[3, 70, 200\]",
         ),
-        (lambda w: tilery.lut_quantize(X, bits=3), "bits is 3"),
+        (lambda w: tilery.lut_quantize(X, bits=7), "bits is 7"),
         (lambda w: tilery.lut_quantize(X, bits=4, group_size=0), "group_size is 0"),
         (lambda w: tilery.lut_from_gguf(NAN_BLOCK, "Q4_0"), "the scale of row 0, columns 0 on, is"),
-        (lambda w: tilery.lut_from_gguf(NAN_BLOCK, Kind.Q4_K), "the type is Q4_K"),
+        (lambda w: tilery.lut_from_gguf(NAN_BLOCK, Kind.IQ2_XS), "the type is IQ2_XS"),
         (lambda w: tilery.lut_from_gguf(NAN_BLOCK, "MXFP4"), "a row has 18 bytes, but a block"),
-        (lambda w: tilery.lut_from_arrays(w.to_arrays() | {"layout": [2]}), "are of format 2"),
+        (lambda w: tilery.lut_from_arrays(w.to_arrays() | {"layout": [3]}), "are of format 3"),
         (lambda w: tilery.lut_from_arrays(w.to_arrays() | {"scales": X}), "scales has shape"),
         (lambda w: tilery.lut_from_arrays(w.to_arrays() | {"codes": NAN_BLOCK}), "codes has shape"),
     ],

@@ -142,9 +142,12 @@ const CpuKernel& choose_cpu_kernel(const RequestShape& shape, const Target& targ
 
 // Tensor cores take 16-bit elements, in rows of whole chunks.
 const GpuKernel& choose_gpu_kernel(const AttentionProblem& problem, bool decodes) {
+  const DType cache_dtype = problem.cache_dtype.value_or(problem.dtype);
+  kChecks.require(!is_narrow_cache(problem.dtype, cache_dtype), "cache_dtype is ", cache_dtype,
+                  ", but on a GPU it must be float32, as dtype is, or int8");
   const int64_t value_dim = value_dim_of(problem);
-  const bool in_chunks = size_of(problem.cache_dtype.value_or(problem.dtype)) == 2 &&
-                         problem.head_dim % 8 == 0 && value_dim % 8 == 0;
+  const bool in_chunks =
+      size_of(cache_dtype) == 2 && problem.head_dim % 8 == 0 && value_dim % 8 == 0;
   return first_kernel(kGpuKernels, {}, [&](const GpuKernel& kernel) {
     return in_chunks && kernel.decodes == decodes &&
            greater(problem.head_dim, value_dim) <= kernel.head;

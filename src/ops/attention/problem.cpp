@@ -62,8 +62,8 @@ Band band_of(const Reach& reach, int64_t q_len, int64_t kv_len) {
 void validate(const AttentionProblem& problem) {
   check_heads(problem.q_heads, problem.kv_heads, problem.head_dim, value_dim_of(problem));
   kChecks.float_dtype("dtype", problem.dtype);
-  kChecks.dtype("cache_dtype", problem.cache_dtype.value_or(problem.dtype),
-                {problem.dtype, DType::int8});
+  if (problem.cache_dtype && !is_narrow_cache(problem.dtype, *problem.cache_dtype))
+    kChecks.dtype("cache_dtype", *problem.cache_dtype, {problem.dtype, DType::int8});
   check_masking(problem.causal, problem.window);
   kChecks.require(problem.upper_bounds || !problem.max_queries, "max_queries needs upper_bounds");
   kChecks.in_range("max_queries", problem.max_queries.value_or(0), 0, kMaxQueries);
@@ -187,10 +187,12 @@ void Checked::check_tensors() const {
   check_token_rows(kChecks, "k", k);
   check_token_rows(kChecks, "v", v);
   const bool quantised = k.dtype == DType::int8;
-  kChecks.require(quantised || k.dtype == q.dtype, "k is ", k.dtype, ", but q is ", q.dtype,
-                  "; they must be the same, unless k and v are int8");
-  kChecks.require(v.dtype == k.dtype, "v is ", v.dtype, ", but ", quantised ? "k" : "q", " is ",
-                  k.dtype, "; they must be the same");
+  const bool is_narrow = q.device == kOnHost && is_narrow_cache(q.dtype, k.dtype);
+  kChecks.require(quantised || is_narrow || k.dtype == q.dtype, "k is ", k.dtype, ", but q is ",
+                  q.dtype,
+                  "; they must be the same, unless k and v are int8, or q is float32 on a CPU");
+  kChecks.require(v.dtype == k.dtype, "v is ", v.dtype, ", but ", k.dtype == q.dtype ? "q" : "k",
+                  " is ", k.dtype, "; they must be the same");
   kChecks.require(k.shape.back() == q.shape.back(), "q has head size ", q.shape.back(),
                   ", but k has ", k.shape.back());
   kChecks.require(

@@ -10,6 +10,12 @@ namespace tilery::ops::attention {
 
 inline constexpr Checks kChecks("attention", Devices::cpu_or_gpu);
 
+// A CPU takes float32 queries with a cache of 16-bit floats.
+constexpr bool is_narrow_cache(DType dtype, DType cache_dtype) {
+  return dtype == DType::float32 &&
+         (cache_dtype == DType::float16 || cache_dtype == DType::bfloat16);
+}
+
 enum AxisIndex : uint8_t { kRequest, kHead, kQuery, kKey, kRank };
 
 inline constexpr int64_t kMaxHeads = 1 << 20;

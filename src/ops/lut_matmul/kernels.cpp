@@ -1,6 +1,7 @@
 #include "ops/lut_matmul/kernels.hpp"
 
 #include "ops/kernels.hpp"
+#include "ops/lut_matmul/experts/plan.hpp"
 #include "plan/memory_use.hpp"
 
 namespace tilery::ops::lut_matmul {
@@ -188,8 +189,8 @@ namespace {
 // The largest block that M can fill, that leaves no multiprocessor idle, and that fits.
 template <class Form>
 const GpuKernel& largest_useful(std::span<const GpuKernel> kernels, bool scaled,
-                                       const LutMatmulProblem& problem, const Form& form,
-                                       const Target& target) {
+                                const LutMatmulProblem& problem, const Form& form,
+                                const Target& target) {
   const GpuKernel* smallest = nullptr;
   for (const GpuKernel& kernel : kernels) {
     if (scaled && !kernel.takes_scales) continue;
@@ -227,7 +228,8 @@ std::vector<KernelList> kernel_lists() {
   scaled.add(kPackedGpuKernels);
   return {{"lut_matmul", kMatmulKernels, kGpuKernels, kAscendKernel},
           scaled,
-          {"lut_quantize", kFitKernels}};
+          {"lut_quantize", kFitKernels},
+          experts::row_kernel_list()};
 }
 
 }  // namespace tilery::ops::lut_matmul

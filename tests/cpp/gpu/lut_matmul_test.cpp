@@ -160,7 +160,8 @@ double largest_first_term(const LutWeights& weights, int64_t column) {
     const TensorView own(codes.scales + codes.scale_offset(column, block), codes.scale_dtype, {});
     scale = std::max(scale, std::abs(read_element(own, 0)));
   }
-  return scale * (codes.subscale_bytes != nullptr ? 128 : 1) * greater(-codes.lowest, codes.highest);
+  return scale * (codes.subscale_bytes != nullptr ? 128 : 1) *
+         greater(-codes.lowest, codes.highest);
 }
 
 // Only float32's own rounding is left: of each span's addition, and 8 times of each weight's terms.
@@ -206,9 +207,9 @@ TEST(GpuLutLinear, TakesFormat2InGroupsOfAnyLength) {
     constexpr int64_t kN = 20, kK = 392;
     const int64_t groups = ceil_div(kK, length);
     const Tensor codes = random_integers(random, DType::uint8, {kN, kK * bits / 8}, 0, 255);
-    const Tensor tables = bits > 4
-                              ? random_integers(random, DType::int8, {1, 1, 1}, -128, -128)
-                              : random_integers(random, DType::int8, {1, groups, 1 << bits}, -99, 99);
+    const Tensor tables =
+        bits > 4 ? random_integers(random, DType::int8, {1, 1, 1}, -128, -128)
+                 : random_integers(random, DType::int8, {1, groups, 1 << bits}, -99, 99);
     const Tensor scales = random_floats(random, DType::float16, {kN, groups});
     const Tensor zeros = random_integers(random, DType::uint8, {kN, groups}, 0, 15);
     const LutArrays arrays{.codes = codes, .tables = tables, .scales = scales, .zeros = zeros};
@@ -281,11 +282,13 @@ TEST(GpuLutLinear, RefusesExpertsAndAPlanForTheOtherFormat) {
                              out.on_gpu(0)};
     LutMatmulProblem problem = problem_of(args);
     problem.format = 3 - format;
-    EXPECT_TRUE(mentions(refusal([&] { run_checked(plan_lut_linear(problem, gpu_target()), args); }),
-                         concat("format = ", 3 - format, ", but this call has ", format)));
+    EXPECT_TRUE(
+        mentions(refusal([&] { run_checked(plan_lut_linear(problem, gpu_target()), args); }),
+                 concat("format = ", 3 - format, ", but this call has ", format)));
   }
   const LutWeights experts = lut_quantize(random_floats(random, DType::float32, {3, 4, 32}), 4);
-  EXPECT_TRUE(mentions(refusal([&] { experts.to(0); }), "LutWeights.to: the weights have 3 experts"));
+  EXPECT_TRUE(
+      mentions(refusal([&] { experts.to(0); }), "LutWeights.to: the weights have 3 experts"));
 }
 
 }  // namespace

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilery import _core
+from tilery._tools.bench.gguf_blocks import TYPES
 from tilery._tools.bench.workload import Call
 
-_TYPES = {"F32": 0, "Q4_0": 2, "IQ4_NL": 20}
+_TYPES = {"F32": 0} | {name: kind.number for name, kind in TYPES.items()}
 _IGNORE_LOG = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p)(lambda level, text, data: None)
 
 

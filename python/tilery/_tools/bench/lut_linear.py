@@ -1,8 +1,8 @@
 """Floats times quantised weights that are not in cache, and the quantiser itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 import tilery
 from tilery import _core
 from tilery._tools.bench import workload as common
-from tilery._tools.bench.lut_peers import gguf_blocks, peers_for
-from tilery._tools.bench.workload import Setup, Workload
+from tilery._tools.bench.gguf_blocks import TYPES, random_blocks
+from tilery._tools.bench.lut_peers import as_q4_0, four_bit_peers, ggml_peers
+from tilery._tools.bench.workload import Peer, Setup, Workload
 
 SHAPES = ((14336, 4096), (4096, 4096))
 
@@ -19,36 +20,52 @@ SHAPES = ((14336, 4096), (4096, 4096))
 _TOLERANCE = 2 / 127
 
 
-def _quantised(n: int, k: int, bits: int) -> tilery.LutWeights:
+class _Matrix(NamedTuple):
+    make: Callable[[], tilery.LutWeights]  # Each call gives another copy.
+    peers: Callable[[NDArray[Any]], Iterator[Peer]]  # For this x. Each loads when it is asked.
+
+
+def _quantised(n: int, k: int, bits: int) -> _Matrix:
     weight = common.random_floats(np.random.default_rng(0), (n, k), "float32")
-    return tilery.lut_quantize(weight, bits=bits)
+    arrays = tilery.lut_quantize(weight, bits=bits).to_arrays()
+
+    def peers(x: NDArray[Any]) -> Iterator[Peer]:
+        if bits == 4:
+            yield from ggml_peers(x, as_q4_0(arrays), "Q4_0")
+            yield from four_bit_peers(x, arrays)
+
+    return _Matrix(partial(tilery.lut_from_arrays, arrays), peers)
 
 
-def _imported(n: int, k: int, ggml_type: str) -> tilery.LutWeights:
-    rng = np.random.default_rng(0)
-    codes = rng.integers(0, 16, (n, k), np.uint8)
-    scales = rng.uniform(0.005, 0.01, (n, k // 32))
-    return tilery.lut_from_gguf(gguf_blocks(codes, scales), ggml_type)
+def _imported(n: int, k: int, kind: str) -> _Matrix:
+    blocks = random_blocks(np.random.default_rng(0), kind, (n, k))
+    make = partial(tilery.lut_from_gguf, blocks, kind)
+
+    def peers(x: NDArray[Any]) -> Iterator[Peer]:
+        yield from ggml_peers(x, blocks, kind)
+        if kind in ("Q4_0", "IQ4_NL"):
+            yield from four_bit_peers(x, make().to_arrays())
+
+    return _Matrix(make, peers)
 
 
-def _one_to_a_byte(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    fields = [codes >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-    return np.stack(fields, axis=-1).reshape(len(codes), -1)
+def _in_float64(x: NDArray[Any], weights: tilery.LutWeights, step: int) -> NDArray[Any]:
+    rows = np.arange(0, weights.shape[0], step)
+    sample = _core.lut_rows(
+        {"packed": _core.packed_bytes(weights), "rows": rows, "dtype": "float64"}
+    )
+    return np.einsum("mk,nk->mn", x.astype(np.float64), sample)  # type: ignore[no-any-return]
 
 
-def _set_up(m: int, make_weights: Callable[[], tilery.LutWeights], ggml_type: str) -> Setup:
-    weights = make_weights()
+def _set_up(m: int, make_matrix: Callable[[], _Matrix]) -> Setup:
+    matrix = make_matrix()
+    weights = matrix.make()
     n, k = weights.shape
-    arrays = weights.to_arrays()
-    copies = [
-        tilery.lut_from_arrays(arrays) for _ in range(common.copies_to_rotate(weights.nbytes))
-    ]
+    copies = [weights, *(matrix.make() for _ in range(1, common.copies_to_rotate(weights.nbytes)))]
     x = common.random_floats(np.random.default_rng(1), (m, k), "float32")
     out = common.aligned(np.empty((m, n), np.float32))
     step = common.sampling_step(n * k * (2 + m / 8))
-    exact = arrays | {"x": x, "weights": weights, "out": np.zeros((m, n), np.float64)}
-    exact["codes"] = _one_to_a_byte(arrays["codes"], weights.bits)
-    expected = _core.reference("lut_linear", exact, step)[:, ::step]
+    expected = _in_float64(x, weights, step)
     return Setup(
         call=common.in_turn([partial(tilery.lut_linear, x, copy, out=out) for copy in copies]),
         plan=tilery.plan_lut_linear(
@@ -57,7 +74,7 @@ def _set_up(m: int, make_weights: Callable[[], tilery.LutWeights], ggml_type: st
         work={"read": weights.nbytes} if m == 1 else {"int8": 2.0 * m * n * k},
         error_of=lambda result: common.relative_error(result[:, ::step], expected),
         tolerance=_TOLERANCE,
-        peers=peers_for(x, arrays, ggml_type) if weights.bits == 4 else [],
+        peers=matrix.peers(x),
     )
 
 
@@ -80,15 +97,16 @@ def _set_up_quantiser(bits: int) -> Setup:
 def generated() -> list[Workload]:
     workloads = []
     for n, k in SHAPES:
+        kinds = TYPES if (n, k) == SHAPES[0] else ["Q4_0", "Q4_K"]
         forms = [
-            *((f"{bits}-bit", partial(_quantised, n, k, bits), "Q4_0") for bits in (4, 2, 1)),
-            *((kind, partial(_imported, n, k, kind), kind) for kind in ("Q4_0", "IQ4_NL")),
+            *((f"{bits}-bit", partial(_quantised, n, k, bits)) for bits in (4, 2, 1)),
+            *((kind, partial(_imported, n, k, kind)) for kind in kinds),
         ]
-        for name, make, kind in forms:
+        for name, make in forms:
             make_once = cache(make)
-            for m in (1, 8, 32, 512) if name == kind else (1, 8, 512):
+            for m in (1, 8, 32, 512) if name in TYPES else (1, 8, 512):
                 in_tour = (m, n, name) == (8, 4096, "4-bit")
-                set_up = partial(_set_up, m, make_once, kind)
+                set_up = partial(_set_up, m, make_once)
                 workloads.append(
                     Workload("lut_linear", f"{m} x {n} x {k}, {name}", set_up, in_tour)
                 )

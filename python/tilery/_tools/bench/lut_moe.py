@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery._tools.bench import workload as common
+from tilery._tools.bench.gguf_blocks import random_blocks
 from tilery._tools.bench.routing import uniform_routing
 from tilery._tools.bench.workload import Setup, Workload
 from tilery._tools.files.tables import read_routing
@@ -26,10 +27,8 @@ _TOLERANCE = 3**0.5 * 2 / 127
 
 def _random_experts(rng: np.random.Generator, count: int, n: int, k: int) -> tilery.LutWeights:
     """Codes from -8 to 7 have a root mean square of 4.6, so these keep a row of x at its size."""
-    blocks = rng.integers(0, 2**16, (count, n, k // 32, 9), np.uint16)
-    scales = rng.uniform(-1, 1, 1009) * 3**0.5 / (4.6 * k**0.5)
-    blocks[..., 0] = np.resize(scales.astype(np.float16).view(np.uint16), blocks.shape[:-1])
-    return tilery.lut_from_gguf(blocks.view(np.uint8).reshape(count, n, -1), "Q4_0")
+    blocks = random_blocks(rng, "Q4_0", (count, n, k), 3**0.5 / (4.6 * k**0.5))
+    return tilery.lut_from_gguf(blocks, "Q4_0")
 
 
 def _in_float64(x: NDArray[Any], ids: Ids, shares: NDArray[Any], *layer: Any) -> NDArray[Any]:

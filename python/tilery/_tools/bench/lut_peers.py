@@ -1,7 +1,7 @@
-"""Other libraries' 4-bit matmuls.
+"""Other libraries' low-bit matmuls.
 
-Their levels are evenly spaced. For any table but Q4_0's they get the same codes under the nearest
-such levels: as much work, for a result that differs.
+ggml takes a GGUF type's own blocks. Otherwise their levels are evenly spaced, and they get our 4-bit
+codes under the nearest such levels: as much work, for a result that differs.
 """
 
 from collections.abc import Iterator
@@ -17,14 +17,6 @@ from tilery._tools.bench.onnx_node import OnnxNode
 from tilery._tools.bench.workload import Call, Peer
 
 Arrays = dict[str, NDArray[Any]]
-
-
-def gguf_blocks(codes: NDArray[np.uint8], scales: NDArray[Any]) -> NDArray[Any]:
-    """Rows of Q4_0 or IQ4_NL blocks, from codes [N, K] and scales [N, K / 32]."""
-    halves = codes.reshape(len(codes), -1, 2, 16)
-    scale_bytes = scales.astype("<f2")[..., None].view(np.uint8)
-    blocks = np.concatenate([scale_bytes, halves[:, :, 0] | halves[:, :, 1] << 4], axis=2)
-    return blocks.reshape(len(codes), -1)
 
 
 def _codes(arrays: Arrays) -> NDArray[np.uint8]:
@@ -44,22 +36,29 @@ def _copies(arrays: Arrays) -> range:
     return range(common.copies_to_rotate(arrays["codes"].nbytes))
 
 
-def _ggml(
-    x: NDArray[Any], arrays: Arrays, ggml_type: str, repack: bool, ggml: Ggml, _: None
-) -> Call | None:
+def as_q4_0(arrays: Arrays) -> NDArray[np.uint8]:
+    """From 4-bit weights with one table, in groups of 32."""
     codes = _codes(arrays)
-    scales = _even_scales(arrays) if ggml_type == "Q4_0" else arrays["scales"]
-    blocks = gguf_blocks(codes, scales.repeat(codes.shape[1] // 32 // scales.shape[1], axis=1))
-    calls = list(filter(None, (ggml.matmul(x, blocks, ggml_type, repack) for _ in _copies(arrays))))
+    halves = codes.reshape(len(codes), -1, 2, 16)
+    scale_bytes = _even_scales(arrays).astype("<f2")[..., None].view(np.uint8)
+    blocks = np.concatenate([scale_bytes, halves[:, :, 0] | halves[:, :, 1] << 4], axis=2)
+    return blocks.reshape(len(codes), -1)
+
+
+def _ggml(
+    x: NDArray[Any], blocks: NDArray[np.uint8], kind: str, repack: bool, ggml: Ggml, _: None
+) -> Call | None:
+    copies = range(common.copies_to_rotate(blocks.nbytes))
+    calls = list(filter(None, (ggml.matmul(x, blocks, kind, repack) for _ in copies)))
     return common.in_turn(calls) if calls else None
 
 
-def _ggml_peers(x: NDArray[Any], arrays: Arrays, ggml_type: str) -> Iterator[Peer]:
+def ggml_peers(x: NDArray[Any], blocks: NDArray[np.uint8], kind: str) -> Iterator[Peer]:
     if folder := find_libraries():
         ggml = Ggml(folder)
-        name = f"ggml {ggml_type}{' without AVX2' * ggml.is_generic}"
+        name = f"ggml {kind}{' without AVX2' * ggml.is_generic}"
         for note, repack in (("", False), (" repacked", True)):
-            yield Peer(name + note, None, partial(_ggml, x, arrays, ggml_type, repack, ggml))
+            yield Peer(name + note, None, partial(_ggml, x, blocks, kind, repack, ggml))
 
 
 def _matmul_nbits(x: NDArray[Any], arrays: Arrays, runtime: Any) -> Call:
@@ -98,9 +97,8 @@ def _int4_matmul(x: NDArray[Any], arrays: Arrays, torch: Any) -> Call:
     )
 
 
-def peers_for(x: NDArray[Any], arrays: Arrays, ggml_type: str) -> Iterator[Peer]:
+def four_bit_peers(x: NDArray[Any], arrays: Arrays) -> Iterator[Peer]:
     """`arrays` are those of 4-bit weights with one table. Nothing is loaded until it is asked."""
-    yield from _ggml_peers(x, arrays, ggml_type)
     yield Peer("ONNX Runtime MatMulNBits", "onnxruntime", partial(_matmul_nbits, x, arrays), "onnx")
     # In float32 it is a plain loop, a hundred times slower.
     yield Peer("PyTorch int4 bfloat16", "torch", partial(_int4_matmul, x, arrays))

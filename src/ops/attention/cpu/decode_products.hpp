@@ -129,7 +129,12 @@ struct FloatProducts {
 
   template <class From>
   TILERY_INLINE static F32 load_part(const From* step, int64_t count, int part) {
-    if constexpr (kInterleaved) {
+    if constexpr (kInterleaved && std::is_same_v<From, float>) {
+      const F32 first = load_floats(step, count);
+      const F32 second = count > kLanes ? load_floats(step + kLanes, count - kLanes) : F32{};
+      return part == 0 ? shuffle(first, second, [](int i, int) { return 2 * i; })
+                       : shuffle(first, second, [](int i, int) { return 2 * i + 1; });
+    } else if constexpr (kInterleaved) {
       const U32 pairs = load_up_to<U32>(step, 2 * count);
       return bits_as<F32>(part == 0 ? pairs << 16 : pairs & 0xffff0000);
     } else {
@@ -152,6 +157,8 @@ struct FloatProducts {
     };
     if constexpr (std::is_same_v<T, int8_t>) {
       with_float_type(job.dtype, load_as);
+    } else if (job.dtype == DType::float32) {
+      load_as(float{});
     } else {
       load_as(T{});
     }

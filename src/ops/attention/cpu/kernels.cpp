@@ -16,7 +16,7 @@ void decode_as(const Job& job, std::byte* scratch) {
   } else if constexpr (kHasPairDot) {
     decode<BFloat16Products<kRows>, kRows, kStaged>(job, scratch);  // That build has only bfloat16.
   } else {
-    with_float_type(job.dtype, [&]<class T>(T) {
+    with_float_type(job.cache_dtype, [&]<class T>(T) {
       decode<FloatProducts<T, kRows>, kRows, kStaged>(job, scratch);
     });
   }

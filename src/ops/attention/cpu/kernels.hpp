@@ -83,7 +83,7 @@ struct Query {
 // One tile, with everything that its kernel reads and writes.
 struct Job {
   DType dtype = DType::float32;
-  DType cache_dtype = DType::float32;  // The same, or int8.
+  DType cache_dtype = DType::float32;  // The same, int8, or 16-bit floats under float32.
   int64_t head_dim = 0;
   int64_t value_dim = 0;
   int64_t q_heads = 0;

@@ -25,13 +25,12 @@ int64_t scratch_budget(const AttentionPlan& plan, int64_t row_bytes) {
 
 CpuKernels kernels_for(const AttentionPlan& plan, int64_t rows, bool wants_decode) {
   const AttentionProblem& problem = plan.problem;
-  const auto choose = [&](DType cache) -> const CpuKernel* {
-    if (problem.cache_dtype.value_or(cache) != cache) return nullptr;
-    return &choose_cpu_kernel(
-        {problem.dtype, cache == DType::int8, problem.head_dim, rows, wants_decode},
-        plan.tiling.target);
+  const auto choose = [&](bool int8_cache) -> const CpuKernel* {
+    if (problem.cache_dtype && (problem.cache_dtype == DType::int8) != int8_cache) return nullptr;
+    return &choose_cpu_kernel({problem.dtype, int8_cache, problem.head_dim, rows, wants_decode},
+                              plan.tiling.target);
   };
-  return {choose(problem.dtype), choose(DType::int8)};
+  return {choose(false), choose(true)};
 }
 
 // The others may be padding, which must not change a request's kernel.

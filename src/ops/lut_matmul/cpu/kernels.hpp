@@ -14,8 +14,8 @@ inline constexpr int64_t kTileColumns = 64;  // Of the widest register tile.
 // A multiple of the heights of both register tiles. A tile may compute one spare row past the last.
 inline constexpr int64_t kRowGranule = 12;
 inline constexpr int64_t kTableLoadBytes = 16;
-inline constexpr int64_t kMostSlabSpans =
-    32;  // For lut_linear, which holds their scales as floats.
+// For lut_linear, which holds their scales and minimums as floats.
+inline constexpr int64_t kMostSlabSpans = 32;
 
 // How products are added up: see dot.hpp. From the fastest to the one that takes any table.
 enum class Sums : uint8_t { narrow, bytes, halves };

@@ -12,8 +12,8 @@
 
 #include "base/allow_interrupt.hpp"
 #include "ops/lut_matmul/cpu/blocks.hpp"
-#include "ops/lut_matmul/cpu/corrections.hpp"
-#include "ops/lut_matmul/cpu/scaling.hpp"
+#include "ops/lut_matmul/cpu/outliers.hpp"
+#include "ops/lut_matmul/cpu/single_row.hpp"
 
 #ifdef TILERY_NEON
 #include "ops/lut_matmul/cpu/neon_dot.hpp"
@@ -92,10 +92,12 @@ class Multiplier {
       multiply_by_slabs(rows.size());
     }
     if constexpr (kScaled) {
-      const Corrections corrections{codes_,       spans_,      terms_,
-                                    activations_, rows.size(), totals_of(0)};
-      if (terms_.has_minimums()) corrections.take_off_minimums(buffer<F32>(layout_.scales));
-      corrections.add_outliers(decoders_, centre_);
+      const std::byte* at = activations_ + spans_.outliers_offset();
+      for (int64_t row = 0; row < rows.size(); ++row, at += stride_) {
+        if (const auto& outliers = *reinterpret_cast<const Outliers*>(at); outliers.count > 0)
+          add_outliers(outliers, spans_, terms_, decoders_, codes_.lowest - centre_,
+                       totals_of(row));
+      }
     }
     for (int64_t c = 0; c < lesser(kColumns, job_.columns.end - first); c += kLanes) {
       if constexpr (kScaled) {
@@ -153,12 +155,12 @@ class Multiplier {
       keep_in_register(sums[r][v]);
       return Dot::finish(sums[r][v]);
     };
-    const F32* scales = buffer<F32>(layout_.scales);
+    const ColumnTerms* columns = buffer<ColumnTerms>(layout_.scales);
+    const bool has_minimums = terms_.has_minimums();
     const auto flush = [&](int64_t span) TILERY_INLINE_LAMBDA {
       Scaling::template add_span<kRows>(
           first_total, finished, [&](int r) TILERY_INLINE_LAMBDA { return terms_of(r, span); },
-          scales);
-      scales += kVectors;
+          *columns++, has_minimums);
     };
 
     for_each_span(spans, source, [&](int64_t span) TILERY_INLINE_LAMBDA {
@@ -209,12 +211,22 @@ class Multiplier {
     const int64_t step = kScaled ? lesser(most_spans, kMostSlabSpans) : most_spans;
     for (int64_t first = 0; first < spans_.count; first += step) {
       const Range spans{first, lesser(first + step, spans_.count)};
-      if constexpr (kScaled) terms_.read_scales(spans, buffer<F32>(layout_.scales));
+      if constexpr (kScaled) terms_.read(spans, buffer<ColumnTerms>(layout_.scales));
       visit(spans);
     }
   }
 
+  MultiplyRow row_loop() const {
+    if constexpr (kScaled && kFeed == Feed::direct) {
+      if (job_.rows.size() == 1)
+        return row_loop_for<Dot>(codes_, spans_, terms_, has_counting_tables(codes_));
+    }
+    return nullptr;
+  }
+
   void multiply_directly(int64_t rows) {
+    if (row_loop_ != nullptr)
+      return row_loop_(spans_, terms_, decoders_, panel_bytes_, activations_, totals_of(0));
     // One pass prefetches just ahead of itself. Several share out the next columns.
     const int64_t passes = ceil_div(rows, kMostRows);
     ahead_ = passes == 1 ? Prefetcher{lesser(kPrefetchBytes, panel_bytes_), kLineBytes}
@@ -313,6 +325,7 @@ class Multiplier {
   ColumnDecoder decoders_[kVectors];
   const int32_t centre_ = centre_of(codes_, Dot::kNarrow);
   GroupTerms terms_{codes_, spans_, centre_};
+  const MultiplyRow row_loop_ = row_loop();
   Prefetcher ahead_;
 };
 

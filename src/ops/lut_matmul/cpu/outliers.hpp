@@ -1,8 +1,8 @@
-// Finds the few values of a row of x that are too large to be rounded with their neighbours.
+// The few values of a row of x that are too large to be rounded with their neighbours. They are
+// taken out, and multiplied in floats.
 #pragma once
 
-#include "ops/lut_matmul/cpu/spans.hpp"
-#include "simd/floats.hpp"
+#include "ops/lut_matmul/cpu/group_terms.hpp"
 
 namespace tilery::TILERY_ISA {
 
@@ -39,7 +39,7 @@ Census take_census(const T* x, int64_t count, float cut) {
 // Rounding errs by about 1/440 of a span's largest value, at each of its places. Values are taken
 // out, an octave at a time, while that could be over 3.6% of the rest of the row.
 template <class T>
-float outlier_limit(const T* x, const ops::lut_matmul::Spans& spans) {
+float outlier_limit(const T* x, const Spans& spans) {
   constexpr float kMostOverMean = 16;
   const float share_of_span =
       static_cast<float>(spans.depth) / static_cast<float>(greater(spans.k, 1));
@@ -49,13 +49,36 @@ float outlier_limit(const T* x, const ops::lut_matmul::Spans& spans) {
     const Census census = take_census(x, spans.k, largest * 0.5F);
     const float share = static_cast<float>(census.above - taken) * share_of_span;
     const float harm = largest * (share < 1 ? __builtin_sqrtf(share) : 1);
-    if (census.above > ops::lut_matmul::Outliers::kMost || census.mean_below == 0 ||
+    if (census.above > Outliers::kMost || census.mean_below == 0 ||
         harm <= kMostOverMean * census.mean_below)
       break;
     limit = largest = census.largest_below;
     taken = census.above;
   }
   return limit;
+}
+
+// Adds one row's outliers to its totals, for one register tile's columns.
+[[gnu::noinline]] inline void add_outliers(const Outliers& outliers, const Spans& spans,
+                                           const GroupTerms& groups,
+                                           const ColumnDecoder (&decoders)[kVectors],
+                                           int32_t first_value, uint32_t* totals) {
+  for (int i = 0; i < outliers.count; ++i) {
+    const int64_t k = outliers.places[i];
+    const int64_t span = spans.first_of_group_at(k);
+    ColumnTerms terms{};
+    groups.read({span, span + 1}, &terms);
+    for (int v = 0; v < kVectors; ++v) {
+      decoders[v].decode({round_down(k, kQuadDepth), k + 1}, [&](U8 quad) TILERY_INLINE_LAMBDA {
+        const U32 entries =
+            bits_as<U32>(quad ^ kSignBias) >> static_cast<uint32_t>(k % kQuadDepth * 8);
+        const F32 values = to_floats(bits_as<I32>(entries & 0xff) + first_value);
+        const F32 weights = multiply_add(values, terms.scales[v], -terms.minimums[v]);
+        uint32_t* total = totals + v * kLanes;
+        store(total, multiply_add(weights, splat<F32>(outliers.values[i]), load<F32>(total)));
+      });
+    }
+  }
 }
 
 }  // namespace tilery::TILERY_ISA

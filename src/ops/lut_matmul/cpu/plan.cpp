@@ -67,10 +67,10 @@ Point lay_out_cpu_scratch(LutLinearPlan& plan) {
   for (const CpuKernel<LinearEntries>* kernel : plan.cpu_kernels.all()) {
     const Spans spans(problem.k, problem.group.k, true, kernel->sums == Sums::narrow);
     row_bytes = greater(row_bytes, spans.row_bytes());
-    read_bytes = greater(read_bytes, spans.sums_offset());
+    read_bytes = greater(read_bytes, spans.outliers_offset());
   }
   plan.quantised = plan.add_common(saturating_product(problem.m + 1, row_bytes));
-  plan.scratch.scales = plan.add_scratch("scales", kMostSlabSpans * kTileColumns * 4);
+  plan.scratch.scales = plan.add_scratch("scales", 2 * kMostSlabSpans * kTileColumns * 4);
   return lay_out_blocks(plan, read_bytes);
 }
 

@@ -18,6 +18,7 @@ struct Prefetcher {
 };
 
 // For aligned groups that hold whole vectors of columns; or whole register tiles, if kTables is 1.
+// If it is 0, each code is its own entry.
 //
 // At 1, 2 and 4 bits, a look-up takes a nibble, which holds 4, 2 or 1 codes. With a table spread
 // out for each of them, only the nibbles need shifting and masking.
@@ -37,8 +38,8 @@ class CodeSource {
   Prefetcher ahead() const { return ahead_; }
 
   TILERY_INLINE void begin_group(int64_t group) {
-    if constexpr (kBits <= kWidestLookUp) {
-      const U8 nibbles = bits_as<U8>((lane_numbers() & 3) * 0x04040404 + 0x03020100);
+    if constexpr (kLooksUp) {
+      const U8 nibbles = byte_numbers() & 15;
       for_each_register<kTables, kFields>([&](int t, int field) TILERY_INLINE_LAMBDA {
         const U8 table = load_table(decoders_[t].first_table() + (group << kBits)) ^ kSignBias;
         tables_[t][field] =
@@ -49,23 +50,36 @@ class CodeSource {
 
   template <class Use>
   TILERY_INLINE void feed(int64_t quads, const Use& use) {
-    for (const int64_t end = offset_ + quads * kBits * 8; offset_ < end;) {
-      if constexpr (is_plain_width(kBits)) {
-        feed_nibbles(use);
-      } else if constexpr (kBits % 2 == 0) {
-        constexpr int kQuads = 8 / std::gcd(8, kBits);  // The fewest that fill whole lines.
-        feed_fields<0, kQuads>(use);
-      } else if (offset_ % kLineBytes == 0) {
-        feed_fields<0, kHalfGrain / kQuadDepth>(use);
-      } else {
-        feed_fields<4, kHalfGrain / kQuadDepth>(use);
-      }
-    }
+    for (const int64_t end = offset_ + quads * kBits * 8; offset_ < end;) feed_step(use);
+  }
+
+  // The same, unrolled.
+  template <int kQuads, class Use>
+  TILERY_INLINE void feed_exactly(const Use& use) {
+    if constexpr (kQuads * kBits % 8 == 0 && !kByNibbles) return feed_fields<0, kQuads>(use);
+    TILERY_UNROLL
+    for (int quad = 0; quad < kQuads; quad += kStepQuads) feed_step(use);
   }
 
  private:
+  static constexpr bool kLooksUp = kTables > 0 && kBits <= kWidestLookUp;
+  static constexpr bool kByNibbles = kLooksUp && is_plain_width(kBits);
+  // The fewest quads that fill whole lines; or half of them, for a group that ends within a line.
+  static constexpr int kStepQuads = kBits == 3 || kBits == 5 ? 4 : 8 / std::gcd(8, kBits);
   static constexpr int kFields = is_plain_width(kBits) ? 4 / kBits : 1;
+  static constexpr int kHeldTables = kLooksUp ? kTables : 1;
   static constexpr int kPanels = ceil_div(kColumns, kPanelColumns);
+
+  template <class Use>
+  TILERY_INLINE void feed_step(const Use& use) {
+    if constexpr (kByNibbles) {
+      feed_nibbles(use);
+    } else if (kStepQuads * kBits % 8 == 0 || offset_ % kLineBytes == 0) {
+      feed_fields<0, kStepQuads>(use);
+    } else {
+      feed_fields<4, kStepQuads>(use);
+    }
+  }
 
   // One line.
   template <class Use>
@@ -101,7 +115,7 @@ class CodeSource {
       for (int v = 0; v < kVectors; ++v) {
         const U8 codes = codes_at(lines_[v] + offset_ - kFirstBit * 8, bit, kBits);
         weights[v] = Dot::weights_for(
-            0, kBits > kWidestLookUp ? codes ^ kSignBias : look_up(tables_[v % kTables][0], codes));
+            0, kLooksUp ? look_up(tables_[v % kHeldTables][0], codes) : codes ^ kSignBias);
       }
       use(weights);
     }
@@ -118,7 +132,7 @@ class CodeSource {
 
   const ColumnDecoder (&decoders_)[kVectors];
   const uint8_t* lines_[kVectors];
-  U8 tables_[kTables][kFields] = {};
+  U8 tables_[kHeldTables][kFields] = {};
   int64_t offset_;  // Into a panel: 8 bytes for each bit of the stream.
   int64_t panel_bytes_;
   Prefetcher ahead_;
@@ -137,12 +151,15 @@ class SlabSource {
 
   template <class Use>
   TILERY_INLINE void feed(int64_t quads, const Use& use) {
+    // Narrow spans are whole or half grains.
+    constexpr int kQuads = Dot::kNarrow ? kHalfGrain / kQuadDepth : 1;
     const U8* end = next_ + quads * Dot::kSteps * kVectors;
     do {
       prefetch(lines_ + ahead_.offset, 1);
-      ahead_.offset += ahead_.step;
+      if constexpr (kQuads > 1) prefetch(lines_ + ahead_.offset + kQuads / 2 * ahead_.step, 1);
+      ahead_.offset += kQuads * ahead_.step;
       TILERY_UNROLL
-      for (int step = 0; step < Dot::kSteps; ++step, next_ += kVectors) {
+      for (int step = 0; step < kQuads * Dot::kSteps; ++step, next_ += kVectors) {
         U8 weights[kVectors];
         TILERY_UNROLL
         for (int v = 0; v < kVectors; ++v) {

@@ -17,12 +17,12 @@ TILERY_INLINE constexpr bool has_aligned_groups(int64_t k, int64_t group_k, int6
   return in_whole_grains(group_k, k) || (scaled && group_k == kHalfGrain && bits > 1);
 }
 
-// A rounded row of x is its spans' codes, `quads` words for each; then their terms; then what each
-// one's codes are worth together, as float; then its Outliers. A code lies in the byte that its k
-// has in a word, and zeros fill the rest.
+// A rounded row of x is its spans' codes, `quads` words for each; then their terms; then its
+// Outliers. A code lies in the byte that its k has in a word, and zeros fill the rest.
 struct SpanTerms {
   uint32_t first_sum;  // zero_weight() times the sum of the codes.
   float scale;
+  float sum;  // Of the codes.
 };
 
 // Values so large that their span's scale would erase the rest. Their codes are 0.
@@ -76,11 +76,8 @@ struct Spans {
   }
 
   TILERY_INLINE int64_t terms_offset() const { return count * quads * kQuadDepth; }
-  TILERY_INLINE int64_t sums_offset() const {
-    return terms_offset() + count * int64_t{sizeof(SpanTerms)};
-  }
   TILERY_INLINE int64_t outliers_offset() const {
-    return sums_offset() + count * int64_t{sizeof(float)};
+    return terms_offset() + count * int64_t{sizeof(SpanTerms)};
   }
 
   // An odd number of lines, so that the rows of a tile fall in different cache sets.

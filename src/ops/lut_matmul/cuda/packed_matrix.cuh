@@ -103,7 +103,8 @@ struct PackedMatrix {
       return Cells{offsets.of_plane[index], int64_t{groups} * kPanel, kPanel};
     };
     cells[kScaleCells] = by_block(kScales);
-    if (codes.has_minimum()) cells[kMinCells] = codes.has_mins ? by_block(kMins) : cells[kScaleCells];
+    if (codes.has_minimum())
+      cells[kMinCells] = codes.has_mins ? by_block(kMins) : cells[kScaleCells];
     if (codes.subscales != Subscales::none) cells[kSubscaleCells] = by_group(kSubscales);
     if (codes.has_zeros) cells[kZeroCells] = by_group(kZeros);
     if (codes.has_order) order = reinterpret_cast<const int32_t*>(copy + offsets.of_plane[kOrder]);

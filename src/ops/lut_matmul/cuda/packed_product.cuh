@@ -79,7 +79,8 @@ class PackedBlock {
     TILERY_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
       TILERY_UNROLL
-      for (int i = 0; i < 4; ++i) own[(tile * 8 + i % 2) * kResultStride + i / 2] = totals_[tile][i];
+      for (int i = 0; i < 4; ++i)
+        own[(tile * 8 + i % 2) * kResultStride + i / 2] = totals_[tile][i];
     }
     deal_out_results<kRows, kColumns, kThreads>(results, kResultStride, place_, matrix_.n, write);
   }
@@ -200,7 +201,8 @@ class PackedBlock {
       TILERY_UNROLL
       for (int side = 0; side < 2; ++side) {
         quads[piece].of[side] =
-            ((own.of[side] >> shift & from_own) | (next.of[side] << (8 - shift) & ~from_own)) & mask;
+            ((own.of[side] >> shift & from_own) | (next.of[side] << (8 - shift) & ~from_own)) &
+            mask;
       }
     }
   }
@@ -215,7 +217,8 @@ class PackedBlock {
       const int chunk = first_chunk_of(kCellPlanes) + (column & (form.tables - 1));
       TILERY_UNROLL
       for (int span = 0; span < kSpans; ++span) {
-        const Chunk entries = reinterpret_cast<const Chunk*>(cells + span * form.span_bytes())[chunk];
+        const Chunk entries =
+            reinterpret_cast<const Chunk*>(cells + span * form.span_bytes())[chunk];
         const auto group = static_cast<uint32_t>(group_of(slab * kSpans + span));
         const uint32_t start_in_chunk = kEachByte * ((first + (group << form.bits)) & 15);
         TILERY_UNROLL
@@ -298,7 +301,8 @@ void launch_packed_product(const Queue& queue, const Layout& layout, const Job& 
            {layout.blocks, Block::kThreads, form.shared_bytes(shape), shape.starts_early()}, job);
   };
   const auto launch_shape = [&]<int kShapeIndex>() {
-    if (form.spans == kSlabGrains) return launch_for.template operator()<kShapeIndex, kSlabGrains>();
+    if (form.spans == kSlabGrains)
+      return launch_for.template operator()<kShapeIndex, kSlabGrains>();
     launch_for.template operator()<kShapeIndex, 2 * kSlabGrains>();
   };
   static_assert(kPackedShapes.size() == 2);

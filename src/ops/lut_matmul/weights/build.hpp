@@ -5,6 +5,9 @@
 
 namespace tilery::ops::lut_matmul {
 
+// One column's row of each stored array, but with a byte for each code.
+using ColumnRows = std::array<uint8_t*, kOrder>;
+
 // Packs a column at a time, so that no caller needs the whole matrix of codes.
 class WeightsBuilder {
  public:
@@ -12,12 +15,12 @@ class WeightsBuilder {
   WeightsBuilder(const Checks& checks, const WeightFormat& format, const WeightShape& shape,
                  const TensorView& tables, const Context& context);
 
-  // What a column's maker writes to: its row of each stored array, but with a byte for each code.
+  // What a column's maker writes to.
   struct Column {
     int64_t expert;
     int64_t n;
     int worker;
-    std::array<uint8_t*, kOrder> rows;
+    ColumnRows rows;
   };
 
   const Workers& workers() const { return workers_; }

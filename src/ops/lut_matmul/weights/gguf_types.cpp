@@ -1,6 +1,6 @@
 #include "ops/lut_matmul/weights/gguf_types.hpp"
 
-#include <cstring>
+#include "ops/lut_matmul/weights/gguf_fields.hpp"
 
 namespace tilery::ops::lut_matmul {
 namespace {
@@ -14,141 +14,95 @@ struct Block {
   uint8_t* zeros;
 };
 
-// GGUF's usual packing. A run of kRun bytes holds kRun fields in its lowest bits, the next kRun in
-// those above, and so on. The fields become bits kFirstBit and up of the codes.
-template <int kBits, int kRun, int kCount, int kFirstBit = 0>
-void unpack_runs(const uint8_t* __restrict from, uint8_t* __restrict to) {
-  for (int run = 0; run < kCount * kBits / 8; run += kRun) {
-#pragma GCC unroll 8
-    for (int shift = 0; shift < 8; shift += kBits, to += kRun) {
-      for (int i = 0; i < kRun; ++i) {
-        const int field = from[run + i] >> shift & ((1 << kBits) - 1);
-        to[i] = kFirstBit == 0 ? field : to[i] | field << kFirstBit;
-      }
-    }
-  }
-}
+constexpr auto kQ40 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template runs<4, 16, 32>(file + 2, own.codes);
+};
 
-void copy_half(const uint8_t* from, uint8_t* to) { std::memcpy(to, from, 2); }
+// This and Q5_1 add what we take off, so the min's sign is flipped.
+constexpr auto kQ41 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template bytes<1>(file + 2, own.min);
+  Do::template bytes<1, 0x80>(file + 3, own.min + 1);
+  Do::template runs<4, 16, 32>(file + 4, own.codes);
+};
 
-// Q4_1 and Q5_1 add what we take off.
-void copy_negated_half(const uint8_t* from, uint8_t* to) {
-  to[0] = from[0];
-  to[1] = from[1] ^ 0x80;
-}
+constexpr auto kQ50 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template runs<4, 16, 32>(file + 6, own.codes);
+  Do::fifth_bits(file + 2, own.codes);
+};
 
-// Bit i of four bytes becomes the fifth bit of code i.
-void add_fifth_bits(const uint8_t* from, uint8_t* codes) {
-  for (int byte = 0; byte < 4; ++byte, codes += 8) {
-    const uint64_t own_bits = from[byte] * 0x0101010101010101U & 0x8040201008040201U;
-    uint64_t eight = 0;
-    std::memcpy(&eight, codes, sizeof eight);
-    eight |= (own_bits + 0x7f7f7f7f7f7f7f7fU) >> 3 & 0x1010101010101010U;
-    std::memcpy(codes, &eight, sizeof eight);
-  }
-}
+constexpr auto kQ51 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template bytes<1>(file + 2, own.min);
+  Do::template bytes<1, 0x80>(file + 3, own.min + 1);
+  Do::template runs<4, 16, 32>(file + 8, own.codes);
+  Do::fifth_bits(file + 4, own.codes);
+};
 
-void unpack_q4_0(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  unpack_runs<4, 16, 32>(from + 2, to.codes);
-}
+constexpr auto kQ80 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template bytes<32, 0x80>(file + 2, own.codes);
+};
 
-void unpack_q4_1(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  copy_negated_half(from + 2, to.min);
-  unpack_runs<4, 16, 32>(from + 4, to.codes);
-}
+constexpr auto kMxfp4 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::exponent(file, own.scale);
+  Do::template runs<4, 16, 32>(file + 1, own.codes);
+};
 
-void unpack_q5_0(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  unpack_runs<4, 16, 32>(from + 6, to.codes);
-  add_fifth_bits(from + 2, to.codes);
-}
+constexpr auto kTq20 = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template runs<2, 32, 256>(file, own.codes);
+  Do::template bytes<2>(file + 64, own.scale);
+};
 
-void unpack_q5_1(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  copy_negated_half(from + 2, to.min);
-  unpack_runs<4, 16, 32>(from + 8, to.codes);
-  add_fifth_bits(from + 4, to.codes);
-}
+constexpr auto kQ2K = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<16>(file, own.subscales);
+  Do::template runs<2, 32, 256>(file + 16, own.codes);
+  Do::template bytes<2>(file + 80, own.scale);
+  Do::template bytes<2>(file + 82, own.min);
+};
 
-void unpack_q8_0(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  std::array<uint8_t, 32> codes{};
-  for (size_t i = 0; i < codes.size(); ++i) codes[i] = from[2 + i] ^ 0x80;
-  std::memcpy(to.codes, codes.data(), codes.size());
-}
+constexpr auto kQ3K = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template runs<2, 32, 256>(file + 32, own.codes);
+  Do::template runs<1, 32, 256, 2>(file, own.codes);
+  Do::less_32({own.subscales, 16}, [&] {
+    Do::template runs<4, 8, 16>(file + 96, own.subscales);
+    Do::template runs<2, 4, 16, 4>(file + 104, own.subscales);
+  });
+  Do::template bytes<2>(file + 108, own.scale);
+};
 
-// Its scale is a byte of exponent: 2^(byte - 128), which bfloat16 holds exactly. 255 is NaN.
-void unpack_mxfp4(const uint8_t* from, const Block& to) {
-  const uint16_t scale = from[0] == 255 ? 0x7fc0
-                         : from[0] < 2  ? 0x20 << from[0]
-                                        : (from[0] - 1) << 7;
-  std::memcpy(to.scale, &scale, sizeof scale);
-  unpack_runs<4, 16, 32>(from + 1, to.codes);
-}
+constexpr auto kQ4K = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template bytes<2>(file + 2, own.min);
+  Do::six_bit_pairs(file + 4, own.subscales, own.zeros);
+  Do::template runs<4, 32, 256>(file + 16, own.codes);
+};
 
-void unpack_tq2_0(const uint8_t* from, const Block& to) {
-  unpack_runs<2, 32, 256>(from, to.codes);
-  copy_half(from + 64, to.scale);
-}
+constexpr auto kQ5K = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::template bytes<2>(file + 2, own.min);
+  Do::six_bit_pairs(file + 4, own.subscales, own.zeros);
+  Do::template runs<4, 32, 256>(file + 48, own.codes);
+  Do::template runs<1, 32, 256, 4>(file + 16, own.codes);
+};
 
-void unpack_q2_k(const uint8_t* from, const Block& to) {
-  std::memcpy(to.subscales, from, 16);
-  unpack_runs<2, 32, 256>(from + 16, to.codes);
-  copy_half(from + 80, to.scale);
-  copy_half(from + 82, to.min);
-}
+constexpr auto kQ6K = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template runs<4, 64, 256>(file, own.codes);
+  Do::template runs<2, 32, 256, 4>(file + 128, own.codes);
+  Do::template bytes<16>(file + 192, own.subscales);
+  Do::template bytes<2>(file + 208, own.scale);
+};
 
-void unpack_q3_k(const uint8_t* from, const Block& to) {
-  unpack_runs<2, 32, 256>(from + 32, to.codes);
-  unpack_runs<1, 32, 256, 2>(from, to.codes);
-  unpack_runs<4, 8, 16>(from + 96, to.subscales);
-  unpack_runs<2, 4, 16, 4>(from + 104, to.subscales);
-  for (uint8_t& subscale : std::span(to.subscales, 16)) subscale -= 32;
-  copy_half(from + 108, to.scale);
-}
-
-// The first 16 bytes of Q4_K and Q5_K. Of eight 6-bit subscales and zeros, the first four of each
-// have a byte. The others have a nibble, and the two bits that such a byte has to spare.
-void unpack_k_scales(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  copy_half(from + 2, to.min);
-  std::array<uint32_t, 3> words{};
-  std::memcpy(words.data(), from + 4, sizeof words);
-  for (const int side : {0, 1}) {
-    const std::array<uint32_t, 2> eight{
-        words[side] & 0x3f3f3f3f,
-        (words[2] >> 4 * side & 0x0f0f0f0f) | (words[side] >> 2 & 0x30303030)};
-    std::memcpy(side == 0 ? to.subscales : to.zeros, eight.data(), sizeof eight);
-  }
-}
-
-void unpack_q4_k(const uint8_t* from, const Block& to) {
-  unpack_k_scales(from, to);
-  unpack_runs<4, 32, 256>(from + 16, to.codes);
-}
-
-void unpack_q5_k(const uint8_t* from, const Block& to) {
-  unpack_k_scales(from, to);
-  unpack_runs<4, 32, 256>(from + 48, to.codes);
-  unpack_runs<1, 32, 256, 4>(from + 16, to.codes);
-}
-
-void unpack_q6_k(const uint8_t* from, const Block& to) {
-  unpack_runs<4, 64, 256>(from, to.codes);
-  unpack_runs<2, 32, 256, 4>(from + 128, to.codes);
-  std::memcpy(to.subscales, from + 192, 16);
-  copy_half(from + 208, to.scale);
-}
-
-void unpack_iq4_xs(const uint8_t* from, const Block& to) {
-  copy_half(from, to.scale);
-  unpack_runs<4, 1, 8>(from + 4, to.subscales);
-  unpack_runs<2, 1, 8, 4>(from + 2, to.subscales);
-  for (uint8_t& subscale : std::span(to.subscales, 8)) subscale -= 32;
-  unpack_runs<4, 16, 256>(from + 8, to.codes);
-}
+constexpr auto kIq4Xs = []<class Do>(Do, typename Do::File file, const Block& own) {
+  Do::template bytes<2>(file, own.scale);
+  Do::less_32({own.subscales, 8}, [&] {
+    Do::template runs<4, 1, 8>(file + 4, own.subscales);
+    Do::template runs<2, 1, 8, 4>(file + 2, own.subscales);
+  });
+  Do::template runs<4, 16, 256>(file + 8, own.codes);
+};
 
 enum Has : uint8_t { kOnlyScales = 0, kWithMins = 1, kWithZeros = 2 };
 
@@ -163,19 +117,25 @@ constexpr WeightFormat groups_of(int64_t weights, int64_t bits, Subscales subsca
           .has_zeros = (has & kWithZeros) != 0};
 }
 
-template <WeightFormat kFormat, int64_t kBlockByteSubscales,
-          void (*kUnpack)(const uint8_t*, const Block&)>
-constexpr GgufType type(std::string_view name, std::array<int8_t, 16> table) {
-  const auto unpack = [](const uint8_t* from, int64_t count, const WeightsBuilder::Column& column) {
-    constexpr int64_t kGroups = kFormat.block_k() / kFormat.group_k;
-    const auto rows = column.rows;
-    for (int64_t i = 0; i < count; ++i) {
-      kUnpack(from + i * kBlockByteSubscales,
-              {rows[kCodes] + i * kFormat.block_k(), rows[kScales] + 2 * i,
-               rows[kSubscales] + i * kGroups, rows[kMins] + 2 * i, rows[kZeros] + i * kGroups});
-    }
-  };
-  return {name, kFormat, kBlockByteSubscales, unpack, table};
+template <WeightFormat kFormat, int64_t kBlockBytes, class Layout, class Do>
+void move_blocks(typename Do::File file, int64_t count, const ColumnRows& column) {
+  constexpr int64_t kGroups = kFormat.block_k() / kFormat.group_k;
+  const ColumnRows rows = column;  // The bytes that are written might be these, for all g++ knows.
+  for (int64_t i = 0; i < count; ++i) {
+    Layout{}(Do{}, file + i * kBlockBytes,
+             {rows[kCodes] + i * kFormat.block_k(), rows[kScales] + 2 * i,
+              rows[kSubscales] + i * kGroups, rows[kMins] + 2 * i, rows[kZeros] + i * kGroups});
+  }
+}
+
+template <WeightFormat kFormat, int64_t kBlockBytes, class Layout>
+constexpr GgufType type(std::string_view name, Layout /*layout*/, std::array<int8_t, 16> table) {
+  return {name,
+          kFormat,
+          kBlockBytes,
+          move_blocks<kFormat, kBlockBytes, Layout, FromFile>,
+          move_blocks<kFormat, kBlockBytes, Layout, ToFile>,
+          table};
 }
 
 constexpr std::array<int8_t, 16> counting_from(int first) {
@@ -194,21 +154,20 @@ constexpr Subscales kByteSubscales = Subscales::bytes;
 constexpr int kWithBoth = kWithMins | kWithZeros;
 
 constexpr std::array kGgufTypes{
-    type<groups_of(16, 2, Subscales::nibbles, kWithMins), 84, unpack_q2_k>("Q2_K",
-                                                                           counting_from(0)),
-    type<groups_of(16, 3, kByteSubscales), 110, unpack_q3_k>("Q3_K", counting_from(-4)),
-    type<groups_of(32, 4), 18, unpack_q4_0>("Q4_0", counting_from(-8)),
-    type<groups_of(32, 4, {}, kWithMins), 20, unpack_q4_1>("Q4_1", counting_from(0)),
-    type<groups_of(32, 4, kByteSubscales, kWithBoth), 144, unpack_q4_k>("Q4_K", counting_from(0)),
-    type<groups_of(32, 5), 22, unpack_q5_0>("Q5_0", counting_from(-16)),
-    type<groups_of(32, 5, {}, kWithMins), 24, unpack_q5_1>("Q5_1", counting_from(0)),
-    type<groups_of(32, 5, kByteSubscales, kWithBoth), 176, unpack_q5_k>("Q5_K", counting_from(0)),
-    type<groups_of(16, 6, kByteSubscales), 210, unpack_q6_k>("Q6_K", counting_from(-32)),
-    type<groups_of(32, 8), 34, unpack_q8_0>("Q8_0", counting_from(-128)),
-    type<groups_of(32, 4), 18, unpack_q4_0>("IQ4_NL", kIq4Levels),
-    type<groups_of(32, 4, kByteSubscales), 136, unpack_iq4_xs>("IQ4_XS", kIq4Levels),
-    type<groups_of(32, 4, {}, kOnlyScales, DType::bfloat16), 17, unpack_mxfp4>("MXFP4", kFp4Levels),
-    type<groups_of(256, 2), 66, unpack_tq2_0>("TQ2_0", counting_from(-1)),
+    type<groups_of(16, 2, Subscales::nibbles, kWithMins), 84>("Q2_K", kQ2K, counting_from(0)),
+    type<groups_of(16, 3, kByteSubscales), 110>("Q3_K", kQ3K, counting_from(-4)),
+    type<groups_of(32, 4), 18>("Q4_0", kQ40, counting_from(-8)),
+    type<groups_of(32, 4, {}, kWithMins), 20>("Q4_1", kQ41, counting_from(0)),
+    type<groups_of(32, 4, kByteSubscales, kWithBoth), 144>("Q4_K", kQ4K, counting_from(0)),
+    type<groups_of(32, 5), 22>("Q5_0", kQ50, counting_from(-16)),
+    type<groups_of(32, 5, {}, kWithMins), 24>("Q5_1", kQ51, counting_from(0)),
+    type<groups_of(32, 5, kByteSubscales, kWithBoth), 176>("Q5_K", kQ5K, counting_from(0)),
+    type<groups_of(16, 6, kByteSubscales), 210>("Q6_K", kQ6K, counting_from(-32)),
+    type<groups_of(32, 8), 34>("Q8_0", kQ80, counting_from(-128)),
+    type<groups_of(32, 4), 18>("IQ4_NL", kQ40, kIq4Levels),
+    type<groups_of(32, 4, kByteSubscales), 136>("IQ4_XS", kIq4Xs, kIq4Levels),
+    type<groups_of(32, 4, {}, kOnlyScales, DType::bfloat16), 17>("MXFP4", kMxfp4, kFp4Levels),
+    type<groups_of(256, 2), 66>("TQ2_0", kTq20, counting_from(-1)),
 };
 
 }  // namespace

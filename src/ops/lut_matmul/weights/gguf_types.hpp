@@ -1,7 +1,5 @@
-// GGUF's block types, each as a format of ours that holds it without loss.
+// The GGUF types that our formats hold without loss.
 #pragma once
-
-#include <string_view>
 
 #include "ops/lut_matmul/weights/build.hpp"
 
@@ -9,10 +7,10 @@ namespace tilery::ops::lut_matmul {
 
 struct GgufType {
   std::string_view name;
-  WeightFormat format;  // One table serves the whole matrix.
+  WeightFormat format;  // Less `group_n`: one table serves every column.
   int64_t block_bytes;
-  // Writes `count` blocks to a column's rows.
-  void (*unpack)(const uint8_t* blocks, int64_t count, const WeightsBuilder::Column& column);
+  void (*unpack)(const uint8_t* blocks, int64_t count, const ColumnRows& to);
+  void (*pack)(uint8_t* blocks, int64_t count, const ColumnRows& from);  // It spoils `from`.
   std::array<int8_t, 16> table;
 };
 

@@ -35,6 +35,8 @@ test: $(VENV)/build-tools
 	$(VENV)/bin/pytest
 
 test-all: test
+	$(PIP) llama-cpp-python
+	FULL=1 $(VENV)/bin/pytest tests/python/test_llama.py -k llama_cpp_python
 	FULL=1 $(VENV)/bin/pytest tests/python/test_bench.py tests/python/test_*_architectures.py
 	$(MAKE) test-arm proof FULL=1
 

@@ -34,6 +34,10 @@ def test_no_operator_includes_another():
 
 
 def test_what_is_built_on_the_interface_includes_nothing_private():
-    pairs = [pair for folder in ("include", "examples", "cann") for pair in includes_under(folder)]
+    pairs = [
+        pair
+        for folder in ("include", "examples", "cann", "src/ggml")
+        for pair in includes_under(folder)
+    ]
     assert pairs
     assert [(path, name) for path, name in pairs if is_private(name)] == []

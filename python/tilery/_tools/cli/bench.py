@@ -7,13 +7,14 @@ from typing import Any
 
 import tilery
 from tilery import _core
-from tilery._tools.bench import ascend
+from tilery._tools.bench import ascend, llama
 from tilery._tools.bench.measure import ROUNDS, Bench
 from tilery._tools.bench.report import check_plot_path, make_table, write_plot
 from tilery._tools.bench.workload import Workload
 from tilery._tools.cli import options
 from tilery._tools.operators import OPERATORS
-from tilery._tools.show.console import print_json, show, with_progress
+from tilery._tools.operators._record import FileFlag
+from tilery._tools.show.console import new_table, print_json, show, with_progress
 
 _GENERATED = {name: op.workloads for name, op in OPERATORS.items()} | {"ascend": ascend.generated}
 _FILE_FLAGS = {name: op.files for name, op in OPERATORS.items() if op.files}
@@ -26,10 +27,10 @@ def add_to(commands: options.Commands) -> None:
         description="Times a few workloads of each operator, or all those of the one named; "
         "or, if any files are given, those instead.",
     )
-    parser.add_argument(
-        "op", nargs="?", choices=list(_GENERATED), metavar="OP", help=", ".join(_GENERATED)
-    )
     add = parser.add_argument
+    names = [*_GENERATED, "llama"]
+    add("op", nargs="?", choices=names, metavar="OP", help=", ".join(names))
+    add("model", nargs="?", type=Path, metavar="MODEL", help="for llama: a GGUF file")
     for flag in _FILE_FLAGS.values():
         add(f"--{flag.name}", type=Path, action="append", metavar="FILE", help=flag.help)
         if flag.add_options:
@@ -39,7 +40,7 @@ def add_to(commands: options.Commands) -> None:
     add("--gpu", action="store_true", help="time the CUDA kernels instead; needs PyTorch")
     add("--peers", action="store_true", help="also time the peers that are installed")
     options.add_output(parser, "--plot", help="draw a chart: .png, .svg or .pdf")
-    options.add_threads(parser, default=1)
+    options.add_threads(parser, default=None, meaning="1; for llama, its own choice")
     parser.set_defaults(command=_bench)
 
 
@@ -79,7 +80,33 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
     return workloads
 
 
+def _bench_llama(args: argparse.Namespace) -> int:
+    if args.op != "llama" or args.model is None:
+        raise tilery.Error("bench: a model goes with llama, as in `tilery bench llama MODEL.gguf`")
+    for flag in (*(flag.name for flag in _FILE_FLAGS.values()), "only", "gpu", "plot"):
+        if getattr(args, flag):
+            raise tilery.Error(f"bench: --{flag} does not go with llama")
+    found = llama.compare(args.model, args.threads, args.turns or 1)
+    if args.json:
+        speeds = {"stock": found.stock._asdict(), "tilery": found.tilery._asdict()}
+        print_json(found._asdict() | speeds)
+        return 0
+    steps = (f"prompt of {llama.PROMPT_TOKENS}", "decode after it")
+    rows = [
+        (step, f"{stock:.1f}", f"{ours:.1f}", f"{ours / stock:.2f}x")
+        for step, stock, ours in zip(steps, found.stock, found.tilery, strict=True)
+    ]
+    show(
+        f"{found.host}, {found.threads} thread{'s' * (found.threads > 1)}; tilery {found.note}",
+        new_table(["tokens a second", ">stock", ">with tilery", ">speed-up"], rows),
+    )
+    return 0
+
+
 def _bench(args: argparse.Namespace) -> int:
+    if args.op == "llama" or args.model:
+        return _bench_llama(args)
+    args.threads = args.threads or 1
     if args.plot:
         check_plot_path(args.plot)
     tilery.set_num_threads(args.threads)

@@ -10,6 +10,7 @@ from tilery._tools.cli import (
     bench,
     check,
     emulate,
+    llama,
     plan,
     quantize,
     run,
@@ -21,7 +22,7 @@ from tilery._tools.cli import (
 from tilery._tools.cli.options import Parser
 from tilery._tools.show.console import print_error
 
-_COMMANDS = (bench, run, quantize, plan, tiling, check, sweep, emulate, targets, selftest)
+_COMMANDS = (bench, llama, run, quantize, plan, tiling, check, sweep, emulate, targets, selftest)
 
 
 def _make_parser() -> argparse.ArgumentParser:

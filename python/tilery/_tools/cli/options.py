@@ -139,8 +139,10 @@ def add_output(parser: argparse.ArgumentParser, *flags: str, **options: Any) -> 
     parser.set_defaults(outputs=[*(parser.get_default("outputs") or []), name])
 
 
-def add_threads(parser: argparse.ArgumentParser, default: int | None = None) -> None:
-    text = f"how many threads to use (default: {default or 'all'})"
+def add_threads(
+    parser: argparse.ArgumentParser, default: int | None = None, meaning: str = "all"
+) -> None:
+    text = f"how many threads to use (default: {default or meaning})"
     parser.add_argument("--threads", type=positive, default=default, metavar="N", help=text)
 
 

@@ -50,10 +50,14 @@ def write(text: str) -> None:
         ) from None
 
 
-def print_error(message: str) -> None:
+def print_notice(message: str) -> None:
     if sys.stderr is not None:
         with suppress(OSError):  # There is nowhere left to say it, but the exit code.
-            _send(sys.stderr, f"tilery: error: {printable(message)}\n")
+            _send(sys.stderr, f"tilery: {printable(message)}\n")
+
+
+def print_error(message: str) -> None:
+    print_notice(f"error: {message}")
 
 
 def _finite(value: Any) -> Any:

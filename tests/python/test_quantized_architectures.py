@@ -16,7 +16,7 @@ from tiny_models import Unbuildable, build, quiet, swept, tensors_of
 
 PAST_FAILURES = [
     *("afmoe", "diffusion_gemma", "falcon", "hunyuan_v1_moe", "mamba2", "mask2former", "rwkv"),
-    "siglip_vision_model",
+    *("olmo", "siglip_vision_model"),
 ]
 
 
@@ -46,7 +46,7 @@ def follow(layer, quantised):
     The quantised result goes on, because a random model can make anything of a small difference.
     """
     weight = quantised.weight.dequantize()
-    layer.weight = torch.nn.Parameter(layer.weight.clone())  # It may be tied.
+    layer.weight = torch.nn.Parameter(layer.weight.clone(), False)  # It may be tied.
     weight_of(layer).copy_(weight)
     if isinstance(quantised, LutEmbedding):  # Which rounds nothing more.
         return

@@ -5,7 +5,6 @@ import pickle
 
 import pytest
 import safetensors.torch
-import tokenizers
 import torch
 import transformers
 from transformers import AutoModelForCausalLM
@@ -14,7 +13,7 @@ import tilery
 from tilery._torch import swap
 from tilery.compat.transformers import TileryConfig, load_quantized
 from tilery.nn import LutEmbedding, LutExperts, LutLinear, quantize_linears
-from tiny_decoders import TOKENS, decoder, distance, logits
+from tiny_decoders import TOKENS, decoder, distance, logits, save_tokenizer
 
 MIXTURES = ["mixtral", "qwen3_moe", "gpt_oss"]
 
@@ -96,10 +95,8 @@ def test_each_float_matrix_is_dropped_before_the_next_is_fitted(kind, tmp_path, 
 @pytest.mark.parametrize("kind", ["llama", "mixtral"])
 def test_pipeline_and_generate_batch_write_what_generate_does(kind, tmp_path):
     model = quantised_while_loading(decoder(kind), tmp_path / "float", bits=8)
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(80)}, "0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     model.save_pretrained(tmp_path / "q")
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "q")
+    save_tokenizer(tmp_path / "q")
     options = {"max_new_tokens": 4, "do_sample": False}
     prompts = [TOKENS[0].tolist(), [7, 8, 9]]
     expected = [model.generate(torch.tensor([p]), **options)[0, -4:].tolist() for p in prompts]

@@ -1,5 +1,6 @@
 """Small language models whose layers are wide enough to have several groups of weights."""
 
+import tokenizers
 import torch
 import transformers
 
@@ -30,6 +31,13 @@ def decoder(kind, **options):
             if "norm" not in name:
                 weight.data.normal_(std=0.1)
     return model.requires_grad_(False)
+
+
+def save_tokenizer(folder):
+    """One whose words are the numbers of its tokens."""
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(80)}, "0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
 
 
 def logits(model):

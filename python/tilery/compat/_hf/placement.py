@@ -17,6 +17,9 @@ from tilery._torch.packed_layer import FreshWeight
 from tilery._torch.swap import Parts, recipe_of
 from tilery.compat._hf.stored_layers import StoredLayers, blaming, read_tensor
 
+# The name of a parameter that a model may have only while it is loaded.
+PLACEHOLDER = "_tilery_placeholder"
+
 
 class Places(NamedTuple):
     """Each maps the model's name for a layer to the checkpoint's."""
@@ -109,14 +112,26 @@ def _hollow(model: Any, name: str) -> None:
         setattr(layer, key, tensor.detach().to(torch.float32 if is_kept else tensor.dtype))
 
 
+def _ignore(model: Any, attribute: str, patterns: list[str]) -> None:
+    ignored = getattr(model, attribute)
+    kind = set if isinstance(ignored, set) else list  # Which it is depends on the release.
+    setattr(model, attribute, kind([*(ignored or ()), *patterns]))
+
+
+def _keep_a_parameter(model: Any, dtype: torch.dtype) -> None:
+    """transformers asks the first for the device. OLMo has none but its matrices."""
+    if next(model.parameters(), None) is None:
+        empty = torch.empty(0, dtype=dtype, device="meta")
+        model.register_parameter(PLACEHOLDER, torch.nn.Parameter(empty, False))
+        _ignore(model, "_keys_to_ignore_on_load_missing", [PLACEHOLDER])
+
+
 def _expect(model: Any, places: Places, endings: Collection[str]) -> None:
     """Keeps transformers from reporting the tensors that were read here."""
     layers, experts = ("|".join(map(re.escape, {*names, *names.values()})) for names in places[:2])
     patterns = [rf"(^|\.)({layers})\.({'|'.join(endings)})$"] if layers else []
     patterns += [rf"(^|\.)({experts})\."] if experts else []
-    ignored = model._keys_to_ignore_on_load_unexpected
-    kind = set if isinstance(ignored, set) else list  # Which it is depends on the release.
-    model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), *patterns])
+    _ignore(model, "_keys_to_ignore_on_load_unexpected", patterns)
 
 
 def read_layers(model: Any, source: StoredLayers) -> tuple[dict[str, Parts], bool]:
@@ -141,7 +156,9 @@ def read_layers(model: Any, source: StoredLayers) -> tuple[dict[str, Parts], boo
         found[name] = _read_experts(source, stored, model.get_submodule(name), by_origin)
 
     untie(model, found)
+    dtype = model.dtype
     for name in found:
         _hollow(model, name)
+    _keep_a_parameter(model, dtype)
     _expect(model, places, source.endings)
     return found, places is unchanged

@@ -26,7 +26,7 @@ from tilery._torch.packed_layer import PackedLayer, fit
 from tilery._torch.swap import Parts, fit_layers, fit_parameter, matrix_names, swap
 from tilery.compat._hf.imported_layers import ImportedLayers
 from tilery.compat._hf.narrowing import narrowed, round_floats
-from tilery.compat._hf.placement import read_layers
+from tilery.compat._hf.placement import PLACEHOLDER, read_layers
 from tilery.compat._hf.schemes import scheme_of
 from tilery.compat._hf.stored_layers import Entry, StoredLayers, list_tensors, stored_state
 
@@ -204,6 +204,7 @@ class TileryQuantizer(HfQuantizer):
             widths = self._widths(model) | widths
             layers = fit_layers(model, widths, config.group_size, self._fitted)
         device = next((t.device for t in (*model.parameters(), *model.buffers())), None)
+        model._parameters.pop(PLACEHOLDER, None)
         swap(model, layers, device or torch.device("cpu"))
         self._own_floats(model)
         if not self.pre_quantized:

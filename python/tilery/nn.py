@@ -6,7 +6,7 @@ import torch
 
 import tilery
 from tilery._torch.choice import choose_widths
-from tilery._torch.layers import is_linear
+from tilery._torch.layers import is_linear, pretrained_models
 from tilery._torch.lut_embedding import LutEmbedding
 from tilery._torch.lut_experts import LutExperts
 from tilery._torch.lut_linear import LutLinear
@@ -40,6 +40,9 @@ def quantize_linears(
     """
     if is_linear(model):
         raise tilery.Error("quantize_linears: the model is one layer; use LutLinear.from_float")
+    for part in pretrained_models(model).values():
+        if all(parameter.is_meta for parameter in part.parameters()):
+            part.tie_weights()  # transformers 5.0 ties nothing on the meta device.
     widths = choose_widths(
         model,
         skip or (),

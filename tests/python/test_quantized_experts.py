@@ -106,14 +106,14 @@ def test_pipeline_and_generate_batch_write_what_generate_does(kind, tmp_path):
     (written,) = write("7 8 9", **options, return_tensors=True)
     assert written["generated_token_ids"] == prompts[1] + expected[1]
 
-    cache = {"num_blocks": 8, "block_size": 16, "max_batch_tokens": 32}
-    if hasattr(transformers, "ContinuousBatchingConfig"):
-        more = {"continuous_batching_config": transformers.ContinuousBatchingConfig(**cache)}
-    else:
-        options, more = options | cache, {}
+    if not hasattr(transformers, "ContinuousBatchingConfig"):
+        pytest.skip("generate_batch of transformers 5.0 cannot size its cache on a CPU")
+    cache = transformers.ContinuousBatchingConfig(num_blocks=8, block_size=16, max_batch_tokens=32)
     settings = transformers.GenerationConfig(**options, eos_token_id=-1, pad_token_id=0)
-    results = model.generate_batch(prompts, settings, progress_bar=False, **more).values()
-    found = {tuple(result.prompt_ids): result.generated_tokens[:4] for result in results}
+    results = model.generate_batch(
+        prompts, settings, progress_bar=False, continuous_batching_config=cache
+    ).values()
+    found = {tuple(result.prompt_ids): result.generated_tokens for result in results}
     assert [found[tuple(prompt)] for prompt in prompts] == expected
 
 

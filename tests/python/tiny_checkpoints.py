@@ -1,7 +1,7 @@
 """Writes a tiny model as GPTQ, AWQ and compressed-tensors do, from random codes.
 
 Given the same codes, these packers write the tensors that AutoGPTQ 0.7.1, AutoAWQ 0.2.9 and
-compressed-tensors 0.21 do.
+compressed-tensors 0.21 do; with act-order, those of compressed-tensors 0.10.
 """
 
 import json

@@ -41,10 +41,10 @@ class LutEmbedding(PackedLayer, torch.nn.Embedding):  # type: ignore[misc]
         self._place = torch.nn.Parameter(torch.empty(0, dtype=dtype, device=device), False)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(state, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(state, prefix, keep_vars)
         del state[f"{prefix}_place"]
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         state[f"{prefix}_place"] = self._place
         super()._load_from_state_dict(state, prefix, *more)
 

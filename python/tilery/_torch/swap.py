@@ -97,7 +97,7 @@ def _new_experts(old: Module, parts: Parts) -> LutExperts:
     for name, tensor in tensors_of(old).items():
         if name in BIASES:
             parts = recipe.split(name, tensor) | parts
-    clamp = {} if recipe.limit is None else {"limit": recipe.limit}
+    clamp: Parts = {} if recipe.limit is None else {"limit": recipe.limit}
     return LutExperts(**parts | clamp, activation=recipe.activation)
 
 

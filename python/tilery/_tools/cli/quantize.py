@@ -137,7 +137,8 @@ def _quantize(args: argparse.Namespace) -> int:
         root = locate(args.model)
         kind = model_class(read_config(root / "config.json"))
     sample = None if args.sample is None else read_sample(kind, args.sample)
-    summary = _write_folder(args, root) | {"distance": None, "not_measured": None}
+    summary = _write_folder(args, root)
+    summary.update(distance=None, not_measured=None)
     if not args.json:
         _show_folder(summary, args.output, kind.__name__)
 

@@ -186,4 +186,5 @@ def to_weights(matrices: Sequence[Matrix], shape: tuple[int, ...]) -> tilery.Lut
     if matrices[0].order is not None:
         arrays["order"] = matrices[0].order
     dense: dict[str, Any] = {name: array.contiguous() for name, array in arrays.items()}
-    return tilery.lut_from_arrays(dense | {"layout": [2, k, bits, n, size]})
+    dense["layout"] = [2, k, bits, n, size]
+    return tilery.lut_from_arrays(dense)

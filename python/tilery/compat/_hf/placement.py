@@ -9,7 +9,6 @@ import torch
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-import tilery
 from tilery._core import lut_array_names
 from tilery._torch.fused_experts import BIASES, looks_fused, tensors_of
 from tilery._torch.layers import as_rows, is_linear, is_table, untie
@@ -46,15 +45,20 @@ def _can_be_stored(layer: torch.nn.Module) -> bool:
     return is_matrix and {*layer._parameters, *layer._buffers}.isdisjoint(lut_array_names)
 
 
-def _find(model: Any, source: StoredLayers, renamings: list[Any]) -> Places:
+def _find(model: Any, source: StoredLayers, conversions: list[Any]) -> Places:
     modules = dict(model.named_modules(remove_duplicate=False))
+    renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
+    merges = [entry for entry in conversions if not isinstance(entry, WeightRenaming)]
 
     def match(own: list[str], stored: Collection[str], tensor: str) -> dict[str, str]:
         keys = {f"{name}.{tensor}": name for name in own}
-        prefix = model.base_model_prefix
-        found = {
-            rename_source_key(f"{n}.{tensor}", renamings, [], prefix, keys)[0]: n for n in stored
-        }
+
+        def rename(key: str, converters: list[Any]) -> str:
+            return rename_source_key(key, renamings, converters, model.base_model_prefix, keys)[0]
+
+        found = {rename(f"{name}.{tensor}", []): name for name in stored}
+        if tensor == "down_proj":  # transformers 5.0 renames Mixtral's only as it merges them.
+            found |= {rename(f"{name}.0.w2.weight", merges): name for name in stored}
         return {name: found[key] for key, name in keys.items() if key in found}
 
     matrices = [name for name, layer in modules.items() if _can_be_stored(layer)]
@@ -73,7 +77,7 @@ def _declared_ties(model: Any, places: Places) -> dict[str, str]:
     for target, origin in model.all_tied_weights_keys.items():
         if target.endswith(".weight"):
             groups[origin.removesuffix(".weight")].append(target.removesuffix(".weight"))
-    ties = {}
+    ties: dict[str, str] = {}
     for group in ([origin, *targets] for origin, targets in groups.items()):
         stored = [places.layers[name] for name in group if name in places.layers]
         if stored and places.floats.keys().isdisjoint(group):
@@ -138,8 +142,7 @@ def read_layers(model: Any, source: StoredLayers) -> tuple[dict[str, Parts], boo
     """By the model's names. Also returns whether those are the checkpoint's names too."""
     # A checkpoint has its model's own names, but a later transformers may have changed those.
     conversions = get_model_conversion_mapping(model)
-    renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
-    unchanged, renamed = (_find(model, source, rules) for rules in ([], renamings))
+    unchanged, renamed = (_find(model, source, rules) for rules in ([], conversions))
     places = max(unchanged, renamed, key=Places.size)
     source.review(model, places.layers, places.experts)
     places.layers.update(_declared_ties(model, places))

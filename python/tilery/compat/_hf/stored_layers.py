@@ -1,4 +1,4 @@
-"""Quantised layers in a transformers checkpoint. docs/quantize.md gives the format."""
+"""Quantised layers in a transformers checkpoint. docs/checkpoints.md gives the format."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -49,7 +49,7 @@ def list_tensors(files: Iterable[str | Path]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for path in (Path(file) for file in files if str(file).endswith(".safetensors")):
         with blaming(path):
-            file = safetensors.safe_open(path, "pt")
+            file: Any = safetensors.safe_open(path, "pt")
             names = file.keys()
             entries |= {name: Entry(path, file.get_slice(name).get_dtype(), file) for name in names}
     return entries

@@ -49,14 +49,17 @@ TILERY_INLINE U8 nibbles_of(U8 line, int shift) {
 // columns. If those may differ, it takes 4 look-ups, each right for one column in 4.
 class ColumnDecoder {
  public:
-  ColumnDecoder() = default;
-  ColumnDecoder(const Codes& codes, int64_t first_column)
-      : codes_(&codes), lines_(codes.lines + codes.column_offset(first_column)) {
+  // In place: with a short K, copying a new decoder would take a tenth of a single row's time.
+  TILERY_INLINE void move_to(const Codes& codes, int64_t first_column) {
+    codes_ = &codes;
+    lines_ = codes.lines + codes.column_offset(first_column);
+    tables_[0] = codes.tables;
+    one_table_ = true;
+    if (codes.group_n >= codes.n) return;
     tables_[0] = codes.first_table(first_column);
     one_table_ = tables_[0] == codes.first_table(lesser(first_column + kLanes, codes.n) - 1);
-    for (int lane = 1; !one_table_ && lane < kLanes; ++lane) {
+    for (int lane = 1; !one_table_ && lane < kLanes; ++lane)
       tables_[lane] = codes.first_table(lesser(first_column + lane, codes.n - 1));
-    }
   }
 
   const uint8_t* lines() const { return lines_; }

@@ -82,14 +82,18 @@ class Multiplier {
     const int64_t last_vector = round_down(job_.columns.end - 1, kLanes);
     for (int v = 0; v < kVectors; ++v) {
       const int64_t column = lesser(first + v * kLanes, last_vector);
-      decoders_[v] = ColumnDecoder(codes_, column);
+      decoders_[v].move_to(codes_, column);
       if constexpr (kScaled) terms_.move_to(v, column);
     }
-    std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
-    if constexpr (kFeed == Feed::direct) {
-      multiply_directly(rows.size());
+    if (row_loop_ != nullptr) {
+      row_loop_(spans_, terms_, decoders_, panel_bytes_, activations_, totals_of(0));
     } else {
-      multiply_by_slabs(rows.size());
+      std::memset(totals_of(0), 0, round_up(rows.size(), 2) * kTileColumns * sizeof(uint32_t));
+      if constexpr (kFeed == Feed::direct) {
+        multiply_directly(rows.size());
+      } else {
+        multiply_by_slabs(rows.size());
+      }
     }
     if constexpr (kScaled) {
       const std::byte* at = activations_ + spans_.outliers_offset();
@@ -225,8 +229,6 @@ class Multiplier {
   }
 
   void multiply_directly(int64_t rows) {
-    if (row_loop_ != nullptr)
-      return row_loop_(spans_, terms_, decoders_, panel_bytes_, activations_, totals_of(0));
     // One pass prefetches just ahead of itself. Several share out the next columns.
     const int64_t passes = ceil_div(rows, kMostRows);
     ahead_ = passes == 1 ? Prefetcher{lesser(kPrefetchBytes, panel_bytes_), kLineBytes}

@@ -21,43 +21,8 @@ inline bool has_counting_tables(const Codes& codes) {
   return nonzero_bytes(differences) == 0;
 }
 
-// Writes the totals of one register tile's columns. Each span is a whole group of kQuads quads.
-template <class Dot, Planes kPlanes, int kQuads, class Source>
-[[gnu::noinline]] void multiply_row(const Spans& spans, const GroupTerms& groups, Source source,
-                                    const std::byte* words, uint32_t* out) {
-  const auto* terms = reinterpret_cast<const SpanTerms*>(words + spans.terms_offset());
-  F32 totals[kVectors] = {};
-  int64_t group = 0;
-  groups.for_each_group<kPlanes>(
-      {0, spans.count}, [&](const ColumnTerms& columns) TILERY_INLINE_LAMBDA {
-        using Vector = typename Dot::Vector;
-        Vector sums[kVectors];
-        TILERY_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[v] = bits_as<Vector>(Scaled::first_sums(terms));
-        source.begin_group(group++);
-        source.template feed_exactly<kQuads>([&](const U8(&weights)[kVectors])
-                                                 TILERY_INLINE_LAMBDA {
-                                                   const auto word = Dot::word_at(words);
-                                                   TILERY_UNROLL
-                                                   for (int v = 0; v < kVectors; ++v) {
-                                                     sums[v] = Dot::add(sums[v], weights[v], word);
-                                                     keep_in_register(sums[v]);
-                                                   }
-                                                   words += kQuadDepth;
-                                                 });
-        TILERY_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          totals[v] = Scaled::add<(kPlanes > Planes::subscales)>(
-              totals[v], Dot::finish(sums[v]), columns, v, splat<F32>(terms->scale),
-              splat<F32>(terms->sum));
-        }
-        ++terms;
-      });
-  TILERY_UNROLL
-  for (int v = 0; v < kVectors; ++v) store(out + v * kLanes, totals[v]);
-}
-
-// The forms of weights that have such a loop: those of GGUF files, GPTQ's and our quantiser's.
+// The forms of weights that have such a loop: those of GGUF files and of our quantiser. Each span
+// is a whole group, of this many quads.
 struct RowForm {
   int bits;
   int quads;
@@ -83,6 +48,45 @@ inline constexpr RowForm kRowForms[] = {
     {8, 8, Planes::scales, true},  // Q8_0
 };
 
+// Writes the totals of one register tile's columns.
+template <class Dot, RowForm kForm>
+void multiply_row(const Spans& spans, const GroupTerms& groups,
+                  const ColumnDecoder (&decoders)[kVectors], int64_t panel_bytes,
+                  const std::byte* words, uint32_t* out) {
+  CodeSource<Dot, kForm.bits, kForm.counts ? 0 : 1, true> source(
+      decoders, 0, panel_bytes, {lesser(kPrefetchBytes, panel_bytes), kLineBytes});
+  const auto* terms = reinterpret_cast<const SpanTerms*>(words + spans.terms_offset());
+  F32 totals[kVectors] = {};
+  int64_t group = 0;
+  groups.for_each_group<kForm.planes>(
+      {0, spans.count}, [&](const ColumnTerms& columns) TILERY_INLINE_LAMBDA {
+        using Vector = typename Dot::Vector;
+        Vector sums[kVectors];
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[v] = bits_as<Vector>(Scaled::first_sums(terms));
+        source.begin_group(group++);
+        source.template feed_exactly<kForm.quads>(
+            [&](const U8(&weights)[kVectors]) TILERY_INLINE_LAMBDA {
+              const auto word = Dot::word_at(words);
+              TILERY_UNROLL
+              for (int v = 0; v < kVectors; ++v) {
+                sums[v] = Dot::add(sums[v], weights[v], word);
+                keep_in_register(sums[v]);
+              }
+              words += kQuadDepth;
+            });
+        TILERY_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          totals[v] = Scaled::add<(kForm.planes > Planes::subscales)>(
+              totals[v], Dot::finish(sums[v]), columns, v, splat<F32>(terms->scale),
+              splat<F32>(terms->sum));
+        }
+        ++terms;
+      });
+  TILERY_UNROLL
+  for (int v = 0; v < kVectors; ++v) store(out + v * kLanes, totals[v]);
+}
+
 using MultiplyRow = void (*)(const Spans& spans, const GroupTerms& groups,
                              const ColumnDecoder (&decoders)[kVectors], int64_t panel_bytes,
                              const std::byte* words, uint32_t* out);
@@ -98,17 +102,8 @@ TILERY_INLINE MultiplyRow row_loop_for(const Codes& codes, const Spans& spans,
     if constexpr (kForm.bits < 8 || !Dot::kNarrow) {
       if (codes.bits == kForm.bits && spans.per_group == 1 && spans.quads == kForm.quads &&
           groups.planes() == kForm.planes && (counts || !kForm.counts) &&
-          (kForm.planes != Planes::any || groups.has_minimums())) {
-        return [](const Spans& spans, const GroupTerms& groups,
-                  const ColumnDecoder(&decoders)[kVectors], int64_t panel_bytes,
-                  const std::byte* words, uint32_t* out) {
-          constexpr RowForm kOwn = kRowForms[kNext];
-          using Source = CodeSource<Dot, kOwn.bits, kOwn.counts ? 0 : 1, true>;
-          const Prefetcher ahead{lesser(kPrefetchBytes, panel_bytes), kLineBytes};
-          multiply_row<Dot, kOwn.planes, kOwn.quads>(
-              spans, groups, Source(decoders, 0, panel_bytes, ahead), words, out);
-        };
-      }
+          (kForm.planes != Planes::any || groups.has_minimums()))
+        return multiply_row<Dot, kForm>;
     }
     return row_loop_for<Dot, kNext + 1>(codes, spans, groups, counts);
   }

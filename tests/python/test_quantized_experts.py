@@ -156,6 +156,18 @@ def test_a_meta_model_becomes_a_skeleton_that_takes_a_state_dict(kind, assign):
     assert torch.equal(logits(skeleton), logits(model))
 
 
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+def test_a_state_dict_with_float_experts_and_a_float_embedding_is_quantised_as_it_loads(kind):
+    """Release 0.1 left both in float."""
+    old, expected, model = (decoder(kind, tie_word_embeddings=True) for _ in range(3))
+    for weight in model.parameters():
+        weight.neg_()
+    quantize_linears(old, bits=4, skip=["experts", "embed_tokens"])
+    assert quantize_linears(model, bits=4, skip=()) == quantize_linears(expected, bits=4, skip=())
+    model.load_state_dict(old.state_dict())
+    assert torch.equal(logits(model), logits(expected))
+
+
 def test_a_mixture_and_its_embedding_compile():
     model = decoder("mixtral", num_hidden_layers=1)
     quantize_linears(model, bits=4, embedding_bits=8)

@@ -46,6 +46,9 @@ class LutEmbedding(PackedLayer, torch.nn.Embedding):  # type: ignore[misc]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         state[f"{prefix}_place"] = self._place
+        floats = state.get(f"{prefix}weight")
+        if isinstance(floats, Tensor) and floats.is_floating_point():
+            self._fit_into(state, prefix, state.pop(f"{prefix}weight"))
         super()._load_from_state_dict(state, prefix, *more)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

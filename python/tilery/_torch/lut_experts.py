@@ -1,9 +1,12 @@
 """The quantised experts of one layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 import tilery
+from tilery._torch.fused_experts import BIASES, MATRICES, Recipe
 from tilery._torch.lut_moe import lut_moe_op
 from tilery._torch.packed_layer import PackedLayer, Weights, frozen, shape_of
 
@@ -38,6 +41,9 @@ class LutExperts(torch.nn.Module):
     with a `weight`, a `bias` and a buffer `packed`, as a `LutLinear` has.
     """
 
+    # How the float module that this one replaced held its weights.
+    _recipe: Recipe | None = None
+
     def __init__(
         self,
         gate: Weights,
@@ -71,6 +77,18 @@ class LutExperts(torch.nn.Module):
             *routed, *(part.packed for part in parts), self.activation, self.limit, *biases
         )
         return result.to(hidden_states.device)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        for name in MATRICES | BIASES:
+            floats = state.get(prefix + name)
+            if not (self._recipe and isinstance(floats, Tensor) and floats.is_floating_point()):
+                continue
+            for part, tensor in self._recipe.split(name, state.pop(prefix + name)).items():
+                if name in MATRICES:
+                    getattr(self, part)._fit_into(state, f"{prefix}{part}.", tensor)
+                else:
+                    state[prefix + part.replace("_", ".")] = tensor
+        super()._load_from_state_dict(state, prefix, *more)
 
     def extra_repr(self) -> str:
         limit = f", limit={self.limit}" if self.activation == "swiglu_oai" else ""

@@ -154,6 +154,11 @@ class PackedLayer(torch.nn.Module):
             self.packed = self.packed.cpu()
         _tell_transformers()
 
+    def _fit_into(self, state: dict[str, Any], prefix: str, floats: Tensor) -> None:
+        """For the state dict of a model in which this layer was left in float."""
+        if header := self._header():  # A skeleton does not know its bits.
+            state[f"{prefix}packed"] = _packed_copy(fit(floats, header[2], header[4]))
+
     def _needed(self, arrays: dict[str, Any]) -> Sequence[str]:
         """Format 2's layout lists its arrays. Format 1's does not say whether it has scales."""
         layout = arrays["layout"].tolist() if hasattr(arrays.get("layout"), "tolist") else None

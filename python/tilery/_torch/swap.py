@@ -98,7 +98,9 @@ def _new_experts(old: Module, parts: Parts) -> LutExperts:
         if name in BIASES:
             parts = recipe.split(name, tensor) | parts
     clamp: Parts = {} if recipe.limit is None else {"limit": recipe.limit}
-    return LutExperts(**parts | clamp, activation=recipe.activation)
+    new = LutExperts(**parts | clamp, activation=recipe.activation)
+    new._recipe = recipe
+    return new
 
 
 def _stand_in(layer: Module, parts: Parts, device: torch.device | None) -> Module:

@@ -5,7 +5,7 @@
 OLDEST := build/oldest
 OLDEST_PIP = $(VENV)/bin/python -m pip --python $(OLDEST)/venv/bin/python install --quiet --no-compile
 OLDEST_TESTS := $(patsubst %,tests/python/test_%.py,arrays cli files gradients lut_linear_module \
-  odd_tensors page quantize quantizer torch_ops tracing versions)
+  imported_checkpoints odd_tensors page quantize quantized_experts quantizer torch_ops tracing versions)
 # The fronts' other tests need newer architectures, or a newer compiler.
 OLDEST_TESTS += $(addprefix tests/python/test_transformers.py::test_, \
   windows_caps_sinks_and_encoders_match_eager_attention an_additive_mask_works_unless_it_holds_biases \

@@ -4,6 +4,7 @@
 
 #include "ggml/attention.hpp"
 #include "ggml/host.hpp"
+#include "ggml/report.hpp"
 #include "ggml/weights.hpp"
 
 namespace tilery::ggml {
@@ -46,6 +47,8 @@ Status GraphRunner::compute(Graph* graph, const std::function<Status()>& run_sto
   error_.clear();
   try {
     take_nodes(graph);
+    Report::of_process().note_run(std::ranges::find(nodes_, host().attention, &Node::op) !=
+                                  nodes_.end());
     status = run_stock();
   } catch (const std::exception& error) {
     error_ = error.what();

@@ -41,7 +41,6 @@ Attachment::OfBackend& state_of(Backend* backend) {
 }
 
 Status compute(Backend* backend, Graph* graph) {
-  Report::of_process().note_run();
   Attachment::OfBackend& own = state_of(backend);
   return own.runner.compute(graph, [&] { return own.stock.compute(backend, graph); });
 }

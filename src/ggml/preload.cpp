@@ -23,8 +23,8 @@ bool is_launched_process() {
   if (!is_launched_process() || tilery::ggml::find_library() != nullptr) return;
   has_spoken = true;
   std::fprintf(stderr,
-               "tilery: %s does not link ggml as a shared library, so no weights are taken unless "
-               "it loads one or starts a program that does\n",
+               "tilery: %s has no shared library of ggml; no weights are taken until it loads one, "
+               "or starts a program that has\n",
                program_invocation_short_name);
 }
 

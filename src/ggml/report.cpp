@@ -29,16 +29,16 @@ void Report::note_first_choice(std::string name) {
   first_choice_ = std::move(name);
 }
 
-void Report::note_run() {
+void Report::note_run(bool takes_attention) {
   if (!is_due_.exchange(false)) return;
   const std::scoped_lock lock(mutex_);
-  say(summary());
+  say(summary() + (takes_attention ? "; attention is tilery's" : ""));
   offers_.clear();
 }
 
 void Report::note_exit() {
   const std::scoped_lock lock(mutex_);
-  if (last_line_.empty()) say(none_since("no model was run"));
+  if (last_line_.empty()) say(none_since("no model was loaded and run with the plug-in"));
 }
 
 void Report::say_none(const std::string& reason) {
@@ -66,7 +66,7 @@ std::string Report::summary() const {
   if (taken == 0) return none_since("the matrices" + beside + " are " + others);
   return "took " + std::to_string(taken * 100 / all) + "% of the " +
          std::to_string((all + 999'999) / 1'000'000) + " MB of matrices on the CPU" + beside +
-         (others.empty() ? "" : "; ggml keeps some of " + others);
+         (others.empty() ? "" : "; the rest are " + others);
 }
 
 // A benchmark loads one model many times.

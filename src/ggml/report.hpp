@@ -21,7 +21,7 @@ class Report {
   void note_first_choice(std::string name);
 
   // A model is whole when it first runs. Says nothing if none was offered since the last call.
-  void note_run();
+  void note_run(bool takes_attention);
 
   void note_exit();
   void say_none(const std::string& reason);

@@ -62,7 +62,7 @@ def _layer_shapes(kind):
 
 
 def write_tiny(path, kind):
-    """In float32. Gemma 2 has a sliding window and capped scores, and gpt-oss a window and sinks."""
+    """In float32. Gemma 2 has a window and capped scores, and gpt-oss a window and sinks."""
     architectures = {"window": "gemma2", "sinks": "gpt-oss", "embedding": "bert", "alibi": "refact"}
     writer = begin(path, architectures.get(kind, "llama"), WIDTH, INNER, HEADS, KV_HEADS, LAYERS)
     add_byte_tokens(writer)

@@ -27,6 +27,7 @@ from llama_support import (
     quantized,
     run,
 )
+from tilery._tools.llama_launch import without_plugin
 
 pytestmark = needs_llama
 
@@ -94,7 +95,7 @@ def test_other_types_of_file(tiny, types):
 
 
 def test_a_type_that_we_lack_stays_with_ggml(tiny):
-    line = r"took \d\d?% of the 1 MB of matrices on the CPU; ggml keeps some of IQ3_S"
+    line = r"took \d\d?% of the 1 MB of matrices on the CPU; the rest are IQ3_S.*"
     assert_as_near_as_stock(tiny("dense", "IQ3_S"), line=line)
 
 
@@ -222,7 +223,7 @@ def test_loading_and_freeing_a_model_leaves_memory_flat(tiny):
 )
 def test_it_says_why_it_took_no_weights(tiny, kind, options, reason):
     lines = log_probabilities(tiny("dense", kind), *options, plugin=True)[1]
-    assert lines == [f"took no weights, since {reason}"]
+    assert lines == [f"took no weights, since {reason}; attention is tilery's"]
 
 
 def test_it_steps_aside_from_a_ggml_that_it_does_not_know(tmp_path):
@@ -232,7 +233,8 @@ def test_it_steps_aside_from_a_ggml_that_it_does_not_know(tmp_path):
         "void* ggml_backend_dev_by_type(int type) { static int device; return &device; }"
     )
     (tmp_path / "b.c").write_text(
-        "void* ggml_backend_dev_by_type(int);\nint main(void) { return !ggml_backend_dev_by_type(0); }"
+        "void* ggml_backend_dev_by_type(int);\n"
+        "int main(void) { return !ggml_backend_dev_by_type(0); }"
     )
     run("gcc", "-shared", "-fPIC", "a.c", "-o", library := tmp_path / "libggml.so", cwd=tmp_path)
     run("gcc", "b.c", library, "-o", "host", cwd=tmp_path)
@@ -244,7 +246,7 @@ def test_a_program_that_runs_no_model_or_has_no_ggml_is_not_passed_in_silence(tm
     assert notices(run("llama-cli", "--version", plugin=True).stderr) == [
         "took no weights, since no model was run"
     ]
-    assert "true does not link ggml" in run("true", plugin=True).stderr
+    assert "true has no shared library of ggml" in run("true", plugin=True).stderr
     (tmp_path / "a.c").write_text("int main(void) { return 0; }")
     run("gcc", "-static", "a.c", cwd=tmp_path)
     assert "is linked statically" in run(tmp_path / "a.out", plugin=True).stderr
@@ -260,12 +262,25 @@ def test_arguments_signals_and_exit_codes_pass_through(refused):
 
 
 def test_the_benchmark_shows_both_speeds(tiny, cli, refused):
-    found = cli("bench", "llama", tiny("dense"), "--threads=1", "--json").json()
+    found = cli("bench", "llama", tiny("dense"), "--threads=1", "--turns=1", "--json").json()
     assert (found["host"], found["threads"]) == ("llama-bench", 1)
     assert min(*found["stock"].values(), *found["tilery"].values()) > 0
     assert re.fullmatch(TOOK_ALL, found["note"])
     assert "is not a GGUF file" in refused("bench", "llama", TEXT)
-    assert "a model goes with llama" in refused("bench", "llama")
+    assert "llama needs a model" in refused("bench", "llama")
+
+
+def test_the_stock_run_is_without_a_plugin_that_the_user_has_set(monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", "/a/libtilery_ggml_preload.so /b/other.so")
+    monkeypatch.setenv("GGML_BACKEND_PATH", "/a b/libtilery_ggml.so")
+    assert without_plugin()["LD_PRELOAD"] == "/b/other.so"
+    assert "GGML_BACKEND_PATH" not in without_plugin()
+
+
+def test_the_import_brings_no_pytorch_and_warns_of_a_model_that_came_first(tmp_path):
+    (tmp_path / "llama_cpp.py").write_text("class Llama: ...\nmodel = Llama()")
+    script = "import sys, tilery.compat.llama_cpp; assert 'torch' not in sys.modules"
+    assert "loaded before this import" in run(sys.executable, "-c", script, cwd=tmp_path).stderr
 
 
 @pytest.mark.skipif(not os.environ.get("FULL"), reason="llama-cpp-python takes long to build")

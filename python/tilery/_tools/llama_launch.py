@@ -1,6 +1,7 @@
 """Starts a llama.cpp program with the plug-in."""
 
 import os
+import re
 import shutil
 import signal
 import struct
@@ -19,12 +20,22 @@ def _joined(*parts: str | None) -> str:
     return ":".join(filter(None, parts))
 
 
+def without_plugin() -> dict[str, str]:
+    """This process's environment, less a plug-in that the user has put there."""
+    environment = dict(os.environ)
+    for name in ("LD_PRELOAD", "GGML_BACKEND_PATH"):
+        paths = re.split("[: ]" if name == "LD_PRELOAD" else ":", environment.pop(name, ""))
+        if others := _joined(*(path for path in paths if "libtilery_ggml" not in path)):
+            environment[name] = others
+    return environment
+
+
 def with_plugin() -> dict[str, str]:
     """This process's environment, and the plug-in."""
     preload = library_path("tilery_ggml_preload")
     if ":" in str(preload):
         raise tilery.Error(f"llama: {preload} has a colon in its path, so it cannot be preloaded")
-    environment = dict(os.environ)
+    environment = without_plugin()
     name = str(preload)
     if " " in name:  # LD_PRELOAD is split at spaces too, and LD_LIBRARY_PATH is not.
         name, folder = preload.name, str(preload.parent)

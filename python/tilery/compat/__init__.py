@@ -1,13 +1,10 @@
-"""Other libraries' calls, computed by tilery. Each module needs PyTorch."""
+"""Other libraries' calls, computed by tilery. Each module but `llama_cpp` needs PyTorch."""
 
 import importlib
 import importlib.util
 import sys
 
 from tilery._core import Error
-from tilery._torch.versions import require_recent
-
-require_recent("torch")
 
 __all__ = ["install"]
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tilery
-from tilery._tools.llama_launch import with_plugin
+from tilery._tools.llama_launch import with_plugin, without_plugin
 
 PROMPT_TOKENS, DECODE_TOKENS = 512, 32
+TURNS = 2
 
 
 class Speeds(NamedTuple):
@@ -71,7 +71,7 @@ def compare(model: Path, threads: int | None, turns: int) -> Comparison:
     host, commands = _commands(model.absolute(), threads)
     stock, ours = [], []
     for _ in range(turns):
-        stock.append(_run(host, commands, dict(os.environ))[0])
+        stock.append(_run(host, commands, without_plugin())[0])
         speeds, used, note = _run(host, commands, with_plugin())
         ours.append(speeds)
     best = (Speeds(*map(max, zip(*each, strict=True))) for each in (stock, ours))

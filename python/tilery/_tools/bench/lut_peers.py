@@ -1,7 +1,7 @@
 """Other libraries' low-bit matmuls.
 
-ggml takes a GGUF type's own blocks. Otherwise their levels are evenly spaced, and they get our 4-bit
-codes under the nearest such levels: as much work, for a result that differs.
+ggml takes a GGUF type's own blocks. Otherwise their levels are evenly spaced, and they get our
+4-bit codes under the nearest such levels: as much work, for a result that differs.
 """
 
 from collections.abc import Iterator
@@ -41,7 +41,8 @@ def as_q4_0(arrays: Arrays) -> NDArray[np.uint8]:
     codes = _codes(arrays)
     halves = codes.reshape(len(codes), -1, 2, 16)
     scale_bytes = _even_scales(arrays).astype("<f2")[..., None].view(np.uint8)
-    blocks = np.concatenate([scale_bytes, halves[:, :, 0] | halves[:, :, 1] << 4], axis=2)
+    pairs = (halves[:, :, 0] | halves[:, :, 1] << 4).astype(np.uint8)
+    blocks = np.concatenate([scale_bytes, pairs], axis=2)
     return blocks.reshape(len(codes), -1)
 
 

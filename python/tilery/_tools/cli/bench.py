@@ -36,7 +36,8 @@ def add_to(commands: options.Commands) -> None:
         if flag.add_options:
             flag.add_options(parser)
     add("--only", default="", metavar="TEXT", help="just the workloads with this in their name")
-    add("--turns", type=options.positive, help=f"the best of this many counts (default: {ROUNDS})")
+    turns = f"the best of this many counts (default: {ROUNDS}; for llama, {llama.TURNS})"
+    add("--turns", type=options.positive, help=turns)
     add("--gpu", action="store_true", help="time the CUDA kernels instead; needs PyTorch")
     add("--peers", action="store_true", help="also time the peers that are installed")
     options.add_output(parser, "--plot", help="draw a chart: .png, .svg or .pdf")
@@ -81,12 +82,14 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
 
 
 def _bench_llama(args: argparse.Namespace) -> int:
-    if args.op != "llama" or args.model is None:
-        raise tilery.Error("bench: a model goes with llama, as in `tilery bench llama MODEL.gguf`")
+    if args.op != "llama":
+        raise tilery.Error(f"bench: {args.op} takes no file, but {args.model} was given")
+    if args.model is None:
+        raise tilery.Error("bench: llama needs a model, as in `tilery bench llama MODEL.gguf`")
     for flag in (*(flag.name for flag in _FILE_FLAGS.values()), "only", "gpu", "plot"):
         if getattr(args, flag):
             raise tilery.Error(f"bench: --{flag} does not go with llama")
-    found = llama.compare(args.model, args.threads, args.turns or 1)
+    found = llama.compare(args.model, args.threads, args.turns or llama.TURNS)
     if args.json:
         speeds = {"stock": found.stock._asdict(), "tilery": found.tilery._asdict()}
         print_json(found._asdict() | speeds)

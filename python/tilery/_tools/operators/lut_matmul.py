@@ -24,8 +24,8 @@ def _weights(
     bits: Any = None,
 ) -> tilery.LutWeights:
     arrays = {"codes": codes, "tables": tables} | ({} if scales is None else {"scales": scales})
-    more = {"subscales": subscales, "mins": mins, "zeros": zeros, "order": order}
-    more = {name: array for name, array in more.items() if array is not None}
+    given = {"subscales": subscales, "mins": mins, "zeros": zeros, "order": order}
+    more = {name: array for name, array in given.items() if array is not None}
     if layout is not None:
         if group is not None or bits is not None:
             raise tilery.Error(

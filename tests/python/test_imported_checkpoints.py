@@ -65,6 +65,29 @@ def test_a_float16_checkpoint_with_a_tied_head_and_empty_biases_runs_in_float16(
     assert distance(logits(model), logits(exact)) < 0.03
 
 
+@pytest.mark.parametrize("place", ["compression_config", "capitals", "quantize_config.json"])
+def test_settings_where_older_tools_put_them_never_give_random_weights(place, tmp_path):
+    packed, _ = write(decoder("llama", num_hidden_layers=1), tmp_path, "gptq")
+    expected = logits(AutoModelForCausalLM.from_pretrained(packed))
+    config = json.loads((packed / "config.json").read_text())
+    settings = config.pop("quantization_config")
+    if place == "quantize_config.json":
+        del settings["quant_method"]
+        (packed / place).write_text(json.dumps(settings))
+    elif place == "capitals":
+        config["quantization_config"] = settings | {"quant_method": "GPTQ"}
+    else:
+        config[place] = settings
+    (packed / "config.json").write_text(json.dumps(config))
+
+    assert torch.equal(logits(load_quantized(packed, attn_implementation="sdpa")), expected)
+    if place == "quantize_config.json":
+        with pytest.raises(tilery.Error, match="qweight is quantised already"):
+            AutoModelForCausalLM.from_pretrained(packed, quantization_config=TileryConfig())
+    else:
+        assert torch.equal(logits(AutoModelForCausalLM.from_pretrained(packed)), expected)
+
+
 def with_weights(**changes):
     settings = settings_for(CT)
     settings["config_groups"]["group_0"]["weights"] |= changes

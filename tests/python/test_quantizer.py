@@ -304,3 +304,12 @@ sys.exit(main(sys.argv[1:]))
     command = [sys.executable, "-c", script, "quantize", source, "-o", source.parent / "q"]
     assert subprocess.run(command).returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_save_pretrained_writes_the_state_dict_that_it_is_given(tmp_path):
+    model, other = llama(), llama(seed=1)
+    for each in (model, other):
+        quantize_linears(each, bits=4)
+    model.save_pretrained(tmp_path, state_dict=other.state_dict() | {"extra": torch.ones(2)})
+    assert torch.equal(logits(AutoModelForCausalLM.from_pretrained(tmp_path)), logits(other))
+    assert "extra" in safetensors.torch.load_file(tmp_path / "model.safetensors")

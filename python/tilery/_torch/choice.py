@@ -98,8 +98,8 @@ def _skipped(layers: dict[str, Module], skip: Collection[str]) -> Iterator[Modul
         ]
         if not matches:
             raise Error(
-                f"quantize_linears: skip has {ending!r}, but no linear layer, embedding or set of "
-                "experts does"
+                f"skip has {ending!r}, but no linear layer, embedding or set of experts has a name "
+                "that ends so; fused experts are skipped whole, as 'experts'"
             )
         yield from matches
 

@@ -21,7 +21,8 @@ def _writes_in_place(name: str) -> bool:
 
 def _refuse_write(name: str) -> NoReturn:
     raise _core.Error(
-        f"LutLinear: {name} would write to a quantised weight; assign to layer.weight instead"
+        f"{name} would write to a quantised weight; assign to layer.weight instead, or leave the "
+        "layer in float, as embedding_bits=None does for embeddings"
     )
 
 

@@ -38,7 +38,10 @@ def quantization_of(config: Any) -> dict[str, Any]:
     for part in (config, config.get_text_config(decoder=True)):
         for key in ("quantization_config", "compression_config", "quantization"):
             if isinstance(settings := getattr(part, key, None), dict) and settings:
-                return {"quant_method": f"what its {key} describes"} | settings
+                method = settings.get("quant_method", f"what its {key} describes")
+                return settings | {
+                    "quant_method": method.lower() if isinstance(method, str) else method
+                }
     return {}
 
 
@@ -119,6 +122,11 @@ def load_quantized(
     source = folder = Path(folder)
     config = read_config(folder / "config.json")
     aliases, options = {}, {}
+    if not quantization_of(config) and (beside := folder / "quantize_config.json").is_file():
+        with blaming(beside):  # Where early releases of AutoGPTQ kept their settings.
+            config.quantization_config = {"quant_method": "gptq"} | parse_json(
+                read_text(beside), beside
+            )
     settings = quantization_of(config)
     if settings and settings["quant_method"] != METHOD and not (folder / FIRST_WEIGHTS).is_file():
         options["quantization_config"] = TileryConfig()  # Even if its makers' package is installed.

@@ -23,9 +23,11 @@ def install() -> None:
     @wraps(choose)
     def refuse_or_choose(config: Any, given: Any, *args: Any, **options: Any) -> Any:
         """transformers takes a checkpoint of a method that it does not know for one of floats."""
-        stored = quantization_of(config) if isinstance(given, TileryConfig) else {}
-        if stored and stored["quant_method"] != METHOD:
+        stored = quantization_of(config)
+        method = stored.get("quant_method", METHOD)
+        if isinstance(given, TileryConfig) and method != METHOD:
             scheme_of(stored)
+        if method in SCHEMES:  # It may be in capitals, or under an older key.
             vars(config).pop("compression_config", None)
             config.quantization_config = stored
         return choose(config, given, *args, **options)

@@ -7,8 +7,10 @@ They are swapped last.
 
 import copy
 import functools
+import inspect
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -28,11 +30,14 @@ from tilery.compat._hf.imported_layers import ImportedLayers
 from tilery.compat._hf.narrowing import narrowed, round_floats
 from tilery.compat._hf.placement import PLACEHOLDER, read_layers
 from tilery.compat._hf.schemes import scheme_of
-from tilery.compat._hf.stored_layers import Entry, StoredLayers, list_tensors, stored_state
+from tilery.compat._hf.stored_layers import Entry, StoredLayers, blaming, list_tensors, stored_state
 
 METHOD = "tilery"
 
 _SCALE_BITS = 16
+
+# The `state_dict` that `save_pretrained` was given. transformers does not pass it to a quantiser.
+_state_to_save: ContextVar[dict[str, Tensor] | None] = ContextVar("state_to_save", default=None)
 
 
 @register_quantization_config(METHOD)
@@ -57,8 +62,11 @@ class TileryConfig(QuantizationConfigMixin):
         embedding_bits: int | None = 8,
         quant_method: Any = METHOD,
     ) -> None:
-        for width in (bits, *([] if embedding_bits is None else [embedding_bits])):
-            fit(torch.zeros(1, 1, device="cpu"), width, group_size)  # Refused before any download.
+        one = torch.zeros(1, 1, device="cpu")
+        fit(one, bits, group_size)  # Refused before any download.
+        if embedding_bits is not None:
+            with blaming("embedding_bits"):
+                fit(one, embedding_bits, group_size)
         self.quant_method = quant_method
         self.bits, self.group_size, self.head = bits, group_size, head
         self.skip = [skip] if isinstance(skip, str) else list(skip)
@@ -161,6 +169,11 @@ class TileryQuantizer(HfQuantizer):
                 "scales would be no smaller than float16; the default is 32"
             )
         for name, entry in entries.items():
+            if name.endswith((".qweight", ".weight_packed")):
+                raise tilery.Error(
+                    f"{entry.path}: {name} is quantised already, but the config does not say how; "
+                    "load_quantized opens a folder that has those settings in quantize_config.json"
+                )
             is_float = entry.dtype in ("F16", "BF16", "F32", "F64")
             if entry.dtype.startswith("F8") or (name.endswith(".weight") and not is_float):
                 raise tilery.Error(
@@ -245,7 +258,8 @@ class TileryQuantizer(HfQuantizer):
     def get_state_dict_and_metadata(self, model: Any, *args: Any, **options: Any) -> Any:
         # Conversions to a model's original layout cut and join weights, which codes do not survive.
         model._weight_conversions = []
-        return stored_state(model, narrowed(model.state_dict()))
+        given = _state_to_save.get()
+        return stored_state(model, narrowed(dict(model.state_dict() if given is None else given)))
 
 
 @contextmanager
@@ -276,8 +290,15 @@ _save_pretrained = transformers.PreTrainedModel.save_pretrained
 @functools.wraps(_save_pretrained)
 def _save_with_quantizer(model: Any, *args: Any, **options: Any) -> Any:
     is_ours = any(isinstance(layer, PackedLayer) for layer in model.modules())
-    with lending_quantizer(model) if is_ours else nullcontext():
+    if not is_ours:
         return _save_pretrained(model, *args, **options)
+    arguments = inspect.signature(_save_pretrained).bind(model, *args, **options).arguments
+    before = _state_to_save.set(arguments.get("state_dict"))
+    try:
+        with lending_quantizer(model):
+            return _save_pretrained(model, *args, **options)
+    finally:
+        _state_to_save.reset(before)
 
 
 # transformers has no hook for a layer that someone put in a model by hand.

@@ -10,7 +10,7 @@ import safetensors
 import torch
 
 import tilery
-from tilery._core import lut_array_names
+from tilery._core import lut_array_names, lut_from_packed
 from tilery._torch.lut_experts import LutExperts
 from tilery._torch.packed_layer import BASIC_ARRAYS, PackedLayer
 
@@ -121,22 +121,22 @@ def _count(arrays: int) -> torch.Tensor:
 def stored_state(
     model: Any, state: dict[str, torch.Tensor]
 ) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """The model's state dict, with arrays that no kernel's layout decides in place of `packed`.
+    """A state dict of the model, with arrays that no kernel's layout decides in place of `packed`.
 
     Also returns the file's metadata.
     """
     first_names: dict[int, str] = {}
     ties = {}
     for name, layer in model.named_modules(remove_duplicate=False):
-        if isinstance(layer, LutExperts):
+        if isinstance(layer, LutExperts) and f"{name}.down.packed" in state:
             state[f"{name}.down_proj"] = _count(0)  # Misshapen, as the counts below are.
-        if not isinstance(layer, PackedLayer):
+        if not isinstance(layer, PackedLayer) or f"{name}.packed" not in state:
             continue
-        del state[f"{name}.packed"]
-        if (first := first_names.setdefault(layer.packed.data_ptr(), name)) != name:
+        packed = state.pop(f"{name}.packed")
+        if (first := first_names.setdefault(packed.data_ptr(), name)) != name:
             ties[name] = first
             continue
-        arrays = layer.weight.to_arrays()
+        arrays = lut_from_packed(packed.cpu()).to_arrays()
         # The count shows the loss of an array that other weights do without. It has this name
         # because transformers alone fills a missing weight at random, but refuses a misshapen one.
         arrays["weight"] = _count(len(arrays))

@@ -34,7 +34,9 @@ LutWeights LutWeights::to(int device) const {
   using namespace ops::lut_matmul;
   if (device == packed_->device) return *this;
   if (device == kOnHost) return with_records(*this, kOnHost, nullptr);
-  Checks("LutWeights.to").require(format() == 1, "weights of format 2 have no GPU kernel");
+  Checks("LutWeights.to")
+      .require(experts() == 0, "the weights have ", experts(),
+               " experts, which run only on the CPU");
   const gpu::OpenQueue queue(Checks("LutWeights.to"), device, nullptr);
   const auto records = std::static_pointer_cast<std::byte>(
       gpu::allocate(queue, cuda::all_record_bytes(packed_->codes), gpu::Lifetime::kept));

@@ -13,7 +13,7 @@
 namespace tilery::ggml {
 namespace {
 
-constexpr std::string_view kListBufferTypes = "ggml_backend_dev_get_extra_bufts";
+constexpr const char* kListBufferTypes = "ggml_backend_dev_get_extra_bufts";
 
 // The entries that were replaced, and what the new ones keep.
 struct Attachment {
@@ -81,15 +81,15 @@ bool supports_buffer_type(Device* device, BufferType* type) {
 }
 
 void* find_function(Registry* registry, const char* name) {
-  if (name != kListBufferTypes) return attachment().stock_registry.find_function(registry, name);
+  if (name != std::string_view(kListBufferTypes))
+    return attachment().stock_registry.find_function(registry, name);
   return reinterpret_cast<void*>(+[](Device*) { return attachment().buffer_types.data(); });
 }
 
 // Ours comes before ggml's repacking, but after kernels that it has not been measured against.
 std::vector<BufferType*> list_buffer_types(Device* device, Registry* registry) {
   using List = BufferType** (*)(Device*);
-  const auto list =
-      reinterpret_cast<List>(registry->find_function(registry, kListBufferTypes.data()));
+  const auto list = reinterpret_cast<List>(registry->find_function(registry, kListBufferTypes));
   std::vector<BufferType*> types;
   for (BufferType** type = list != nullptr ? list(device) : nullptr;
        type != nullptr && *type != nullptr; ++type)

@@ -36,7 +36,7 @@ inline RandomWeights random_lut_weights(Random& random, int64_t n, int64_t k) {
   };
 
   const int64_t levels = int64_t{1} << bits;
-  const int64_t first = random.pick<int64_t>({-levels / 2, lesser(0, 128 - levels), -128});
+  const auto first = random.pick<int64_t>({-levels / 2, lesser(0, 128 - levels), -128});
   const auto ends =
       random.pick<Range>({{-128, 127}, {-16, 16}, {-32, 32}, {0, 32}, {63, 127}, {0, 15}});
   const Tensor tables =

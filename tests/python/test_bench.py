@@ -54,11 +54,11 @@ def test_a_workload_agrees_with_its_reference(workload):
 
 
 @pytest.mark.parametrize("rows", [1, 8])
-@pytest.mark.parametrize("kind", ["Q4_0", "IQ4_NL"])
+@pytest.mark.parametrize("kind", ["Q4_0", "IQ4_NL", "Q4_K", "Q6_K"])
 def test_ggml_computes_the_same_product(kind, rows):
     if not (ggml.find_libraries() or os.environ.get("TILERY_NEEDS_GGML")):
         pytest.skip("llama.cpp is not on the PATH")
-    setup = lut_linear._set_up(rows, lambda: lut_linear._imported(64, 256, kind), kind)
+    setup = lut_linear._set_up(rows, lambda: lut_linear._imported(64, 256, kind))
     theirs = [peer for peer in setup.peers if peer.name.startswith("ggml")]
     calls = measure.Bench(with_peers=True)._peer_calls(replace(setup, peers=theirs))
     assert theirs[0].name in calls  # Repacking needs a build for this processor.

@@ -91,7 +91,7 @@ def test_a_matmuls_plan_names_its_kernel_and_has_only_its_buffers(options, kerne
 @pytest.mark.parametrize("bits", [1, 2, 4])
 def test_a_plan_for_any_tables_runs_the_same_kernel_as_no_plan(isa, bits):
     weight, x = np.random.default_rng(0).standard_normal((2, 128, 256), np.float32)
-    weights = tilery.lut_quantize(weight, bits=bits)
+    weights = tilery.lut_quantize(weight, bits=bits, group_size=128)
     sizes = PRODUCT | {"m": 128, "bits": bits}
     exact = tilery.plan_lut_linear(**sizes, table_range=weights.table_range)
     results = []
@@ -105,7 +105,7 @@ def test_a_plan_for_any_tables_runs_the_same_kernel_as_no_plan(isa, bits):
 
 
 def test_a_plan_is_refused_what_it_was_not_made_for():
-    weights = tilery.lut_quantize(np.eye(128, 256, dtype=np.float32), bits=4)
+    weights = tilery.lut_quantize(np.eye(128, 256, dtype=np.float32), bits=4, group_size=128)
     narrow = tilery.plan_lut_linear(**PRODUCT, table_range=(-8, 7))
     with pytest.raises(tilery.Error, match="made for tables from -8 to 7"):
         tilery.lut_linear(np.ones(256, np.float32), weights, plan=narrow)

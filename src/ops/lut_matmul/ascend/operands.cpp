@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "ops/lut_matmul/plan.hpp"
+#include "ops/lut_matmul/weights/packed.hpp"
 
 namespace tilery::ascend {
 namespace {
@@ -16,10 +17,6 @@ constexpr uint64_t kScaleBits = 0xffffe000;
 constexpr int kOffsetShift = 37;
 constexpr uint64_t kSignedResultBit = uint64_t{1} << 46;
 constexpr uint64_t kReservedBits = uint64_t{0x1f} << 32;
-
-void check_bits(const Checks& checks, int64_t bits) {
-  validate({.bits = bits, .group = {1, 1}}, checks);
-}
 
 void check_bytes(const Checks& checks, std::string_view name, const TensorView& tensor,
                  int64_t count) {
@@ -87,6 +84,7 @@ void clear(const MutableTensorView& bytes) {
 }  // namespace
 
 Dims nz_shape(int64_t n, int64_t k, int64_t bits) {
+  require_plain_width(Checks("ascend"), bits);
   validate({.n = n, .k = k, .bits = bits, .group = {1, 1}}, Checks("ascend"));
   return {ceil_div(n, ascend_granule(bits)), ceil_div(k, 16), 16, ascend_granule(bits) * bits / 8};
 }
@@ -115,7 +113,7 @@ void unpack_codes(const TensorView& x2, int64_t bits, const MutableTensorView& c
 }
 
 int64_t table_bytes(int64_t bits) {
-  check_bits(Checks("ascend"), bits);
+  require_plain_width(Checks("ascend"), bits);
   return kTableSlots * ascend_weight_bits(bits) / 8;
 }
 

@@ -54,7 +54,9 @@ void split_stages(MoePlan& plan) {
   split(kGateAndUp, 1, 2 * problem.hidden);
   split(kDown, tokens_in_run(plan), problem.top_k * problem.intermediate);
   tiling.space.regions = stages;
-  std::ranges::stable_sort(tiling.tiles, {}, &Tile::core);
+  std::ranges::sort(tiling.tiles, {}, [](const Tile& tile) {
+    return std::tuple(tile.core, tile.box.begin[kStage], tile.box.begin);
+  });
 }
 
 void lay_out_workspace(MoePlan& plan) {

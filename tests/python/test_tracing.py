@@ -18,9 +18,10 @@ pytestmark = [
 ]
 
 # Older compilers run these between their graphs, or cannot take their constants and sizes.
+WITH_WEIGHTS = ("lut_linear", "lut_matmul", "lut_grouped_linear", "lut_moe")
 NEED_A_RECENT_COMPILER = {
-    *((name, t) for name in ("lut_linear", "lut_matmul") for t in ("compile", "export")),
-    *((name, "strict_export") for name in ("lut_linear", "lut_matmul", "permute", "combine")),
+    *((name, t) for name in WITH_WEIGHTS for t in ("compile", "export")),
+    *((name, "strict_export") for name in (*WITH_WEIGHTS, "permute", "combine")),
     ("dispatch_slots", "compile"),
 }
 recent_compiler = pytest.mark.skipif(torch.__version__ < "2.16", reason="needs PyTorch 2.16")

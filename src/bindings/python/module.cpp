@@ -66,7 +66,9 @@ NB_MODULE(_core, module) {
   module.def("reference", [](std::string_view name, nb::handle arguments, int64_t step) {
     Call call(Checks(name), arguments);
     call.checks().in_range("step", step, 1, kInt32Max);
-    return until_interrupted([&] { return find_operator(name).reference(call, step); });
+    const auto reference = find_operator(name).reference;
+    call.checks().require(reference != nullptr, "there is no reference for it");
+    return until_interrupted([&] { return reference(call, step); });
   });
   module.def("require_readable", [](std::string_view op, std::string_view name, nb::handle array) {
     require_readable(Checks(op), name, array);

@@ -12,7 +12,7 @@ struct Operator {
   Devices devices = Devices::cpu_or_gpu;
   nb::object (*run)(Call& call);
   // Takes the same arguments. Large results may be sampled: every `step`-th row is written.
-  nb::object (*reference)(Call& call, int64_t step);
+  nb::object (*reference)(Call& call, int64_t step);  // Null if the benchmark needs none.
   Plan (*plan)(const Fields& problem, const Target& target);
   // The "problem" of a plan's JSON form, and the work that such a problem asks for.
   nb::dict (*describe)(const Plan& plan);

@@ -1,7 +1,7 @@
 // lut_linear: rounds every row of x into the common workspace, then runs the tiles.
-#include "base/elements.hpp"
 #include "ops/lut_matmul/cuda/entries.hpp"
 #include "ops/lut_matmul/plan.hpp"
+#include "ops/lut_matmul/rounding.hpp"
 #include "ops/lut_matmul/weights/packed.hpp"
 #include "ops/run.hpp"
 #include "plan/execution.hpp"
@@ -10,21 +10,6 @@ namespace tilery::ops::lut_matmul {
 namespace {
 
 using LinearKernel = CpuKernel<LinearEntries>;
-
-// The result serves any weights with the same K, group and table range.
-void round_x(const LinearKernel& kernel, const Codes& codes, const TensorView& x, int64_t m,
-             const Workers& workers, std::byte* quantised) {
-  const LinearEntries& entries = kernel.entries(kLinearChecks);
-  const int64_t task_rows = ceil_div(1 << 15, codes.k + 1);  // Worth waking a thread for.
-  workers.parallel_for(ceil_div(m, task_rows), [&](int64_t task, int) {
-    for (int64_t row = task * task_rows; row < lesser((task + 1) * task_rows, m); ++row) {
-      const int64_t offset = offset_of_row(x, x.rank() - 1, row) * size_of(x.dtype);
-      entries.quantise(codes, kernel.sums, x.dtype, static_cast<const std::byte*>(x.data) + offset,
-                       row, quantised);
-    }
-  });
-  entries.quantise(codes, kernel.sums, x.dtype, nullptr, m, quantised);
-}
 
 void multiply_rounded(const LinearKernel& kernel, const LutLinearPlan& plan,
                       const LutLinearArgs& args, const Execution& execution,
@@ -60,7 +45,8 @@ void CheckedLinear::run(const Plan& plan, const Context& context) const {
 
   const LinearKernel& kernel = state.cpu_kernels.for_tables(problem.table_range);
   auto* quantised = execution.common<std::byte>(state.quantised);
-  round_x(kernel, args.weights.packed().codes, args.x, problem.m, execution.workers(), quantised);
+  round_rows(kernel.entries(kLinearChecks), kernel.sums, args.weights.packed().codes, args.x,
+             {0, problem.m}, execution.workers(), quantised);
   multiply_rounded(kernel, state, args, execution, quantised);
 }
 

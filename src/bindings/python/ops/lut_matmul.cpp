@@ -38,12 +38,11 @@ struct Arguments : Pinned {
 };
 
 LutMatmulProblem read_problem(const Fields& fields) {
-  LutMatmulProblem problem{fields.integer("m"), fields.integer("n"), fields.integer("k"),
-                           fields.integer("bits"), read_group(fields)};
-  if (fields.has("table_range")) {
-    const std::vector<int64_t> ends = fields.integers("table_range", 2, "(lowest, highest)");
-    problem.table_range = {ends[0], ends[1]};
-  }
+  LutMatmulProblem problem{fields.integer("m"), fields.integer("n"), fields.integer("k"), 0, {}};
+  const LutForm form = read_form(fields);
+  problem.bits = form.bits;
+  problem.group = form.group;
+  problem.table_range = form.table_range;
   if (fields.has("format")) problem.format = fields.integer("format");
   validate(problem, fields.checks());
   return problem;
@@ -55,10 +54,7 @@ nb::dict describe_problem(const Plan& plan) {
   dict["m"] = problem.m;
   dict["n"] = problem.n;
   dict["k"] = problem.k;
-  dict["bits"] = problem.bits;
-  dict["group"] = to_python(Dims{problem.group.n, problem.group.k});
-  const auto [lowest, highest] = problem.table_range;
-  if (highest - lowest < kAnyTable) dict["table_range"] = to_python(Dims{lowest, highest});
+  dict.update(describe_form({problem.bits, problem.group, problem.table_range}));
   if (problem.format != 1) dict["format"] = problem.format;
   return dict;
 }
@@ -102,11 +98,7 @@ void bind_lut_matmul(nb::module_& module) {
   // Its tiles mean the same, so it is described and replayed as the integer product is.
   op.name = kLinearChecks.op();
   op.run = [](Call& call) { return plan_and_run(call, LinearArguments(call).checked); };
-  op.reference = [](Call& call, int64_t step) {
-    reference(LinearArguments(call).args, call.tensor("codes"), call.tensor("tables"),
-              call.optional_tensor("scales"), step);
-    return call.results();
-  };
+  op.reference = nullptr;
   op.plan = [](const Fields& problem, const Target& target) {
     return plan_lut_linear(read_problem(problem), target);
   };

@@ -61,29 +61,10 @@ struct MoeArguments : Pinned {
   CheckedMoe checked = resolve(args);
 };
 
-LutForm read_form(const Fields& fields) {
-  LutForm form{fields.integer("bits"), read_group(fields)};
-  if (fields.has("table_range")) {
-    const std::vector<int64_t> ends = fields.integers("table_range", 2, "(lowest, highest)");
-    form.table_range = {ends[0], ends[1]};
-  }
-  return form;
-}
-
 LutForm read_nested_form(const Fields& fields, const char* name) {
   const Fields form = fields.nested(name);
   form.allow_only({"bits", "group", "table_range"});
   return read_form(form);
-}
-
-nb::dict describe_form(const LutForm& form) {
-  nb::dict dict;
-  dict["bits"] = form.bits;
-  dict["group"] = to_python(Dims{form.group.n, form.group.k});
-  const auto [lowest, highest] = form.table_range;
-  if (highest - lowest < ops::lut_matmul::kAnyTable)
-    dict["table_range"] = to_python(Dims{lowest, highest});
-  return dict;
 }
 
 LutGroupedLinearProblem read_grouped(const Fields& fields) {
@@ -132,10 +113,6 @@ nb::dict describe_moe(const Plan& plan) {
   return dict;
 }
 
-nb::object refuse_reference(Call& call, int64_t /*step*/) {
-  call.checks().fail("there is no reference for it; compare with lut_linear on each expert");
-}
-
 // What a tile multiplies depends on the routing, which a plan does not hold.
 ReplayResult refuse_replay(const Fields& problem, const Tiling& tiling) {
   problem.checks().fail("op is '", tiling.op, "', whose plans can be checked but not replayed");
@@ -148,7 +125,7 @@ void bind_lut_moe() {
       .name = kGroupedChecks.op(),
       .devices = Devices::cpu,
       .run = [](Call& call) { return plan_and_run(call, GroupedArguments(call).checked); },
-      .reference = refuse_reference,
+      .reference = nullptr,
       .plan =
           [](const Fields& problem, const Target& target) {
             return plan_lut_grouped_linear(read_grouped(problem), target);
@@ -161,7 +138,7 @@ void bind_lut_moe() {
       .name = kMoeChecks.op(),
       .devices = Devices::cpu,
       .run = [](Call& call) { return plan_and_run(call, MoeArguments(call).checked); },
-      .reference = refuse_reference,
+      .reference = nullptr,
       .plan = [](const Fields& problem,
                  const Target& target) { return plan_lut_moe(read_moe(problem), target); },
       .describe = describe_moe,

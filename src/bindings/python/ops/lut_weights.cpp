@@ -6,6 +6,7 @@
 
 #include "base/elements.hpp"
 #include "ops/lut_matmul/cuda/entries.hpp"
+#include "ops/lut_matmul/kernels.hpp"
 #include "ops/lut_matmul/weights/packed.hpp"
 
 namespace tilery::python {
@@ -190,6 +191,24 @@ LutWeights borrow_weights(Call& call, nb::handle packed, nb::handle gpu_packed) 
 LutGroup read_group(const Fields& fields) {
   const std::vector<int64_t> sizes = fields.integers("group", 2, "(gN, gK)");
   return {sizes[0], sizes[1]};
+}
+
+LutForm read_form(const Fields& fields) {
+  LutForm form{fields.integer("bits"), read_group(fields)};
+  if (fields.has("table_range")) {
+    const std::vector<int64_t> ends = fields.integers("table_range", 2, "(lowest, highest)");
+    form.table_range = {ends[0], ends[1]};
+  }
+  return form;
+}
+
+nb::dict describe_form(const LutForm& form) {
+  nb::dict dict;
+  dict["bits"] = form.bits;
+  dict["group"] = to_python(Dims{form.group.n, form.group.k});
+  const auto [lowest, highest] = form.table_range;
+  if (highest - lowest < kAnyTable) dict["table_range"] = to_python(Dims{lowest, highest});
+  return dict;
 }
 
 LutWeights read_weights(Call& call) {

@@ -1,6 +1,7 @@
 #include "ops/lut_matmul/experts/product.hpp"
 
 #include "ops/lut_matmul/plan.hpp"
+#include "ops/lut_matmul/rounding.hpp"
 #include "ops/lut_matmul/weights/packed.hpp"
 
 namespace tilery::ops::lut_matmul::experts {
@@ -59,14 +60,7 @@ bool Product::rounds_as(const Product& other) const {
 
 void Product::round(const Workers& workers, const TensorView& x, Range rows,
                     std::byte* rounded) const {
-  const Codes& codes = packed_.codes;
-  const int64_t task_rows = ceil_div(1 << 15, codes.k + 1);  // Worth waking a thread for.
-  workers.parallel_for(ceil_div(rows.size(), task_rows), [&](int64_t task, int) {
-    const int64_t end = lesser((task + 1) * task_rows, rows.size());
-    for (int64_t row = task * task_rows; row < end; ++row)
-      entries_->quantise(codes, sums_, x.dtype, row_start(x, rows.begin + row), row, rounded);
-  });
-  write_spare_row(rounded, rows.size());
+  round_rows(*entries_, sums_, packed_.codes, x, rows, workers, rounded);
 }
 
 void Product::write_spare_row(std::byte* rounded, int64_t row) const {

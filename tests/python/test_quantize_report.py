@@ -155,3 +155,9 @@ def test_what_cannot_be_measured_is_said_and_bad_options_are_refused_first(cli, 
         result = cli("quantize", source, "-o", tmp_path / f"q{len(options)}", *options)
         assert result.code == 0
         assert f"was not measured: {reason}" in " ".join(result.out.split())
+
+
+def test_a_real_model_at_8_bits_is_within_a_kl_of_0_005(cli, tmp_path):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    summary = cli("quantize", model, "-o", tmp_path / "out", "--bits=8", "--json").json()
+    assert 0 < summary["distance"]["kl"] < 0.005

@@ -49,12 +49,8 @@ def _imported(n: int, k: int, kind: str) -> _Matrix:
     return _Matrix(make, peers)
 
 
-def _in_float64(x: NDArray[Any], weights: tilery.LutWeights, step: int) -> NDArray[Any]:
-    rows = np.arange(0, weights.shape[0], step)
-    sample = _core.lut_rows(
-        {"packed": _core.packed_bytes(weights), "rows": rows, "dtype": "float64"}
-    )
-    return np.einsum("mk,nk->mn", x.astype(np.float64), sample)  # type: ignore[no-any-return]
+def _rows_of(weights: tilery.LutWeights, rows: NDArray[Any]) -> Any:
+    return _core.lut_rows({"packed": _core.packed_bytes(weights), "rows": rows, "dtype": "float64"})
 
 
 def _set_up(m: int, make_matrix: Callable[[], _Matrix]) -> Setup:
@@ -65,7 +61,9 @@ def _set_up(m: int, make_matrix: Callable[[], _Matrix]) -> Setup:
     x = common.random_floats(np.random.default_rng(1), (m, k), "float32")
     out = common.aligned(np.empty((m, n), np.float32))
     step = common.sampling_step(n * k * (2 + m / 8))
-    expected = _in_float64(x, weights, step)
+    expected = np.einsum(
+        "mk,nk->mn", x.astype(np.float64), _rows_of(weights, np.arange(0, n, step))
+    )
     return Setup(
         call=common.in_turn([partial(tilery.lut_linear, x, copy, out=out) for copy in copies]),
         plan=tilery.plan_lut_linear(
@@ -94,6 +92,20 @@ def _set_up_quantiser(bits: int) -> Setup:
     )
 
 
+def _set_up_import(kind: str) -> Setup:
+    blocks = random_blocks(np.random.default_rng(0), kind, SHAPES[0])
+    last_rows = tilery.lut_from_gguf(blocks[-16:], kind).dequantize()
+
+    def error_of(weights: Any) -> float:
+        """Packing must not depend on where a row lies."""
+        rows = np.arange(len(blocks) - 16, len(blocks))
+        return common.relative_error(_rows_of(weights, rows), last_rows)
+
+    return Setup(
+        partial(tilery.lut_from_gguf, blocks, kind), None, {"bytes": blocks.nbytes}, error_of
+    )
+
+
 def generated() -> list[Workload]:
     workloads = []
     for n, k in SHAPES:
@@ -113,4 +125,6 @@ def generated() -> list[Workload]:
     for bits in (4, 2, 1):
         name = f"{bits}-bit, groups of 32"
         workloads.append(Workload("lut_quantize", name, partial(_set_up_quantiser, bits), False))
+    for kind in TYPES:
+        workloads.append(Workload("lut_from_gguf", kind, partial(_set_up_import, kind), False))
     return workloads

@@ -1,7 +1,6 @@
-"""flash-attn 2's calls, on the CPU or a GPU. See docs/fronts.md for what differs."""
+"""flash-attn 2's attention calls."""
 
 import math
-import sys
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, cast
@@ -15,8 +14,6 @@ from tilery._ops.attention import rotate
 from tilery._torch.autograd import follow_writes
 from tilery.compat._values import can_read
 
-__version__ = "2.8.3"  # The release whose arguments these follow.
-
 __all__ = [
     "flash_attn_func",
     "flash_attn_kvpacked_func",
@@ -26,9 +23,6 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
 ]
-
-# Much code imports the calls from there.
-flash_attn_interface = sys.modules[f"{__name__}.flash_attn_interface"] = sys.modules[__name__]
 
 # vLLM passes these. They tune flash-attn's own kernels, and cannot change the answer.
 _HINTS = ("num_splits", "fa_version", "scheduler_metadata", "pack_gqa", "sm_margin")

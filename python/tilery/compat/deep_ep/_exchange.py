@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,17 @@ from tilery._torch.autograd import refuse_tangents
 T = TypeVar("T")
 
 
+def is_recorded(x: object) -> bool:
+    return isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+
+
+@dataclass(frozen=True)
+class Agreement:
+    serial: int  # Which of its buffer's calls this is.
+    numbers: list[int]  # What each rank had for this one.
+    recorded: list[int]  # For each rank, a bit for each carried tensor that autograd records.
+
+
 class Exchange:
     def __init__(self, group: Any) -> None:
         self._group = group
@@ -24,6 +36,13 @@ class Exchange:
         self._places = [pair.partition(":")[0] for pair in self._backends.split(",")]
         self._header_place = "cpu" if "cpu" in self._places else self._places[0]
         self._staging: Tensor | None = None
+        self._calls = 0
+
+    def stream(self) -> Any:
+        """The stream that calls are ordered on."""
+        if "cuda" in self._places and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            return torch.cuda.current_stream()
+        return torch.cpu.current_stream()
 
     def require_carried(self, name: str, tensor: Tensor, beside: Tensor | None = None) -> None:
         """For use in `prepare`, where a refusal reaches every rank. A later one would not."""
@@ -36,26 +55,32 @@ class Exchange:
         refuse_tangents("Buffer", [tensor])
 
     def agree(
-        self, call: str, prepare: Callable[[], tuple[T, str, Sequence[int]]]
-    ) -> tuple[T, list[int]]:
+        self,
+        call: str,
+        prepare: Callable[[], tuple[T, str, Sequence[int]]],
+        carried: Sequence[object] = (),
+    ) -> tuple[T, Agreement]:
         """Runs `prepare` on every rank, and raises on all of them if it raises on any.
 
         It returns a result, a description of whatever all ranks must have alike, and a number for
-        each rank. This returns that result, and the number from each rank.
+        each rank. `carried` is what the call will send, and a backward pass might send back.
         """
-        failure = None
+        failure, recorded = None, 0
         try:
             result, text, numbers = prepare()
+            recorded = sum(is_recorded(x) << place for place, x in enumerate(carried))
             if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
                 torch.cuda.current_stream().synchronize()
                 _core.check_gpu_inputs()
         except Exception as error:  # Whatever it is, the others must not be left waiting.
             failure, text, numbers = error, str(error), [0] * self.size
         digest = -1 if failure else zlib.crc32(f"{call} {text}".encode())
-        sent = torch.tensor([[digest, number] for number in numbers], device=self._header_place)
-        digests, received = self.swap(sent).T.tolist()
+        header = [[digest, number, recorded] for number in numbers]
+        sent = torch.tensor(header, device=self._header_place)
+        digests, received, all_recorded = self.swap(sent).T.tolist()
         if set(digests) == {digest} and failure is None:
-            return result, received
+            self._calls += 1
+            return result, Agreement(self._calls, received, all_recorded)
 
         texts: list[Any] = [None] * self.size
         dist.all_gather_object(texts, text if failure else f"{call} of {text}", self._group)

@@ -87,4 +87,18 @@ struct CombineArgs {
 
 TILERY_API void combine(const CombineArgs& args, const Context& context = {});
 
+// The gradients of a combine with weights. Without weights, combine and permute are each other's
+// gradient. Either result may be left out, and with it the one input that only it needs.
+struct CombineGradArgs {
+  TensorView grad_out;  // [tokens, ...]
+  TensorView slots;
+  TensorView sources;
+  std::optional<TensorView> weights{};
+  std::optional<MutableTensorView> grad_rows{};  // Needs the weights. Padding is zeroed.
+  std::optional<TensorView> rows{};
+  std::optional<MutableTensorView> grad_weights{};  // Needs the rows. Dense, of any float dtype.
+};
+
+TILERY_API void combine_grad(const CombineGradArgs& args, const Context& context = {});
+
 }  // namespace tilery

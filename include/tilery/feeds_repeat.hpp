@@ -27,4 +27,18 @@ TILERY_API Plan plan_feeds_repeat(const FeedsRepeatProblem& problem,
 TILERY_API void run(const Plan& plan, const FeedsRepeatArgs& args, const Context& context);
 TILERY_API void feeds_repeat(const FeedsRepeatArgs& args);
 
+// The gradient: the sum of each row's copies, in a fixed order. 16-bit floats add in float32.
+struct FeedsRepeatGradArgs {
+  TensorView
+      grad_out;  // [output_size, ...] of float16, bfloat16, float32 or float64. Rows are dense.
+  TensorView repeats;
+  MutableTensorView grad_feeds;  // [rows, ...], dense.
+};
+
+TILERY_API FeedsRepeatProblem problem_of(const FeedsRepeatGradArgs& args);
+TILERY_API Plan plan_feeds_repeat_grad(const FeedsRepeatProblem& problem,
+                                       const Target& target = host_target());
+TILERY_API void run(const Plan& plan, const FeedsRepeatGradArgs& args, const Context& context);
+TILERY_API void feeds_repeat_grad(const FeedsRepeatGradArgs& args);
+
 }  // namespace tilery

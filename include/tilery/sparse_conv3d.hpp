@@ -23,6 +23,7 @@ struct SparseGeometry {
   bool submanifold = false;  // Outputs are the inputs. The kernel is centred; padding is ignored.
   bool transposed = false;   // Input i feeds output i * stride - padding + tap * dilation.
   Size3 output_padding{0, 0, 0};  // Added to a transposed map's shape.
+  bool allow_duplicates = false;  // Rows may share a voxel, and are then paired as spconv's are.
 };
 
 namespace detail {
@@ -51,7 +52,7 @@ class TILERY_API SparseMap {
   std::shared_ptr<const detail::MapData> data_;
 };
 
-// indices: int32 [N, 4], rows of (batch, d, h, w), in any order, none twice.
+// indices: int32 [N, 4], rows of (batch, d, h, w), in any order, and none twice by default.
 // For a 2-D grid, [N, 3] with no d, and a depth of 1 in the geometry.
 // On a GPU it waits for the stream once.
 TILERY_API SparseMap sparse_map(const TensorView& indices, const SparseGeometry& geometry,
@@ -67,7 +68,7 @@ struct SparseConv3dProblem {
 // All tensors share one dtype: float32, float16 or bfloat16.
 struct SparseConv3dArgs {
   TensorView features;  // [N, Cin]
-  TensorView weight;    // [Cout, kD, kH, kW, Cin]; in 2-D, kD may be left out.
+  TensorView weight;    // [Cout, kD, kH, kW, Cin], with Cin or Cout dense. In 2-D, kD may go.
   SparseMap map;
   MutableTensorView out;             // [outputs, Cout]
   std::optional<TensorView> bias{};  // [Cout]
@@ -80,9 +81,37 @@ TILERY_API Plan plan_sparse_conv3d(const SparseConv3dProblem& problem,
 TILERY_API void run(const Plan& plan, const SparseConv3dArgs& args, const Context& context);
 TILERY_API void sparse_conv3d(const SparseConv3dArgs& args);
 
-// Each output's largest input, channel by channel. features: [N, C]. out: [outputs, C].
+// The gradients of the weight and the bias. That of the features is itself a convolution: of
+// grad_out, on map.inverse(), with a view of the weight whose first and last axes are swapped.
+struct SparseConv3dWeightGradArgs {
+  TensorView features;  // [N, Cin]
+  TensorView grad_out;  // [outputs, Cout]
+  SparseMap map;
+  MutableTensorView grad_weight;                 // In the weight's shape, and dense.
+  std::optional<MutableTensorView> grad_bias{};  // [Cout]
+};
+
+TILERY_API SparseConv3dProblem problem_of(const SparseConv3dWeightGradArgs& args);
+TILERY_API Plan plan_sparse_conv3d_weight_grad(const SparseConv3dProblem& problem,
+                                               const Target& target = host_target());
+TILERY_API void run(const Plan& plan, const SparseConv3dWeightGradArgs& args,
+                    const Context& context);
+TILERY_API void sparse_conv3d_weight_grad(const SparseConv3dWeightGradArgs& args);
+
+// Each output's largest input, or the mean of its inputs, channel by channel.
+// features: [N, C]. out: [outputs, C].
 TILERY_API void sparse_max_pool(const TensorView& features, const SparseMap& map,
                                 const MutableTensorView& out, const Context& context = {});
+TILERY_API void sparse_avg_pool(const TensorView& features, const SparseMap& map,
+                                const MutableTensorView& out, const Context& context = {});
+
+// grad_out: [outputs, C]. grad_features: [N, C]. Of equal maxima, the first tap's gets it all.
+TILERY_API void sparse_max_pool_grad(const TensorView& features, const TensorView& grad_out,
+                                     const SparseMap& map, const MutableTensorView& grad_features,
+                                     const Context& context = {});
+TILERY_API void sparse_avg_pool_grad(const TensorView& grad_out, const SparseMap& map,
+                                     const MutableTensorView& grad_features,
+                                     const Context& context = {});
 
 // How a voxel's points become its features. `none` lists them, followed by zeros.
 enum class VoxelReduce : uint8_t { mean, sum, first, none };

@@ -436,6 +436,7 @@ typedef struct TilerySparseGeometry {
   int64_t submanifold; /* These two are true or false. */
   int64_t transposed;
   int64_t output_padding[3];
+  int64_t allow_duplicates; /* True or false. */
 } TilerySparseGeometry;
 
 /* On a GPU, the context's stream must outlive the map. */
@@ -484,9 +485,40 @@ TILERY_API TileryStatus tilery_sparse_conv3d(const TileryPlan* plan,
                                              const TilerySparseConv3dArgs* args,
                                              const TileryContext* context);
 
+typedef struct TilerySparseConv3dWeightGradArgs {
+  size_t struct_size;
+  const TileryTensor* features;
+  const TileryTensor* grad_out;
+  const TilerySparseMap* map;
+  const TileryTensor* grad_weight;
+  const TileryTensor* grad_bias; /* Optional. */
+} TilerySparseConv3dWeightGradArgs;
+
+TILERY_API TileryStatus tilery_plan_sparse_conv3d_weight_grad(
+    const TilerySparseConv3dProblem* problem, const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_sparse_conv3d_weight_grad(
+    const TileryPlan* plan, const TilerySparseConv3dWeightGradArgs* args,
+    const TileryContext* context);
+
 TILERY_API TileryStatus tilery_sparse_max_pool(const TileryTensor* features,
                                                const TilerySparseMap* map, const TileryTensor* out,
                                                const TileryContext* context);
+TILERY_API TileryStatus tilery_sparse_avg_pool(const TileryTensor* features,
+                                               const TilerySparseMap* map, const TileryTensor* out,
+                                               const TileryContext* context);
+
+typedef struct TilerySparsePoolGradArgs {
+  size_t struct_size;
+  const TileryTensor* features; /* Only a max pool reads them. */
+  const TileryTensor* grad_out;
+  const TilerySparseMap* map;
+  const TileryTensor* grad_features;
+} TilerySparsePoolGradArgs;
+
+TILERY_API TileryStatus tilery_sparse_max_pool_grad(const TilerySparsePoolGradArgs* args,
+                                                    const TileryContext* context);
+TILERY_API TileryStatus tilery_sparse_avg_pool_grad(const TilerySparsePoolGradArgs* args,
+                                                    const TileryContext* context);
 
 typedef struct TilerySparseConv3dPairsProblem {
   size_t struct_size;
@@ -572,6 +604,21 @@ TILERY_API TileryStatus tilery_combine(const TileryTensor* rows, const TileryTen
                                        const TileryTensor* weights, const TileryTensor* out,
                                        const TileryContext* context);
 
+typedef struct TileryCombineGradArgs {
+  size_t struct_size;
+  const TileryTensor* grad_out;
+  const TileryTensor* slots;
+  const TileryTensor* sources;
+  /* Optional from here on, in pairs. */
+  const TileryTensor* weights;
+  const TileryTensor* grad_rows;
+  const TileryTensor* rows;
+  const TileryTensor* grad_weights;
+} TileryCombineGradArgs;
+
+TILERY_API TileryStatus tilery_combine_grad(const TileryCombineGradArgs* args,
+                                            const TileryContext* context);
+
 /* ---- Row repeat ---- */
 
 typedef struct TileryFeedsRepeatProblem {
@@ -595,6 +642,20 @@ TILERY_API TileryStatus tilery_plan_feeds_repeat(const TileryFeedsRepeatProblem*
 TILERY_API TileryStatus tilery_feeds_repeat(const TileryPlan* plan,
                                             const TileryFeedsRepeatArgs* args,
                                             const TileryContext* context);
+
+typedef struct TileryFeedsRepeatGradArgs {
+  size_t struct_size;
+  const TileryTensor* grad_out;
+  const TileryTensor* repeats;
+  const TileryTensor* grad_feeds;
+} TileryFeedsRepeatGradArgs;
+
+TILERY_API TileryStatus tilery_plan_feeds_repeat_grad(const TileryFeedsRepeatProblem* problem,
+                                                      const TileryTarget* target,
+                                                      TileryPlan** plan);
+TILERY_API TileryStatus tilery_feeds_repeat_grad(const TileryPlan* plan,
+                                                 const TileryFeedsRepeatGradArgs* args,
+                                                 const TileryContext* context);
 
 /* ---- Ascend tilings; docs/ascend.md lists the operators and their keys ---- */
 

@@ -9,7 +9,12 @@ from tilery._core import version as __version__
 from tilery._ops._plans import check, get_num_threads, set_num_threads
 from tilery._ops.attention import append_kv, attention, merge_attention, plan_attention
 from tilery._ops.dispatch_layout import dispatch_layout, plan_dispatch_layout
-from tilery._ops.feeds_repeat import feeds_repeat, plan_feeds_repeat
+from tilery._ops.feeds_repeat import (
+    feeds_repeat,
+    feeds_repeat_grad,
+    plan_feeds_repeat,
+    plan_feeds_repeat_grad,
+)
 from tilery._ops.lut_matmul import (
     lut_from_arrays,
     lut_from_gguf,
@@ -26,8 +31,11 @@ from tilery._ops.sparse_conv3d import (
     Voxels,
     plan_sparse_conv3d,
     plan_sparse_conv3d_pairs,
+    plan_sparse_conv3d_weight_grad,
+    sparse_avg_pool,
     sparse_conv3d,
     sparse_conv3d_pairs,
+    sparse_conv3d_weight_grad,
     sparse_map,
     sparse_max_pool,
     voxelize,
@@ -51,6 +59,7 @@ __all__ = [
     "dispatch_layout",
     "dispatch_slots",
     "feeds_repeat",
+    "feeds_repeat_grad",
     "get_num_threads",
     "gpu_count",
     "lut_from_arrays",
@@ -66,15 +75,19 @@ __all__ = [
     "plan_attention",
     "plan_dispatch_layout",
     "plan_feeds_repeat",
+    "plan_feeds_repeat_grad",
     "plan_lut_grouped_linear",
     "plan_lut_linear",
     "plan_lut_matmul",
     "plan_lut_moe",
     "plan_sparse_conv3d",
     "plan_sparse_conv3d_pairs",
+    "plan_sparse_conv3d_weight_grad",
     "set_num_threads",
+    "sparse_avg_pool",
     "sparse_conv3d",
     "sparse_conv3d_pairs",
+    "sparse_conv3d_weight_grad",
     "sparse_map",
     "sparse_max_pool",
     "voxelize",

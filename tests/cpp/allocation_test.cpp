@@ -71,6 +71,14 @@ TEST(Allocation, NoneInAnyRun) {
                                                 map, Tensor(DType::float32, {1, 8})},
                                plan_sparse_conv3d),
             0);
+  EXPECT_EQ(allocations_in_run(SparseConv3dWeightGradArgs{features, features, map,
+                                                          Tensor(DType::float32, {8, 1, 1, 1, 8})},
+                               plan_sparse_conv3d_weight_grad),
+            0);
+  EXPECT_EQ(allocations_in_run(FeedsRepeatGradArgs{features, zeros(DType::int32, {3}),
+                                                   Tensor(DType::float32, {3, 8})},
+                               plan_feeds_repeat_grad),
+            0);
   EXPECT_EQ(allocations_in_run(SparseConv3dPairsArgs{voxel,
                                                      {1, 1, 1},
                                                      1,

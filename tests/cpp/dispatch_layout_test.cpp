@@ -89,6 +89,25 @@ TEST(PermuteKernels, MoveEveryRowToItsSlotsAndCombineAddsThemBack) {
       }
       ASSERT_EQ(out[i], gate * x[i]);
     }
+
+    const Tensor grad_out = Tensor(x.dtype, x.shape).fill(small);
+    const Tensor grad_rows(x.dtype, rows.shape);
+    const Tensor grad_weights(DType::float32, ids.shape);
+    combine_grad({grad_out,
+                  slots,
+                  {found.sources.data(), DType::int32, {count}},
+                  weights,
+                  grad_rows,
+                  rows,
+                  grad_weights});
+    std::vector<double> dots(ids.size());
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      const int64_t entry = found.sources[i / size];
+      const double grad = entry < 0 ? 0 : grad_out[entry / found.width * size + i % size];
+      ASSERT_EQ(grad_rows[i], entry < 0 ? 0 : weights[entry] * grad);
+      if (entry >= 0) dots[entry] += grad * rows[i];
+    }
+    EXPECT_EQ(grad_weights.values(), dots);
   });
 }
 

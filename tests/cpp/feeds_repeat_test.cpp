@@ -30,6 +30,37 @@ TEST(FeedsRepeatKernels, EqualTheReference) {
   });
 }
 
+TEST(FeedsRepeatGradKernels, AddUpTheCopiesWithTheSameBitsOnAnyNumberOfCores) {
+  for_each_kernel("feeds_repeat_grad", 40, [](Random& random) {
+    const DType dtype = random.chance(25) ? DType::float64 : random.float_dtype();
+    const auto width = random.pick<int64_t>({0, 1, 2, random.between(3, 300), 9000});
+    const auto rows = random.pick<int64_t>({0, 1, 3, width < 10 ? 2500 : 2});
+    std::vector<int64_t> owners;
+    int64_t row = 0;
+    const Tensor repeats = Tensor(random.pick({DType::int32, DType::int64}), {rows}).fill([&] {
+      const int64_t count = random.between(0, width < 1000 && random.chance(5) ? 400 : 3);
+      owners.insert(owners.end(), count, row++);
+      return count;
+    });
+    const Tensor copies =
+        Tensor(dtype, {std::ssize(owners) + random.pick({0, 7}), width}).fill([&] {
+          return random.between(-3, 3);
+        });
+    std::vector<double> sums(rows * width);
+    for (int64_t i = 0; i < std::ssize(owners) * width; ++i)
+      sums[owners[i / width] * width + i % width] += copies[i];
+    const auto add_up = [&] {
+      const Tensor found(dtype, {rows, width});
+      const FeedsRepeatGradArgs args{copies, repeats, found};
+      run_checked(plan_feeds_repeat_grad(problem_of(args), random_cpu(random)), args);
+      return found;
+    };
+    EXPECT_EQ(add_up().values(), sums);
+    copies.fill([&] { return random.normal(); });
+    EXPECT_TRUE(all_near(add_up(), add_up(), 0));
+  });
+}
+
 TEST(FeedsRepeatKernels, StreamToAnyAddressAndTouchNothingAround) {
   using namespace ops::feeds_repeat;
   for_each_isa_and_seed(200, [](Random& random) {

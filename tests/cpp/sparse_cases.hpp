@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ops/sparse_conv3d/pair_table.hpp"
 #include "ops/sparse_conv3d/reference.hpp"
 #include "support.hpp"
 
@@ -18,7 +19,7 @@ inline Tensor tensor_of(const std::vector<Voxel>& voxels) {
 }
 
 // A cluster at the far corner of the grid.
-inline Tensor random_voxels(Random& random, const Size3& grid) {
+inline Tensor random_voxels(Random& random, const Size3& grid, bool duplicates = false) {
   std::set<Voxel> distinct;
   const auto near_end = [&](int axis) {
     return random.between(greater(grid[axis] - 14, 0), grid[axis] - 1);
@@ -29,6 +30,8 @@ inline Tensor random_voxels(Random& random, const Size3& grid) {
   // Far from the others, so that keys are too wide to share a word with their rows.
   if (random.chance(30)) distinct.insert({random.pick({0, 63}), 0, 0, 0});
   std::vector<Voxel> voxels(distinct.begin(), distinct.end());
+  for (int64_t i = duplicates ? std::ssize(voxels) / 3 : 0; i > 0; --i)
+    voxels.push_back(voxels[random.between(0, std::ssize(voxels) - 1)]);
   if (random.chance(80)) std::shuffle(voxels.begin(), voxels.end(), random.engine());
   return tensor_of(voxels);
 }
@@ -46,6 +49,7 @@ inline SparseGeometry random_geometry(Random& random) {
     geometry.spatial_shape[axis] =
         random.pick<int64_t>({geometry.submanifold ? 2 : 5, 8, 16, 100'000});
   }
+  geometry.allow_duplicates = random.chance(30);
   return geometry;
 }
 
@@ -59,6 +63,56 @@ inline ReferenceMap inverse_of(const ReferenceMap& map, const Tensor& indices) {
       inverse.pairs[pair.input_row].push_back({row, pair.tap});
   }
   return inverse;
+}
+
+// A map of any kind, beside the reference's.
+struct MapCase {
+  explicit MapCase(Random& random, const SparseGeometry& given)
+      : geometry(given),
+        indices(random_voxels(random, given.spatial_shape, given.allow_duplicates)),
+        inverted(random.chance(25)),
+        tabled(random.chance(20)),
+        wanted(reference_map(indices, given)),
+        inputs(inverted ? std::ssize(wanted.outputs) : indices.shape[0]) {
+    if (inverted) wanted = inverse_of(wanted, indices);
+    outputs = std::ssize(wanted.outputs);
+  }
+
+  SparseMap build(int device = kOnHost) const {
+    SparseMap map = sparse_map(indices.on_gpu(device), geometry);
+    if (tabled) {
+      const PairTable table = table_of(map);
+      map = map_of_table({table.rows.data(), DType::int32, table.shape()}, indices.shape[0],
+                         map.out_indices().shape[0], device);
+    }
+    return inverted ? map.inverse() : map;
+  }
+
+  int64_t taps() const { return volume_of(geometry.kernel_size); }
+
+  Dims weight_shape(int64_t out, int64_t in) const {
+    const auto [depth, height, width] = geometry.kernel_size;
+    return tabled ? Dims{out, 1, 1, taps(), in} : Dims{out, depth, height, width, in};
+  }
+
+  SparseGeometry geometry;
+  Tensor indices;
+  bool inverted;
+  bool tabled;
+  ReferenceMap wanted;
+  int64_t inputs;
+  int64_t outputs = 0;
+};
+
+// Small whole numbers, whose float32 sums are exact in any order.
+inline Tensor small_numbers(Random& random, DType dtype, const Dims& shape, int64_t most = 3) {
+  return Tensor(dtype, shape).fill([&] { return random.between(-most, most); });
+}
+
+inline TensorView with_ends_swapped(TensorView weight) {
+  std::swap(weight.shape[0], weight.shape[4]);
+  std::swap(weight.strides[0], weight.strides[4]);
+  return weight;
 }
 
 }  // namespace tilery::test

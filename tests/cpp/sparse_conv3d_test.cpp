@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include "ops/sparse_conv3d/grid.hpp"
 #include "sparse_cases.hpp"
 
 namespace tilery::test {
@@ -7,20 +6,13 @@ namespace {
 
 TEST(SparseConvKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
   for_each_kernel("sparse_conv3d", 120, [](Random& random) {
-    const SparseGeometry geometry = random_geometry(random);
-    const Tensor indices = random_voxels(random, geometry.spatial_shape);
-    ReferenceMap wanted = reference_map(indices, geometry);
-    SparseMap map = sparse_map(indices, geometry);
-    int64_t inputs = indices.shape[0];
-    if (random.chance(25)) {
-      inputs = std::ssize(wanted.outputs);
-      wanted = inverse_of(wanted, indices);
-      map = map.inverse();
-    }
-    ASSERT_EQ(map.out_indices().shape[0], std::ssize(wanted.outputs));
+    const MapCase sample(random, random_geometry(random));
+    const ReferenceMap& wanted = sample.wanted;
+    const SparseMap map = sample.build();
+    ASSERT_EQ(map.out_indices().shape[0], sample.outputs);
     int64_t pairs = 0;
-    for (int64_t row = 0; row < std::ssize(wanted.outputs); ++row) {
-      ASSERT_EQ(voxel_at(map.out_indices(), row), wanted.outputs[row]);
+    for (int64_t row = 0; row < sample.outputs; ++row) {
+      ASSERT_TRUE(sample.tabled || voxel_at(map.out_indices(), row) == wanted.outputs[row]);
       pairs += std::ssize(wanted.pairs[row]);
     }
     EXPECT_EQ(map.num_pairs(), pairs);
@@ -28,16 +20,13 @@ TEST(SparseConvKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
     const DType dtype = random.float_dtype();
     const int64_t in = random.pick({0, 1, 4, 16, 35, pairs < 300 ? 530 : 7});
     const int64_t out = random.pick({1, 16, 24, 40, 70});
-    const auto values = [&](const Dims& shape) {
-      // Small whole numbers, so that float32 sums are exact in any order.
-      return Tensor(dtype, shape).fill([&] { return random.between(-9, 9); });
-    };
-    const Size3& kernel = geometry.kernel_size;
-    const Tensor features = values({inputs, in});
-    const Tensor weight = values({out, kernel[0], kernel[1], kernel[2], in});
-    const Tensor bias = values({out});
-    const Tensor expected(dtype, {std::ssize(wanted.outputs), out});
-    SparseConv3dArgs args{.features = features, .weight = weight, .map = map, .out = expected};
+    const Tensor features = small_numbers(random, dtype, {sample.inputs, in}, 9);
+    const bool swapped = random.chance(30);
+    const Tensor weight = small_numbers(
+        random, dtype, swapped ? sample.weight_shape(in, out) : sample.weight_shape(out, in), 9);
+    const Tensor bias = small_numbers(random, dtype, {out}, 9);
+    const Tensor expected(dtype, {sample.outputs, out});
+    SparseConv3dArgs args{features, swapped ? with_ends_swapped(weight) : weight, map, expected};
     if (random.chance(50)) args.bias = bias;
     args.relu = random.chance(30);
     reference(args, wanted);
@@ -50,17 +39,43 @@ TEST(SparseConvKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
     };
     EXPECT_TRUE(all_near(convolve(), expected, 0));
 
-    const Tensor pooled(dtype, {expected.shape[0], in});
-    sparse_max_pool(features, map, pooled);
-    for (int64_t i = 0; i < pooled.size(); ++i) {
-      double highest = -INFINITY;
-      for (const auto& pair : wanted.pairs[i / in])
-        highest = std::max(highest, features[pair.input_row * in + i % in]);
-      ASSERT_EQ(pooled[i], highest);
-    }
-
     features.fill([&] { return random.normal(); });
     EXPECT_TRUE(all_near(convolve(), convolve(), 0));
+  });
+}
+
+TEST(SparseGrids, OfAnyRankHaveThePairsOfTheReference) {
+  for_each_seed(40, [](Random& random) {
+    const SparseGeometry geometry = random_geometry(random);
+    const Tensor indices = random_voxels(random, geometry.spatial_shape, true);
+    GridGeometry grid{64, {}};
+    for (int axis = 0; axis < 3; ++axis) {
+      grid.axes.push_back({{1, 1, geometry.spatial_shape[axis]},
+                           {1, 1, geometry.kernel_size[axis]},
+                           {1, 1, geometry.stride[axis]},
+                           {0, 0, geometry.padding[axis]},
+                           {1, 1, geometry.dilation[axis]},
+                           geometry.submanifold,
+                           geometry.transposed,
+                           {0, 0, geometry.output_padding[axis]}});
+    }
+    const ReferenceMap wanted = reference_map(indices, geometry);
+    const GridPairs found = find_grid_pairs(indices, grid);
+    std::multiset<std::array<int64_t, 3>> wanted_pairs;
+    std::vector<int32_t> wanted_indices;
+    for (int64_t row = 0; row < std::ssize(wanted.outputs); ++row) {
+      for (const auto& [input, tap] : wanted.pairs[row]) wanted_pairs.insert({tap, input, row});
+      for (const int64_t at : wanted.outputs[row])
+        wanted_indices.push_back(static_cast<int32_t>(at));
+    }
+    if (geometry.submanifold) wanted_indices.clear();
+    EXPECT_EQ(found.out_indices, wanted_indices);
+    std::multiset<std::array<int64_t, 3>> pairs;
+    const PairTable& table = found.table;
+    for (int64_t i = 0, half = table.taps * table.room; i < half; ++i) {
+      if (table.rows[i] >= 0) pairs.insert({i / table.room, table.rows[i], table.rows[half + i]});
+    }
+    EXPECT_EQ(pairs, wanted_pairs);
   });
 }
 

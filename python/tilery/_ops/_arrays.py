@@ -61,6 +61,13 @@ def is_traced() -> bool:
     )
 
 
+def is_autocast(array: Any) -> bool:
+    """Whether PyTorch's autocast is on for this tensor's device."""
+    if not (_is_tensor(array) and (array.is_cpu or array.is_cuda)):
+        return False
+    return bool(sys.modules["torch"].is_autocast_enabled(array.device.type))
+
+
 def require_plain(op: str, name: str, array: Any) -> None:
     """Refuses an instance of a subclass whose values are not just what its memory holds."""
     kind = type(array).__name__

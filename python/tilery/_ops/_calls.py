@@ -66,6 +66,8 @@ def run_now(
     else:
         if sys.modules["torch.autograd.forward_ad"]._current_level < 0:
             return run(op, arguments)
-    from tilery._torch.autograd import run_forward_only
+    if is_traced():
+        return run(op, arguments)  # Which C++ refuses, in its own words.
+    from tilery._torch.gradients import run_with_autograd
 
-    return run_forward_only(op, lambda: run(op, arguments), inputs, written)
+    return run_with_autograd(op, lambda: run(op, arguments), arguments, inputs, written)

@@ -69,11 +69,32 @@ def run_combine(op: str, arguments: dict[str, Any]) -> Any:
     return _core.combine(arguments | {"num_rows": None if sources is None else sources.shape[0]})
 
 
+def permute_rows(x: Any, slots: Any, sources: Any, out: Any = None) -> Any:
+    arguments = {"x": x, "slots": slots, "sources": sources, "out": out}
+    return call("permute", run_permute, arguments, (x,))
+
+
+def combine_rows(rows: Any, slots: Any, weights: Any, sources: Any, out: Any = None) -> Any:
+    arguments = {"rows": rows, "slots": slots, "weights": weights, "sources": sources, "out": out}
+    return call("combine", run_combine, arguments, (rows, weights))
+
+
+def combine_grad(grad_out: Any, slots: Any, sources: Any, weights: Any, rows: Any) -> Any:
+    """The rows' gradient if there are `weights`, and then the weights' if there are `rows`."""
+    arguments = {
+        "grad_out": grad_out,
+        "slots": slots,
+        "sources": sources,
+        "weights": weights,
+        "rows": rows,
+    }
+    return call("combine_grad", run_unplanned, arguments, (grad_out, weights, rows))
+
+
 def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> ArrayT:
     """Copies each token's row of [tokens, ...], of any dtype, to its slots. Padding is zeroed."""
     _require_slots("permute", slots)
-    arguments = {"x": x, "slots": slots.slots, "sources": slots.sources, "out": out}
-    result: ArrayT = call("permute", run_permute, arguments, (x,))
+    result: ArrayT = permute_rows(x, slots.slots, slots.sources, out)
     return result
 
 
@@ -87,12 +108,5 @@ def combine(
         weights: what each row is multiplied by, in the shape of `slots.slots`.
     """
     _require_slots("combine", slots)
-    arguments = {
-        "rows": rows,
-        "slots": slots.slots,
-        "weights": weights,
-        "sources": slots.sources,
-        "out": out,
-    }
-    result: ArrayT = call("combine", run_combine, arguments, (rows, weights))
+    result: ArrayT = combine_rows(rows, slots.slots, weights, slots.sources, out)
     return result

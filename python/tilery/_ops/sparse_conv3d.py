@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tilery import _core
+from tilery._ops._arrays import is_autocast
 from tilery._ops._calls import call, run_unplanned
 from tilery._ops._plans import make_plan
 from tilery._ops._types import Array, ArrayT, DType, Floats, IntegerRows, Size3, Target
@@ -19,20 +20,26 @@ def sparse_map(
     submanifold: bool = False,
     transposed: bool = False,
     output_padding: Size3 = 0,
+    allow_duplicates: bool = False,
 ) -> _core.SparseMap:
     """Finds which voxel feeds which output through which tap. One map serves many layers.
 
     Args:
-        indices: int32 [N, 4], rows of (batch, d, h, w), in any order and none twice.
+        indices: int32 [N, 4], rows of (batch, d, h, w), in any order.
             Or [N, 3] for a 2-D grid, whose sizes then take one int or two.
         spatial_shape: the grid's (D, H, W). This and the other sizes take one int or three.
         submanifold: the outputs are the inputs, in their order; the kernel is centred and
             padding is ignored. Otherwise outputs ascend by (batch, d, h, w).
         transposed: input i feeds output i * stride - padding + tap * dilation.
         output_padding: added to the shape of a transposed map.
+        allow_duplicates: rows may share a voxel, and are then paired as spconv pairs them.
     """
     neighbours: _core.SparseMap = call("sparse_map", run_unplanned, locals())
     return neighbours
+
+
+def _in_dtype_of(features: Any, parameter: Any) -> Any:
+    return parameter.to(features.dtype) if hasattr(parameter, "to") else parameter
 
 
 def sparse_conv3d(
@@ -50,8 +57,35 @@ def sparse_conv3d(
     All are float32, float16 or bfloat16 alike. Sums are in float32, in a fixed order.
     With a 2-D map, the weight is [Cout, kH, kW, Cin].
     """
+    if is_autocast(features):
+        weight, bias = _in_dtype_of(features, weight), _in_dtype_of(features, bias)
     result: ArrayT = call("sparse_conv3d", _core.run, locals(), (features, weight, bias))
     return result
+
+
+def sparse_conv3d_weight_grad(
+    features: Array,
+    grad_out: Array,
+    sparse_map: _core.SparseMap,
+    *,
+    return_bias: bool = False,
+    plan: _core.Plan | None = None,
+    out: Array | tuple[Array, Array] | None = None,
+) -> Any:
+    """The gradient of a convolution's weight. Autograd calls it by itself.
+
+    Args:
+        features: [N, Cin], of float32, float16 or bfloat16.
+        grad_out: [outputs, Cout], of the same dtype.
+        return_bias: also return the gradient of the bias, [Cout].
+
+    Returns:
+        [Cout, kD, kH, kW, Cin], or [Cout, kH, kW, Cin] with a 2-D map.
+
+    Raises:
+        Error: if the rows are not as many as the map's voxels.
+    """
+    return call("sparse_conv3d_weight_grad", _core.run, locals(), (features, grad_out))
 
 
 def sparse_max_pool(
@@ -60,6 +94,28 @@ def sparse_max_pool(
     """Each output's largest input, channel by channel: [N, C] to [outputs, C]."""
     result: ArrayT = call("sparse_max_pool", run_unplanned, locals(), (features,))
     return result
+
+
+def sparse_avg_pool(
+    features: ArrayT, sparse_map: _core.SparseMap, *, out: ArrayT | None = None
+) -> ArrayT:
+    """The mean of each output's inputs, channel by channel: [N, C] to [outputs, C]."""
+    result: ArrayT = call("sparse_avg_pool", run_unplanned, locals(), (features,))
+    return result
+
+
+def pool_grad(grad_out: Any, sparse_map: _core.SparseMap, features: Any) -> Any:
+    """That of a max pool of these features or, with None, that of an average pool."""
+    return call("sparse_pool_grad", run_unplanned, locals(), (grad_out,))
+
+
+def dense(features: Any, indices: Any, extent: Sequence[int], channels_first: bool) -> Any:
+    """The rows in a grid of zeros. `extent` is the batch's size, and then the grid's."""
+    return call("dense", run_unplanned, locals(), (features,))
+
+
+def dense_grad(grad_out: Any, indices: Any, channels_first: bool) -> Any:
+    return call("dense_grad", run_unplanned, locals(), (grad_out,))
 
 
 @dataclass(frozen=True)
@@ -102,7 +158,10 @@ def voxelize(
 
 
 def voxels_of(arguments: dict[str, Any]) -> Voxels:
-    """With "any_features" among them, only a point's x, y and z must be finite."""
+    """With "any_features" among them, only a point's position must be finite.
+
+    With "axes", the position is that many columns, from 1 to 4, and not three.
+    """
     return Voxels(*call("voxelize", _run_voxelize, arguments, (arguments["points"],)))
 
 
@@ -116,6 +175,18 @@ def plan_sparse_conv3d(
 ) -> _core.Plan:
     """A plan that gives each core an equal share of the map's live pairs."""
     return make_plan("sparse_conv3d", locals())
+
+
+def plan_sparse_conv3d_weight_grad(
+    sparse_map: _core.SparseMap,
+    *,
+    in_channels: int,
+    out_channels: int,
+    dtype: DType = "float32",
+    target: Target = "host",
+) -> _core.Plan:
+    """A plan for `sparse_conv3d_weight_grad`, on a CPU or a GPU."""
+    return make_plan("sparse_conv3d_weight_grad", locals())
 
 
 def sparse_conv3d_pairs(

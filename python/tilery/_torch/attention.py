@@ -1,12 +1,12 @@
 """Attention, and the calls around it."""
 
-from typing import Any, Sequence  # noqa: UP035 (see inference_op)
+from typing import Any, Sequence  # noqa: UP035 (see register_op)
 
 import torch
 from torch import Tensor
 
 from tilery import _core
-from tilery._torch.library import as_floats, as_integers, deliver, inference_op
+from tilery._torch.library import as_floats, as_integers, deliver, register_op
 
 
 def _attention(
@@ -92,15 +92,15 @@ def _rotate(
     return result
 
 
-_attention_op = inference_op("attention", _attention, _fake_attention)
-_append_op = inference_op(
+_attention_op = register_op("attention", _attention, _fake_attention)
+_append_op = register_op(
     "append_kv",
     _append,
     lambda *arguments: None,
     writes=("k_cache", "v_cache", "k_scale", "v_scale", "q"),
 )
-_merge_op = inference_op("merge_attention", _merge, _fake_merge)
-record_rotate = inference_op("_rotate", _rotate, lambda x, *others: x.new_empty(x.shape))
+_merge_op = register_op("merge_attention", _merge, _fake_merge)
+record_rotate = register_op("_rotate", _rotate, lambda x, *others: x.new_empty(x.shape))
 
 
 # What a call may leave to its plan.

@@ -12,34 +12,38 @@ from tilery._core import Error
 _LIBRARY = torch.library.Library("tilery", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
-def _no_backward(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, op: str) -> NoReturn:
-    raise Error(f"{op}: tilery is for inference only, and has no backward pass")
+def _no_backward(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, why: str) -> NoReturn:
+    raise Error(why)
+
+
+def _refusal(op: str, when: str) -> str:
+    return f"{op}: tilery is for inference only here, and has no backward pass {when}"
 
 
 # An op, because torch.compile traces a backward pass even if none is ever run.
 torch.library.define(
     "tilery::_no_backward",
-    "(Tensor gradient, SymInt[] shape, ScalarType dtype, str op) -> Tensor",
+    "(Tensor gradient, SymInt[] shape, ScalarType dtype, str why) -> Tensor",
     lib=_LIBRARY,
 )
 torch.library.impl("tilery::_no_backward", "default", _no_backward, lib=_LIBRARY)
 torch.library.register_fake(
     "tilery::_no_backward",
-    lambda gradient, shape, dtype, op: gradient.new_empty(shape, dtype=dtype),
+    lambda gradient, shape, dtype, why: gradient.new_empty(shape, dtype=dtype),
     lib=_LIBRARY,
 )
 
 
 class _ForwardOnly(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, result: Tensor, op: str, *inputs: Tensor) -> Tensor:
-        ctx.op, ctx.forms = op, [(x.shape, x.dtype) for x in (result, *inputs)]
+    def forward(ctx: Any, result: Tensor, why: str, *inputs: Tensor) -> Tensor:
+        ctx.why, ctx.forms = why, [(x.shape, x.dtype) for x in (result, *inputs)]
         ctx.mark_dirty(result)  # So that autograd returns this very tensor.
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        first, *others = (torch.ops.tilery._no_backward(gradient, *f, ctx.op) for f in ctx.forms)
+        first, *others = (torch.ops.tilery._no_backward(gradient, *f, ctx.why) for f in ctx.forms)
         return first, None, *others
 
 
@@ -53,23 +57,29 @@ def refuse_tangents(op: str, values: Sequence[object]) -> None:
         forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
         for x in tensors_among(values)
     ):
-        raise Error(f"{op}: tilery is for inference only, and has no forward-mode derivative")
+        raise Error(f"{op}: tilery is for inference only in forward-mode autograd")
 
 
-def refuse_backward(op: str, results: Any, inputs: Sequence[object]) -> Any:
+def refuse_backward(
+    op: str, results: Any, inputs: Sequence[object], when: str = "for this call"
+) -> Any:
     """Ties new results to the inputs that want gradients."""
-    if wanting := _wanting_gradients(inputs):
+    if wanting := wanting_gradients(inputs):
         for result in tensors_among([results]):
-            _tie(op, _whole(result), wanting)
+            _tie(_refusal(op, when), _whole(result), wanting)
     return results
 
 
 def run_forward_only(
-    op: str, run: Callable[[], Any], inputs: Sequence[object], written: Sequence[object] = ()
+    op: str,
+    run: Callable[[], Any],
+    inputs: Sequence[object],
+    written: Sequence[object] = (),
+    when: str = "for this call",
 ) -> Any:
     """run(), after which a backward pass through its results, or what it wrote to, fails."""
     refuse_tangents(op, [*inputs, *written])
-    wanting, targets = _wanting_gradients(inputs), tensors_among(written)
+    wanting, targets = wanting_gradients(inputs), tensors_among(written)
     if wanting and any(_is_parameter(target) for target in targets):
         raise Error(
             f"{op}: autograd cannot record a write to a leaf that requires a gradient, or to a "
@@ -84,10 +94,10 @@ def run_forward_only(
         if wanting or _whole(target).grad_fn is not None:
             with torch.inference_mode(False), torch.enable_grad():
                 whole = _whole(target)
-                _tie(op, whole, [x for x in wanting if x is not whole])
+                _tie(_refusal(op, when), whole, [x for x in wanting if x is not whole])
             follow_writes(target)
     fresh = [x for x in tensors_among([results]) if all(x is not target for target in targets)]
-    refuse_backward(op, fresh, wanting)
+    refuse_backward(op, fresh, wanting, when)
     return results
 
 
@@ -103,7 +113,7 @@ def follow_writes(tensor: Tensor) -> None:
         torch._C._autograd._set_creation_meta(tensor, torch._C._autograd.CreationMeta.DEFAULT)
 
 
-def _wanting_gradients(inputs: Sequence[object]) -> list[Tensor]:
+def wanting_gradients(inputs: Sequence[object]) -> list[Tensor]:
     return [x for x in tensors_among(inputs) if x.requires_grad] if torch.is_grad_enabled() else []
 
 
@@ -116,6 +126,6 @@ def _is_parameter(tensor: Tensor) -> bool:
     return whole.is_leaf and tensor.requires_grad
 
 
-def _tie(op: str, result: Tensor, inputs: list[Tensor]) -> None:
+def _tie(why: str, result: Tensor, inputs: list[Tensor]) -> None:
     if result.is_floating_point() or result.is_complex():
-        _ForwardOnly.apply(result, op, *inputs)
+        _ForwardOnly.apply(result, why, *inputs)

@@ -10,7 +10,7 @@ from torch._compile import _disable_dynamo
 from torch._library.infer_schema import infer_schema
 
 from tilery._core import Error
-from tilery._torch.autograd import run_forward_only
+from tilery._torch.gradients import run_with_autograd
 
 # Not `custom_op`: it drops forward-mode derivatives, and those of an op that writes to an argument.
 _LIBRARY: Any = torch.library.Library("tilery", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -21,12 +21,12 @@ _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order)
 
 def transform_error(op: str) -> Error:
     return Error(
-        f"{op}: tilery is for inference only, and does not run under torch.func's transforms, "
+        f"{op}: tilery is for inference only here, and does not run under torch.func's transforms, "
         "such as vmap, grad and jvp; call it outside them"
     )
 
 
-def inference_op(
+def register_op(
     name: str, run: Callable[..., Any], fake: Callable[..., Any], writes: Sequence[str] = ()
 ) -> Any:
     """Registers `run`, whose annotations give the schema. `fake` gives empty results.
@@ -42,9 +42,10 @@ def inference_op(
             with torch._C._AutoDispatchBelowAutograd():
                 return op(*arguments)
 
-        named = list(zip(parameters, arguments, strict=False))  # Defaults at the end are left out.
-        inputs = [value for key, value in named if key not in writes]
-        return run_forward_only(name, without, inputs, [v for key, v in named if key in writes])
+        named = dict(zip(parameters, arguments, strict=False))  # Defaults at the end are left out.
+        inputs = [value for key, value in named.items() if key not in writes]
+        written = [value for key, value in named.items() if key in writes]
+        return run_with_autograd(name, without, named, inputs, written)
 
     def transformed(*arguments: Any) -> None:
         raise transform_error(name)

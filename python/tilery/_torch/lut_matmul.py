@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilery import _core
-from tilery._torch.library import inference_op
+from tilery._torch.library import register_op
 
 # By packed tensor: the count of writes to it, and what each GPU made of it at that count.
 _gpu_forms: Any = WeakIdKeyDictionary()
@@ -109,7 +109,7 @@ def _fake_rows(packed: Tensor, rows: Tensor, k: int, dtype: torch.dtype) -> Tens
     return rows.new_empty((*rows.shape, k), dtype=dtype)
 
 
-dequantize_op = inference_op("_lut_dequantize", _dequantize, _fake_dequantize)
-rows_op = inference_op("_lut_rows", _rows, _fake_rows)
-lut_linear_op = inference_op("lut_linear", _linear, _fake_linear)
-inference_op("lut_matmul", _matmul, _fake_matmul)
+dequantize_op = register_op("_lut_dequantize", _dequantize, _fake_dequantize)
+rows_op = register_op("_lut_rows", _rows, _fake_rows)
+lut_linear_op = register_op("lut_linear", _linear, _fake_linear)
+register_op("lut_matmul", _matmul, _fake_matmul)

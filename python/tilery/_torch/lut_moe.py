@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from tilery import _core
-from tilery._torch.library import inference_op
+from tilery._torch.library import register_op
 
 
 def _run(op: str, arguments: dict[str, Any]) -> Tensor:
@@ -48,5 +48,5 @@ def _fake_moe(x: Tensor, *args: Any, **more: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
-lut_grouped_linear_op = inference_op("lut_grouped_linear", _grouped_linear, _fake_grouped_linear)
-lut_moe_op = inference_op("lut_moe", _moe, _fake_moe)
+lut_grouped_linear_op = register_op("lut_grouped_linear", _grouped_linear, _fake_grouped_linear)
+lut_moe_op = register_op("lut_moe", _moe, _fake_moe)

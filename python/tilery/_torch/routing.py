@@ -1,6 +1,6 @@
 """The mixture-of-experts calls, and the repeat."""
 
-from typing import Any
+from typing import Any, List  # noqa: UP035
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from tilery import _core
 from tilery._ops.feeds_repeat import run_repeat
 from tilery._ops.routing import run_combine, run_permute
-from tilery._torch.library import as_dtype, as_integers, deliver, inference_op
+from tilery._torch.library import as_dtype, as_integers, deliver, register_op
 
 
 def _layout(
@@ -77,20 +77,45 @@ def _repeat(feeds: Tensor, repeats: Tensor, output_size: int) -> Tensor:
     return result
 
 
+def _combine_grad(
+    grad_out: Tensor, slots: Tensor, sources: Tensor, weights: Tensor | None, rows: Tensor | None
+) -> List[Tensor]:  # noqa: UP006 (see register_op)
+    found = _core.combine_grad(locals())
+    return list(found) if isinstance(found, tuple) else [found]
+
+
+def _fake_combine_grad(
+    grad_out: Tensor, slots: Tensor, sources: Tensor, weights: Tensor | None, rows: Tensor | None
+) -> list[Tensor]:
+    found = [] if weights is None else [_with_rows(grad_out, sources.shape[0])]
+    return found if rows is None else [*found, slots.new_empty(slots.shape, dtype=torch.float32)]
+
+
+def _repeat_grad(grad_out: Tensor, repeats: Tensor) -> Tensor:
+    result: Tensor = _core.run("feeds_repeat_grad", locals())
+    return result
+
+
 def _with_rows(like: Tensor, rows: int) -> Tensor:
     return like.new_empty(rows, *like.shape[1:])
 
 
-_layout_op = inference_op("dispatch_layout", _layout, _fake_layout)
-_slots_op = inference_op("dispatch_slots", _slots, _fake_slots)
-_permute_op = inference_op(
+_layout_op = register_op("dispatch_layout", _layout, _fake_layout)
+_slots_op = register_op("dispatch_slots", _slots, _fake_slots)
+_permute_op = register_op(
     "permute", _permute, lambda x, slots, sources: _with_rows(x, sources.shape[0])
 )
-_combine_op = inference_op(
+_combine_op = register_op(
     "combine", _combine, lambda rows, slots, *others: _with_rows(rows, slots.shape[0])
 )
-_repeat_op = inference_op(
+_repeat_op = register_op(
     "feeds_repeat", _repeat, lambda feeds, repeats, output_size: _with_rows(feeds, output_size)
+)
+_combine_grad_op = register_op("combine_grad", _combine_grad, _fake_combine_grad)
+_repeat_grad_op = register_op(
+    "feeds_repeat_grad",
+    _repeat_grad,
+    lambda grad_out, repeats: _with_rows(grad_out, repeats.shape[0]),
 )
 
 
@@ -116,3 +141,12 @@ def record_combine(*, out: Any, **arguments: Any) -> Any:
 def record_repeat(*, feeds: Tensor, repeats: Any, output_size: int, out: Any) -> Any:
     result = _repeat_op(feeds, as_integers(repeats, feeds.device), output_size)
     return deliver("feeds_repeat", (result,), out)
+
+
+def record_combine_grad(**arguments: Any) -> Any:
+    return deliver("combine_grad", tuple(_combine_grad_op(**arguments)), None)
+
+
+def record_repeat_grad(*, grad_out: Tensor, repeats: Any, out: Any) -> Any:
+    result = _repeat_grad_op(grad_out, as_integers(repeats, grad_out.device))
+    return deliver("feeds_repeat_grad", (result,), out)

@@ -1,13 +1,13 @@
 """The one sparse call that needs no `SparseMap`, which an op could not take."""
 
 import math
-from typing import Any, Sequence  # noqa: UP035 (see inference_op)
+from typing import Any, Sequence  # noqa: UP035 (see register_op)
 
 import torch
 from torch import Tensor
 
 from tilery import _core
-from tilery._torch.library import deliver, inference_op
+from tilery._torch.library import deliver, register_op
 
 
 def _pairs(
@@ -27,7 +27,7 @@ def _fake_pairs(indices: Tensor, kernel_size: Sequence[int], *others: Any) -> tu
     return flat, coordinates
 
 
-_pairs_op = inference_op("sparse_conv3d_pairs", _pairs, _fake_pairs)
+_pairs_op = register_op("sparse_conv3d_pairs", _pairs, _fake_pairs)
 
 
 def record_pairs(*, out: Any, **arguments: Any) -> Any:

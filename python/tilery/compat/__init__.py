@@ -23,4 +23,5 @@ def install(library: str) -> None:
         if name == prefix or name.startswith(f"{prefix}."):
             sys.modules[library + name.removeprefix(prefix)] = module
     if library == "spconv" and "cumm" not in sys.modules and not importlib.util.find_spec("cumm"):
-        sys.modules["cumm"] = sys.modules["cumm.tensorview"] = sys.modules[f"{prefix}._tensorview"]
+        for name in ("", ".tensorview", ".tensorview.gemm", ".core_cc", ".core_cc.tensorview_bind"):
+            sys.modules[f"cumm{name}"] = sys.modules[f"{prefix}._tensorview"]

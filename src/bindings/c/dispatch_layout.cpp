@@ -80,3 +80,17 @@ TileryStatus tilery_combine(const TileryTensor* rows, const TileryTensor* slots,
             LentContext(call, context).get());
   });
 }
+
+TileryStatus tilery_combine_grad(const TileryCombineGradArgs* args, const TileryContext* context) {
+  return guarded("combine_grad", [&](const Call& call) {
+    const TileryCombineGradArgs given = call.read("args", args);
+    combine_grad({.grad_out = call.tensor("grad_out", given.grad_out),
+                  .slots = call.tensor("slots", given.slots),
+                  .sources = call.tensor("sources", given.sources),
+                  .weights = call.optional("weights", given.weights),
+                  .grad_rows = call.optional("grad_rows", given.grad_rows),
+                  .rows = call.optional("rows", given.rows),
+                  .grad_weights = call.optional("grad_weights", given.grad_weights)},
+                 LentContext(call, context).get());
+  });
+}

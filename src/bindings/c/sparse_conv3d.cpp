@@ -1,5 +1,5 @@
 #include "bindings/c/context.hpp"
-#include "ops/sparse_conv3d/problem.hpp"
+#include "ops/sparse_conv3d/weight_grad/plan.hpp"
 
 using namespace tilery;
 using namespace tilery::c;
@@ -15,6 +15,12 @@ Size3 ones_if_unset(const int64_t (&steps)[3]) {
   return given == Size3{} ? Size3{1, 1, 1} : given;
 }
 
+SparseConv3dProblem read_problem(const Call& call, const TilerySparseConv3dProblem* problem) {
+  const TilerySparseConv3dProblem given = call.read("problem", problem);
+  const DType dtype = call.dtype_of("problem", given.dtype);
+  return {call.at("map", given.map).value, given.in_channels, given.out_channels, dtype};
+}
+
 }  // namespace
 
 TileryStatus tilery_sparse_map(const TileryTensor* indices, const TilerySparseGeometry* geometry,
@@ -28,7 +34,8 @@ TileryStatus tilery_sparse_map(const TileryTensor* indices, const TilerySparseGe
                              .dilation = ones_if_unset(given.dilation),
                              .submanifold = given.submanifold != 0,
                              .transposed = given.transposed != 0,
-                             .output_padding = std::to_array(given.output_padding)};
+                             .output_padding = std::to_array(given.output_padding),
+                             .allow_duplicates = given.allow_duplicates != 0};
     return sparse_map(call.tensor("indices", indices), own, LentContext(call, context).get());
   });
 }
@@ -59,11 +66,7 @@ void tilery_free_sparse_map(TilerySparseMap* map) { delete map; }
 TileryStatus tilery_plan_sparse_conv3d(const TilerySparseConv3dProblem* problem,
                                        const TileryTarget* target, TileryPlan** plan) {
   return create("sparse_conv3d", plan, [&](const Call& call) {
-    const TilerySparseConv3dProblem given = call.read("problem", problem);
-    const DType dtype = call.dtype_of("problem", given.dtype);
-    return plan_sparse_conv3d(
-        {call.at("map", given.map).value, given.in_channels, given.out_channels, dtype},
-        target_or_host(target));
+    return plan_sparse_conv3d(read_problem(call, problem), target_or_host(target));
   });
 }
 
@@ -81,11 +84,62 @@ TileryStatus tilery_sparse_conv3d(const TileryPlan* plan, const TilerySparseConv
   });
 }
 
+TileryStatus tilery_plan_sparse_conv3d_weight_grad(const TilerySparseConv3dProblem* problem,
+                                                   const TileryTarget* target, TileryPlan** plan) {
+  return create("sparse_conv3d_weight_grad", plan, [&](const Call& call) {
+    return plan_sparse_conv3d_weight_grad(read_problem(call, problem), target_or_host(target));
+  });
+}
+
+TileryStatus tilery_sparse_conv3d_weight_grad(const TileryPlan* plan,
+                                              const TilerySparseConv3dWeightGradArgs* args,
+                                              const TileryContext* context) {
+  return guarded("sparse_conv3d_weight_grad", [&](const Call& call) {
+    const TilerySparseConv3dWeightGradArgs given = call.read("args", args);
+    const SparseConv3dWeightGradArgs own{
+        .features = call.tensor("features", given.features),
+        .grad_out = call.tensor("grad_out", given.grad_out),
+        .map = call.at("map", given.map).value,
+        .grad_weight = call.tensor("grad_weight", given.grad_weight),
+        .grad_bias = call.optional("grad_bias", given.grad_bias)};
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
+  });
+}
+
 TileryStatus tilery_sparse_max_pool(const TileryTensor* features, const TilerySparseMap* map,
                                     const TileryTensor* out, const TileryContext* context) {
   return guarded("sparse_max_pool", [&](const Call& call) {
     sparse_max_pool(call.tensor("features", features), call.at("map", map).value,
                     call.tensor("out", out), LentContext(call, context).get());
+  });
+}
+
+TileryStatus tilery_sparse_avg_pool(const TileryTensor* features, const TilerySparseMap* map,
+                                    const TileryTensor* out, const TileryContext* context) {
+  return guarded("sparse_avg_pool", [&](const Call& call) {
+    sparse_avg_pool(call.tensor("features", features), call.at("map", map).value,
+                    call.tensor("out", out), LentContext(call, context).get());
+  });
+}
+
+TileryStatus tilery_sparse_max_pool_grad(const TilerySparsePoolGradArgs* args,
+                                         const TileryContext* context) {
+  return guarded("sparse_max_pool_grad", [&](const Call& call) {
+    const TilerySparsePoolGradArgs given = call.read("args", args);
+    sparse_max_pool_grad(call.tensor("features", given.features),
+                         call.tensor("grad_out", given.grad_out), call.at("map", given.map).value,
+                         call.tensor("grad_features", given.grad_features),
+                         LentContext(call, context).get());
+  });
+}
+
+TileryStatus tilery_sparse_avg_pool_grad(const TilerySparsePoolGradArgs* args,
+                                         const TileryContext* context) {
+  return guarded("sparse_avg_pool_grad", [&](const Call& call) {
+    const TilerySparsePoolGradArgs given = call.read("args", args);
+    sparse_avg_pool_grad(call.tensor("grad_out", given.grad_out), call.at("map", given.map).value,
+                         call.tensor("grad_features", given.grad_features),
+                         LentContext(call, context).get());
   });
 }
 

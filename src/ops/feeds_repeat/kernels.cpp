@@ -17,6 +17,13 @@ constexpr auto kCpuKernels = std::to_array<CpuKernel>({
     {on_cpu<Isa::portable, Entries>("copy")},
 });
 
+constexpr std::array kGradKernels{
+    on_cpu<Isa::avx512, GradEntries>("add"),
+    on_cpu<Isa::avx2, GradEntries>("add"),
+    on_cpu<Isa::neon, GradEntries>("add"),
+    on_cpu<Isa::portable, GradEntries>("add"),
+};
+
 }  // namespace
 
 const CpuKernel& choose_cpu_kernel(int64_t out_bytes, const Target& target) {
@@ -25,8 +32,13 @@ const CpuKernel& choose_cpu_kernel(int64_t out_bytes, const Target& target) {
   });
 }
 
+const GradKernel& choose_grad_kernel(const Target& target) {
+  return first_kernel(kGradKernels, target.features);
+}
+
 std::vector<KernelList> kernel_lists() {
-  return {{"feeds_repeat", kCpuKernels, kGpuKernel, kAscendKernel}};
+  return {{"feeds_repeat", kCpuKernels, kGpuKernel, kAscendKernel},
+          {"feeds_repeat_grad", kGradKernels, kGpuGradKernel}};
 }
 
 }  // namespace tilery::ops::feeds_repeat

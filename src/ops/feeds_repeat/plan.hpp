@@ -7,10 +7,6 @@
 
 namespace tilery::ops::feeds_repeat {
 
-// A running total of the repeats is kept for every this many input rows. A tile finds its first
-// input row from those.
-inline constexpr int64_t kRowsPerTotal = 1024;
-
 struct FeedsRepeatPlan : detail::PlanState {
   FeedsRepeatProblem problem;
   const CpuKernel* cpu_kernel = nullptr;

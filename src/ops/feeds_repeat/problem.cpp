@@ -16,6 +16,14 @@ void validate(const FeedsRepeatProblem& problem) {
                   " elements is larger than 2^56 bytes");
 }
 
+void require_planned(const Checks& checks, const FeedsRepeatProblem& problem,
+                     const FeedsRepeatProblem& planned) {
+  checks.as_planned("rows", problem.rows, planned.rows);
+  checks.as_planned("row_elements", problem.row_elements, planned.row_elements);
+  checks.as_planned("output_size", problem.output_size, planned.output_size);
+  checks.as_planned("dtype", problem.dtype, planned.dtype);
+}
+
 Space space_of(const FeedsRepeatProblem& problem) {
   return dense_space({{"row"}, {"element"}}, {problem.output_size, problem.row_elements});
 }
@@ -28,18 +36,6 @@ void check_output(const FeedsRepeatArgs& args) {
   kChecks.exactly("out", args.out, args.feeds.dtype, out_shape(args));
   kChecks.dense("out", args.out);
   kChecks.writable("out", args.out, {args.feeds, args.repeats});
-}
-
-void check_repeats(const FeedsRepeatArgs& args) {
-  int64_t total = 0;
-  for (int64_t row = 0; row < args.repeats.shape[0]; ++row) {
-    const int64_t count = integer_at(args.repeats, row);
-    kChecks.require(count >= 0, "repeats[", row, "] is ", count, ", but cannot be negative");
-    total = saturating_add(total, count);
-  }
-  kChecks.require(total <= args.output_size, "repeats add up to ",
-                  total == kInt64Max ? "at least " : "", total, ", but output_size is ",
-                  args.output_size);
 }
 
 Checked resolve(const FeedsRepeatArgs& args) {

@@ -3,6 +3,7 @@
 
 #include "base/checks.hpp"
 #include "base/math.hpp"
+#include "ops/feeds_repeat/repeats.hpp"
 #include "tilery/feeds_repeat.hpp"
 
 namespace tilery::ops::feeds_repeat {
@@ -24,11 +25,10 @@ struct Checked {
 Checked resolve(const FeedsRepeatArgs& args);
 
 void validate(const FeedsRepeatProblem& problem);
+void require_planned(const Checks& checks, const FeedsRepeatProblem& problem,
+                     const FeedsRepeatProblem& planned);
 Space space_of(const FeedsRepeatProblem& problem);
 Dims out_shape(const FeedsRepeatArgs& args);
 void check_output(const FeedsRepeatArgs& args);
-
-// Names what is wrong with the repeats, if anything is. Slow; the driver says when to call it.
-void check_repeats(const FeedsRepeatArgs& args);
 
 }  // namespace tilery::ops::feeds_repeat

@@ -8,7 +8,7 @@ namespace tilery::ops::feeds_repeat {
 Reference::Reference(const FeedsRepeatArgs& args)
     : args_(args), row_elements_(problem_of(args).row_elements) {
   check_output(args);
-  check_repeats(args);
+  Repeats{kChecks, args.repeats, args.output_size}.check();
   int64_t total = 0;
   for (int64_t row = 0; row < args.feeds.shape[0]; ++row) {
     ends_.push_back(total += integer_at(args.repeats, row));

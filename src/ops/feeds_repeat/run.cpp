@@ -8,32 +8,6 @@
 namespace tilery::ops::feeds_repeat {
 namespace {
 
-// Checks the repeats, and notes how many output rows come before each run of input rows.
-template <class Count>
-void add_up_repeats(const FeedsRepeatArgs& args, std::span<int64_t> totals) {
-  const auto* counts = static_cast<const Count*>(args.repeats.data);
-  const int64_t stride = args.repeats.strides[0];
-  int64_t total = 0;
-  bool checked = false;
-  for (int64_t run = 0; run < std::ssize(totals); ++run) {
-    totals[run] = total;
-    const int64_t end = lesser((run + 1) * kRowsPerTotal, args.repeats.shape[0]);
-    uint64_t sum = 0;
-    uint64_t all_bits = 0;
-    for (int64_t row = run * kRowsPerTotal; row < end; ++row) {
-      const auto count = static_cast<uint64_t>(int64_t{counts[row * stride]});
-      sum += count;
-      all_bits |= count;
-    }
-    total = static_cast<int64_t>(static_cast<uint64_t>(total) + sum);
-    // Counts below 2^48 are not negative, and their sum has not wrapped.
-    if (!checked && (all_bits >> 48 != 0 || total > args.output_size)) {
-      check_repeats(args);
-      checked = true;
-    }
-  }
-}
-
 Job job_for(const FeedsRepeatArgs& args, int64_t row_elements, std::span<const int64_t> totals,
             const Box& box) {
   const int64_t element = size_of(args.feeds.dtype);
@@ -68,10 +42,7 @@ Job job_for(const FeedsRepeatArgs& args, int64_t row_elements, std::span<const i
 
 void Checked::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<FeedsRepeatPlan>(plan, kChecks);
-  kChecks.as_planned("rows", problem.rows, state.problem.rows);
-  kChecks.as_planned("row_elements", problem.row_elements, state.problem.row_elements);
-  kChecks.as_planned("output_size", problem.output_size, state.problem.output_size);
-  kChecks.as_planned("dtype", problem.dtype, state.problem.dtype);
+  require_planned(kChecks, problem, state.problem);
   check_output(args);
   if (args.feeds.device != kOnHost) {
     return cuda::repeat(gpu::Execution(plan, args.feeds.device, context), state.gpu, args);
@@ -81,8 +52,7 @@ void Checked::run(const Plan& plan, const Context& context) const {
 
   const std::span totals(execution.common<int64_t>(state.running_totals),
                          ceil_div(problem.rows, kRowsPerTotal));
-  (args.repeats.dtype == DType::int64 ? add_up_repeats<int64_t> : add_up_repeats<int32_t>)(args,
-                                                                                           totals);
+  Repeats{kChecks, args.repeats, args.output_size}.add_up(totals);
 
   execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
     Box box = state.tiling.tiles[tile].box;

@@ -27,6 +27,13 @@ constexpr std::array kMapKernels{
     on_cpu<Isa::portable, MapEntries>("map"),
 };
 
+constexpr std::array kWeightGradKernels{
+    on_cpu<Isa::avx512, WeightGradEntries>("chunks"),
+    on_cpu<Isa::avx2, WeightGradEntries>("chunks"),
+    on_cpu<Isa::neon, WeightGradEntries>("chunks"),
+    on_cpu<Isa::portable, WeightGradEntries>("chunks"),
+};
+
 }  // namespace
 
 const CpuKernel& choose_cpu_kernel(DType dtype, const Target& target) {
@@ -44,8 +51,13 @@ const MapKernel& choose_map_kernel(Features features) {
   return first_kernel(kMapKernels, features);
 }
 
+const WeightGradKernel& choose_weight_grad_kernel(Features features) {
+  return first_kernel(kWeightGradKernels, features);
+}
+
 std::vector<KernelList> kernel_lists() {
   return {{"sparse_conv3d", kCpuKernels, kGpuKernels, kAscendKernel},
+          {"sparse_conv3d_weight_grad", kWeightGradKernels, kGpuWeightGradKernel},
           {"sparse_map, sparse_conv3d_pairs", kMapKernels, kAscendPairsKernel}};
 }
 

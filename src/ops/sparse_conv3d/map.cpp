@@ -5,15 +5,25 @@
 #include <numeric>
 
 #include "ops/sparse_conv3d/cuda/entries.hpp"
+#include "ops/sparse_conv3d/pair_table.hpp"
 
 namespace tilery {
 namespace {
 
 using namespace ops::sparse_conv3d;
 
+void require_flat(const SparseGeometry& geometry) {
+  kMapChecks.require(
+      geometry.spatial_shape[0] == 1 && geometry.kernel_size[0] == 1 &&
+          (geometry.submanifold || out_shape_of(geometry)[0] == 1),
+      "indices has 3 columns, (batch, h, w), but the grid or the kernel has a depth");
+}
+
+}  // namespace
+
 // The planner balances by these counts. A tap's outputs ascend, so its count before a granule is
 // found from where its last pair in each one lies: by stores, none of which waits for another.
-void count_pairs(MapData& map) {
+void ops::sparse_conv3d::count_pairs(MapData& map) {
   const int64_t granules = ceil_div(map.out->count, MapData::kGranule);
   std::vector<int64_t>& before = map.pairs_before;
   before.assign(granules + 1, 0);
@@ -39,16 +49,7 @@ void count_pairs(MapData& map) {
   std::ranges::transform(before, few, before.begin(), std::plus());
 }
 
-void require_flat(const SparseGeometry& geometry) {
-  kMapChecks.require(
-      geometry.spatial_shape[0] == 1 && geometry.kernel_size[0] == 1 &&
-          (geometry.submanifold || out_shape_of(geometry)[0] == 1),
-      "indices has 3 columns, (batch, h, w), but the grid or the kernel has a depth");
-}
-
-}  // namespace
-
-void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, bool flat, VoxelSet& in,
+void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, MapData& map, VoxelSet& in,
                                      int64_t* keys, std::byte* scratch) {
   const KeyFormat own = format;  // A copy, which no store below could change.
   const int32_t* voxel = in.indices.data();
@@ -65,10 +66,11 @@ void ops::sparse_conv3d::sort_inputs(const KeyFormat& format, bool flat, VoxelSe
   std::fill_n(keys + in.count, kKeyPadding, kEndKey);
 
   const int64_t twice = std::adjacent_find(keys, keys + in.count) - keys;
-  if (twice == in.count) return;
+  map.repeats = twice < in.count;
+  if (!map.repeats || map.geometry.allow_duplicates) return;
   const int32_t* at = in.indices.data() + 4 * int64_t{in.rows[twice]};
   kMapChecks.fail("indices[", in.rows[twice], "] and indices[", in.rows[twice + 1], "] are both ",
-                  flat ? Dims{at[0], at[2], at[3]} : Dims{at[0], at[1], at[2], at[3]},
+                  map.flat ? Dims{at[0], at[2], at[3]} : Dims{at[0], at[1], at[2], at[3]},
                   ", but a voxel may be given only once");
 }
 
@@ -109,6 +111,7 @@ SparseMap::SparseMap(std::shared_ptr<const MapData> data) : data_(std::move(data
 }
 
 SparseMap SparseMap::inverse(const Context& context) const {
+  if (data_->tabled) return invert_tabled_map(*this, context);
   auto map = std::make_shared<MapData>(*data_);
   std::swap(map->in, map->out);
   map->inverted = !map->inverted;
@@ -116,7 +119,8 @@ SparseMap SparseMap::inverse(const Context& context) const {
     cuda::invert_map(gpu::OpenQueue(kMapChecks, device(), context.stream), *map);
   } else {
     for (TapPairs& tap : map->taps) tap = tap.reversed();
-    count_pairs(*map);
+    // Opposite taps of a submanifold map have only swapped their lists.
+    if (!map->geometry.submanifold) count_pairs(*map);
   }
   return SparseMap(std::move(map));
 }

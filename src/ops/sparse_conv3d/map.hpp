@@ -37,7 +37,9 @@ struct detail::MapData {
   Size3 kernel{};
   SparseGeometry geometry;  // What it was made with, before any inverse().
   bool inverted = false;
-  bool flat = false;  // Made from [N, 3] indices, whose d is 0.
+  bool flat = false;     // Made from [N, 3] indices, whose d is 0.
+  bool repeats = false;  // A tap may name one input, or one output, several times.
+  bool tabled = false;   // Made from a table of pairs: see pair_table.hpp.
   std::vector<ops::sparse_conv3d::TapPairs> taps;
   std::vector<std::shared_ptr<Storage<uint64_t>>> lists;  // What `taps` point into.
   std::vector<int64_t> pairs_before;                      // For each granule, and for the end.
@@ -50,9 +52,12 @@ namespace ops::sparse_conv3d {
 
 using detail::MapData;
 
-// Fills in in.rows, and `keys` with the keys in order and kKeyPadding end marks.
-void sort_inputs(const KeyFormat& format, bool flat, VoxelSet& in, int64_t* keys,
+// Fills in in.rows and map.repeats, and `keys` with the keys in order and kKeyPadding end marks.
+void sort_inputs(const KeyFormat& format, MapData& map, VoxelSet& in, int64_t* keys,
                  std::byte* scratch);
+
+// Fills in map.pairs_before.
+void count_pairs(MapData& map);
 
 // Each takes checked voxels within `bounds`, sorts them, and fills in the map's outputs and pairs.
 void build_submanifold(VoxelSet& in, const SparseGeometry& geometry, const Bounds& bounds,

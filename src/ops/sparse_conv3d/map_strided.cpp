@@ -35,7 +35,7 @@ class StridedBuilder {
     lists_[3] = {nullptr, keys, positions};
 
     const MovedVoxels& all = lists_[0];
-    sort_inputs(in_format_, map_.flat, in_, all.keys, scratch + round_up(3 * room * 8, kLineBytes));
+    sort_inputs(in_format_, map_, in_, all.keys, scratch + round_up(3 * room * 8, kLineBytes));
     for (int64_t i = 0, count = in_.count; i < count; ++i) {
       all.out_keys[i] = out_format_.part(0, in_format_.coordinate(all.keys[i], 0));
     }

@@ -25,7 +25,8 @@ class SubmanifoldBuilder {
     std::tie(keys, scratch) = workspace.carve<int64_t, std::byte>(
         {room, greater(KeySort(in.count, format_.bits()).scratch_bytes(),
                        workers.count() * worker_bytes)});
-    sort_inputs(format_, map_.flat, in, keys, scratch);
+    sort_inputs(format_, map_, in, keys, scratch);
+    const int64_t voxels = map_.repeats ? keep_distinct(keys, in.count) : in.count;
 
     map_.lists.resize(centre + 1);
     uint64_t* everyone = add_list(centre, in.count);
@@ -35,9 +36,13 @@ class SubmanifoldBuilder {
       const Run& run = runs[item];
       auto* found = reinterpret_cast<uint64_t*>(scratch + worker * worker_bytes);
       std::array<int64_t, kLongestRun> counts{};
-      kernels.match(keys, in.count, run.distance, run.taps, found, room, counts.data());
+      kernels.match(keys, voxels, run.distance, run.taps, found, room, counts.data());
       for (int64_t i = 0; i < run.taps; ++i) {
-        std::copy_n(found + i * room, counts[i], add_list(run.first_tap + i, counts[i]));
+        if (map_.repeats) {
+          add_for_duplicates(run.first_tap + i, TapPairs::of(found + i * room, counts[i]));
+        } else {
+          std::copy_n(found + i * room, counts[i], add_list(run.first_tap + i, counts[i]));
+        }
       }
     });
   }
@@ -97,10 +102,37 @@ class SubmanifoldBuilder {
     return pairs;
   }
 
+  // Returns how many keys are left.
+  int64_t keep_distinct(int64_t* keys, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (i == 0 || keys[i] != keys[i - 1]) starts_.push_back(i);
+    }
+    starts_.push_back(count);
+    int64_t* end = std::unique(keys, keys + count);
+    std::fill_n(end, kKeyPadding, kEndKey);
+    return end - keys;
+  }
+
+  // As spconv pairs them: through a tap after the centre, every row of a voxel reads the first row
+  // of its neighbour. So through the opposite tap, only a first row reads, and it reads them all.
+  void add_for_duplicates(int64_t tap, const TapPairs& voxels) const {
+    const auto rows_of = [&](int64_t pair) {
+      return Range{starts_[voxels.output(pair)], starts_[voxels.output(pair) + 1]};
+    };
+    int64_t count = 0;
+    for (int64_t pair = 0; pair < voxels.count; ++pair) count += rows_of(pair).size();
+    uint64_t* next = add_list(tap, count);
+    for (int64_t pair = 0; pair < voxels.count; ++pair) {
+      for (Range rows = rows_of(pair); !rows.empty(); ++rows.begin)
+        *next++ = starts_[voxels.input(pair)] | rows.begin << 32;
+    }
+  }
+
   const SparseGeometry& geometry_;
   MapData& map_;
   Bounds span_;
   KeyFormat format_;
+  std::vector<int64_t> starts_;  // With duplicates: each voxel's first position, and then the end.
 };
 
 }  // namespace

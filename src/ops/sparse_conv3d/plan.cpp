@@ -47,9 +47,7 @@ std::shared_ptr<ConvPlan> begin_conv_plan(const ConvSizes& sizes, const Target& 
 
 Plan make_plan(const SparseConv3dProblem& problem, const Target& target) {
   const MapData& map = problem.map.data();
-  auto plan = begin_conv_plan({map.in->count, map.out->count, problem.map.num_pairs(), map.kernel,
-                               problem.in_channels, problem.out_channels, problem.dtype},
-                              target);
+  auto plan = begin_conv_plan(sizes_of(problem), target);
   if (target.kind == TargetKind::cuda) return finish_plan(std::move(plan));
   kChecks.require(!map.gpu, "the map is on a GPU, but the target is '", target.name, "'");
   split_by_pairs(
@@ -74,13 +72,35 @@ Plan make_plan(const SparseConv3dPairsProblem& problem, const Target& target) {
 
 }  // namespace
 
+ConvSizes sizes_of(const SparseConv3dProblem& problem) {
+  const MapData& map = problem.map.data();
+  return {map.in->count, map.out->count,      problem.map.num_pairs(),
+          map.kernel,    problem.in_channels, problem.out_channels,
+          problem.dtype};
+}
+
+void validate(const Checks& checks, const ConvSizes& sizes) {
+  checks.in_range("num_inputs", sizes.inputs, 0, kInt32Max);
+  checks.in_range("num_outputs", sizes.outputs, 0, kInt32Max);
+  for (const int64_t side : sizes.kernel) checks.in_range("kernel_size", side, 1, kMaxTaps);
+  checks.in_range("the number of taps", volume_of(sizes.kernel), 1, kMaxTaps);
+  checks.in_range("in_channels", sizes.in_channels, 0, kMaxChannels);
+  checks.in_range("out_channels", sizes.out_channels, 0, kMaxChannels);
+  checks.float_dtype("dtype", sizes.dtype);
+}
+
+void require_planned(const Checks& checks, const SparseConv3dProblem& problem,
+                     const ConvSizes& planned) {
+  const ConvSizes sizes = sizes_of(problem);
+  checks.as_planned("the number of outputs", sizes.outputs, planned.outputs);
+  checks.as_planned("num_pairs", sizes.pairs, planned.pairs);
+  checks.as_planned("kernel_size", sizes.kernel, planned.kernel);
+  checks.as_planned("in_channels", sizes.in_channels, planned.in_channels);
+  checks.as_planned("out_channels", sizes.out_channels, planned.out_channels);
+  checks.as_planned("dtype", sizes.dtype, planned.dtype);
+}
+
 Plan restore_conv_plan(const ConvSizes& sizes, const Tiling& tiling) {
-  kChecks.in_range("num_inputs", sizes.inputs, 0, kInt32Max);
-  for (const int64_t side : sizes.kernel) kChecks.in_range("kernel_size", side, 1, kMaxTaps);
-  kChecks.in_range("the number of taps", volume_of(sizes.kernel), 1, kMaxTaps);
-  kChecks.in_range("in_channels", sizes.in_channels, 0, kMaxChannels);
-  kChecks.in_range("out_channels", sizes.out_channels, 0, kMaxChannels);
-  kChecks.float_dtype("dtype", sizes.dtype);
   auto plan = begin_conv_plan(sizes, tiling.target);
   if (tiling.target.kind != TargetKind::cuda) plan->tiling.tiles = tiling.tiles;
   for (const Finding& finding : check(plan->tiling)) kChecks.fail(finding.message);
@@ -93,7 +113,7 @@ Plan CheckedPairs::plan(const Target& target) const { return make_plan(problem, 
 }  // namespace tilery::ops::sparse_conv3d
 
 tilery::Plan tilery::plan_sparse_conv3d(const SparseConv3dProblem& problem, const Target& target) {
-  ops::sparse_conv3d::validate(problem);
+  ops::sparse_conv3d::validate(ops::sparse_conv3d::kChecks, problem);
   return ops::sparse_conv3d::make_plan(problem, target);
 }
 

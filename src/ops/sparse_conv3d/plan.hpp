@@ -18,6 +18,14 @@ struct ConvSizes {
   DType dtype = DType::float32;
 };
 
+ConvSizes sizes_of(const SparseConv3dProblem& problem);
+void validate(const Checks& checks, const ConvSizes& sizes);
+void require_planned(const Checks& checks, const SparseConv3dProblem& problem,
+                     const ConvSizes& planned);
+
+// How many outputs to take at once, so that their rows and their inputs' stay in L2.
+int64_t outputs_in_cache(const ConvSizes& sizes, const Target& target);
+
 struct ConvPlan : detail::PlanState {
   ConvSizes sizes;
   const CpuKernel* cpu_kernel = nullptr;
@@ -39,7 +47,7 @@ void lay_out_ascend_buffers(ConvPlan& plan);
 void lay_out_cpu_scratch(PairsPlan& plan);
 void lay_out_ascend_buffers(PairsPlan& plan);
 
-// The plan that had these tiles, which only the map could give again.
+// The plan that had these valid sizes and these tiles, which only the map could give again.
 Plan restore_conv_plan(const ConvSizes& sizes, const Tiling& tiling);
 
 // All but the weights, the bias and the ReLU.

@@ -38,6 +38,15 @@ void check_kernel(const Checks& checks, const Size3& kernel) {
   checks.fail("indices changed while they were being read");
 }
 
+void check_voxel_rows(const Checks& checks, std::string_view name, const TensorView& rows,
+                      int64_t voxels, const SparseMap& map) {
+  checks.float_dtype(name, rows.dtype);
+  checks.require(rows.shape[0] == voxels, name, " has ", rows.shape[0],
+                 " rows, but the map was built for ", voxels, " voxels");
+  checks.dense(name, rows, 1);
+  checks.same_device(name, rows.device, "the map", map.device());
+}
+
 }  // namespace
 
 void check_indices(const Checks& checks, const TensorView& indices, int64_t columns) {
@@ -80,11 +89,24 @@ Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel
 
 void check_features(const Checks& checks, const TensorView& features, const SparseMap& map) {
   checks.rank("features", features, 2, "[voxels, in_channels]");
-  checks.float_dtype("features", features.dtype);
-  checks.require(features.shape[0] == map.data().in->count, "features has ", features.shape[0],
-                 " rows, but the map was built for ", map.data().in->count, " voxels");
-  checks.dense("features", features, 1);
-  checks.same_device("features", features.device, "the map", map.device());
+  check_voxel_rows(checks, "features", features, map.data().in->count, map);
+}
+
+void check_grad_out(const Checks& checks, const TensorView& grad_out, const SparseMap& map) {
+  checks.rank("grad_out", grad_out, 2, "[outputs, out_channels]");
+  check_voxel_rows(checks, "grad_out", grad_out, map.data().out->count, map);
+}
+
+Dims weight_shape(const SparseConv3dProblem& problem, bool with_depth) {
+  const auto [depth, height, width] = problem.map.data().kernel;
+  return with_depth ? Dims{problem.out_channels, depth, height, width, problem.in_channels}
+                    : Dims{problem.out_channels, height, width, problem.in_channels};
+}
+
+void check_weight(const Checks& checks, std::string_view name, const TensorView& weight,
+                  const SparseConv3dProblem& problem) {
+  const bool with_depth = !problem.map.data().flat || weight.rank() == 5;
+  checks.exactly(name, weight, problem.dtype, weight_shape(problem, with_depth));
 }
 
 TensorView weight_of(const SparseConv3dArgs& args) {
@@ -131,10 +153,10 @@ Size3 out_shape_of(const SparseGeometry& geometry) {
   return shape;
 }
 
-void validate(const SparseConv3dProblem& problem) {
-  kChecks.in_range("in_channels", problem.in_channels, 0, kMaxChannels);
-  kChecks.in_range("out_channels", problem.out_channels, 0, kMaxChannels);
-  kChecks.float_dtype("dtype", problem.dtype);
+void validate(const Checks& checks, const SparseConv3dProblem& problem) {
+  checks.in_range("in_channels", problem.in_channels, 0, kMaxChannels);
+  checks.in_range("out_channels", problem.out_channels, 0, kMaxChannels);
+  checks.float_dtype("dtype", problem.dtype);
 }
 
 void check_output(const SparseConv3dArgs& args) {
@@ -180,22 +202,18 @@ CheckedConv resolve(const SparseConv3dArgs& args) {
   const detail::MapData& map = args.map.data();
   const TensorView& features = args.features;
   check_features(kChecks, features, args.map);
-  const int rank = map.flat && args.weight.rank() != 5 ? 4 : 5;
+  const TensorView& weight = args.weight;
   kChecks.rank(
-      "weight", args.weight, rank,
+      "weight", weight, map.flat && weight.rank() != 5 ? 4 : 5,
       map.flat ? "[out_channels, kH, kW, in_channels]" : "[out_channels, kD, kH, kW, in_channels]");
-  const int64_t out_channels = args.weight.shape[0];
-  const auto [depth, height, width] = map.kernel;
-  kChecks.exactly("weight", args.weight, features.dtype,
-                  rank == 4 ? Dims{out_channels, height, width, features.shape[1]}
-                            : Dims{out_channels, depth, height, width, features.shape[1]});
-  kChecks.dense("weight", args.weight, rank - 1);
+  CheckedConv call{args, {args.map, features.shape[1], weight.shape[0], features.dtype}};
+  check_weight(kChecks, "weight", weight, call.problem);
+  if (weight.strides[0] != 1) kChecks.dense("weight", weight, weight.rank() - 1);
   if (args.bias) {
-    kChecks.exactly("bias", *args.bias, features.dtype, {out_channels});
+    kChecks.exactly("bias", *args.bias, features.dtype, {weight.shape[0]});
     kChecks.dense("bias", *args.bias);
   }
-  CheckedConv call{args, {args.map, features.shape[1], out_channels, features.dtype}};
-  validate(call.problem);
+  validate(kChecks, call.problem);
   return call;
 }
 

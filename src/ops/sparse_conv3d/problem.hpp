@@ -1,4 +1,4 @@
-// What the three sparse calls are asked to compute, and their validation.
+// What the sparse calls are asked to compute, and their validation.
 #pragma once
 
 #include "base/checks.hpp"
@@ -10,7 +10,6 @@ namespace tilery::ops::sparse_conv3d {
 
 inline constexpr Checks kChecks("sparse_conv3d", Devices::cpu_or_gpu);
 inline constexpr Checks kMapChecks("sparse_map", Devices::cpu_or_gpu);
-inline constexpr Checks kPoolChecks("sparse_max_pool", Devices::cpu_or_gpu);
 inline constexpr Checks kPairsChecks("sparse_conv3d_pairs");
 
 inline constexpr int64_t kMaxTaps = 1 << 20;
@@ -48,6 +47,12 @@ Bounds check_voxels(const Checks& checks, const TensorView& indices, const Voxel
                     int32_t* copy = nullptr);
 
 void check_features(const Checks& checks, const TensorView& features, const SparseMap& map);
+void check_grad_out(const Checks& checks, const TensorView& grad_out, const SparseMap& map);
+
+// Checks a weight's dtype and shape. That for a 2-D map may leave kD out.
+void check_weight(const Checks& checks, std::string_view name, const TensorView& weight,
+                  const SparseConv3dProblem& problem);
+Dims weight_shape(const SparseConv3dProblem& problem, bool with_depth);
 
 // The weight as [Cout, kD, kH, kW, Cin], where that of a 2-D convolution has no kD.
 TensorView weight_of(const SparseConv3dArgs& args);
@@ -78,7 +83,7 @@ struct CheckedPairs {
 
 CheckedPairs resolve(const SparseConv3dPairsArgs& args);
 
-void validate(const SparseConv3dProblem& problem);
+void validate(const Checks& checks, const SparseConv3dProblem& problem);
 void check_output(const SparseConv3dArgs& args);
 Space conv_space(int64_t outputs);
 

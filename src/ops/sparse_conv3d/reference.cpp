@@ -27,6 +27,20 @@ std::optional<Voxel> output_of(Voxel voxel, int64_t tap, const SparseGeometry& g
   return voxel;
 }
 
+// From every row reading every row of each neighbour, to what spconv's submanifold layers do.
+void thin_out_duplicates(ReferenceMap& map, int64_t centre) {
+  std::map<Voxel, int64_t> first_rows;
+  for (int64_t row = 0; row < std::ssize(map.outputs); ++row)
+    first_rows.emplace(map.outputs[row], row);
+  const auto is_first = [&](int64_t row) { return first_rows[map.outputs[row]] == row; };
+  for (int64_t row = 0; row < std::ssize(map.outputs); ++row) {
+    std::erase_if(map.pairs[row], [&](const ReferenceMap::Pair& pair) {
+      if (pair.tap == centre) return pair.input_row != row;
+      return !is_first(pair.tap < centre ? row : pair.input_row);
+    });
+  }
+}
+
 }  // namespace
 
 ReferenceMap reference_map(const TensorView& indices, const SparseGeometry& geometry) {
@@ -51,7 +65,9 @@ ReferenceMap reference_map(const TensorView& indices, const SparseGeometry& geom
   } else {
     for (const auto& [output, pairs] : feeding) map.outputs.push_back(output);
   }
-  for (const Voxel& output : map.outputs) map.pairs.push_back(std::move(feeding[output]));
+  for (const Voxel& output : map.outputs) map.pairs.push_back(feeding[output]);
+  if (geometry.submanifold && feeding.size() < map.outputs.size())
+    thin_out_duplicates(map, volume_of(geometry.kernel_size) / 2);
   return map;
 }
 

@@ -21,18 +21,14 @@ ConvJob job_for(const ConvPlan& plan, const SparseMap& map, const TensorView& fe
           .tap_count = std::ssize(data.taps),
           .input_rows = data.in->rows.data(),
           .output_rows = data.out->rows.data(),
+          .repeats = data.repeats,
           .layout = plan.scratch};
 }
 
 void CheckedConv::run(const Plan& plan, const Context& context) const {
   const auto& state = state_of<ConvPlan>(plan, kChecks);
   const detail::MapData& map = args.map.data();
-  kChecks.as_planned("the number of outputs", map.out->count, state.sizes.outputs);
-  kChecks.as_planned("num_pairs", args.map.num_pairs(), state.sizes.pairs);
-  kChecks.as_planned("kernel_size", map.kernel, state.sizes.kernel);
-  kChecks.as_planned("in_channels", problem.in_channels, state.sizes.in_channels);
-  kChecks.as_planned("out_channels", problem.out_channels, state.sizes.out_channels);
-  kChecks.as_planned("dtype", problem.dtype, state.sizes.dtype);
+  require_planned(kChecks, problem, state.sizes);
   check_output(args);
   if (map.gpu) {
     kChecks.as_planned("the number of inputs", map.in->count, state.sizes.inputs);
@@ -50,8 +46,9 @@ void CheckedConv::run(const Plan& plan, const Context& context) const {
     if (map.taps[tap].count == 0) return;
     const Size3 at = tap_position(tap, map.kernel);
     const int64_t offset = offset_of(weight, 0, at[0], at[1], at[2]) * size_of(job.dtype);
-    kernels.pack_tap(job, tap, static_cast<const std::byte*>(weight.data) + offset,
-                     weight.strides[0]);
+    kernels.pack_tap(job, tap,
+                     {static_cast<const std::byte*>(weight.data) + offset, weight.strides[0],
+                      job.in_channels > 1 ? weight.strides[4] : 1});
   });
   execution.for_each_tile([&](int64_t tile, std::byte* scratch) {
     kernels.convolve(job, along(state.tiling.tiles[tile].box, 0), scratch);

@@ -19,30 +19,33 @@ constexpr int32_t kDropped = -1;
 template <class T>
 class Voxelizer {
  public:
-  Voxelizer(const VoxelizeArgs& args, MustBeFinite finite)
-      : args_(args), finite_columns_(finite == MustBeFinite::position ? 3 : args.points.shape[1]) {
-    for (int axis = 0; axis < 3; ++axis) {
-      lowest_[axis] = static_cast<T>(args.lowest[axis]);
-      size_[axis] = static_cast<T>(args.voxel_size[axis]);
+  Voxelizer(const VoxelizeArgs& args, std::span<const PointAxis> axes, MustBeFinite finite)
+      : args_(args),
+        axes_(std::ssize(axes)),
+        finite_columns_(finite == MustBeFinite::position ? axes_ : args.points.shape[1]) {
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      const PointAxis& given = axes[axis];
+      lowest_[axis] = static_cast<T>(given.lowest);
+      size_[axis] = static_cast<T>(given.voxel_size);
       const double cells =
-          std::round((static_cast<T>(args.highest[axis]) - lowest_[axis]) / size_[axis]);
+          std::round((static_cast<T>(given.highest) - lowest_[axis]) / size_[axis]);
       kVoxelizeChecks.require(size_[axis] > 0 && cells >= 1 && cells <= kInt32Max,
-                              "voxels of size ", args.voxel_size[axis], " from ", args.lowest[axis],
-                              " to ", args.highest[axis], " along ",
-                              std::string_view("xyz").substr(axis, 1),
+                              "voxels of size ", given.voxel_size, " from ", given.lowest, " to ",
+                              given.highest, " along ", std::string_view("xyzt").substr(axis, 1),
                               " must be positive in size, and number 1 to 2^31 - 1");
-      result_.spatial_shape[2 - axis] = static_cast<int64_t>(cells);
+      shape_[3 - axis] = static_cast<int64_t>(cells);
     }
+    result_.spatial_shape = {shape_[1], shape_[2], shape_[3]};
   }
 
-  Voxels run() {
+  GridVoxels run() {
     number_voxels();
     if (args_.reduce == VoxelReduce::none) {
       list_points();
     } else {
       reduce_points();
     }
-    return std::move(result_);
+    return {std::move(result_), {shape_.end() - axes_, shape_.end()}};
   }
 
  private:
@@ -55,9 +58,9 @@ class Voxelizer {
       if (!std::isfinite(value(point, column))) return std::nullopt;
     }
     Voxel cell{};
-    for (int axis = 0; axis < 3; ++axis) {
+    for (int64_t axis = 0; axis < axes_; ++axis) {
       const double at = (value(point, axis) - lowest_[axis]) / size_[axis];
-      if (at < 0 || at >= static_cast<double>(result_.spatial_shape[2 - axis])) return std::nullopt;
+      if (at < 0 || at >= static_cast<double>(shape_[3 - axis])) return std::nullopt;
       cell[3 - axis] = static_cast<int64_t>(at);
     }
     return cell;
@@ -65,8 +68,8 @@ class Voxelizer {
 
   // Voxels are numbered as the points first meet them.
   void number_voxels() {
-    const auto [depth, height, width] = result_.spatial_shape;
-    const KeyFormat format(kVoxelizeChecks, {{}, {0, depth - 1, height - 1, width - 1}});
+    const KeyFormat format(kVoxelizeChecks,
+                           {{}, {shape_[0] - 1, shape_[1] - 1, shape_[2] - 1, shape_[3] - 1}});
     const int64_t outside = int64_t{1} << format.bits();
     const KeySort sort(points_, format.bits() + 1);
     ThreadWorkspace workspace;
@@ -140,36 +143,43 @@ class Voxelizer {
   }
 
   const VoxelizeArgs& args_;
+  const int64_t axes_;
   const int64_t finite_columns_;
   const int64_t points_ = args_.points.shape[0];
   const int64_t columns_ = args_.points.shape[1];
-  std::array<T, 3> lowest_{};
-  std::array<T, 3> size_{};
+  std::array<T, 4> lowest_{};
+  std::array<T, 4> size_{};
+  Voxel shape_{1, 1, 1, 1};
   Voxels result_;
 };
 
 }  // namespace
 
-Voxels ops::sparse_conv3d::voxelize(const VoxelizeArgs& args, MustBeFinite finite) {
+GridVoxels ops::sparse_conv3d::voxelize(const VoxelizeArgs& args, std::span<const PointAxis> axes,
+                                        MustBeFinite finite) {
   const Checks& checks = kVoxelizeChecks;
   const TensorView& points = args.points;
   checks.rank("points", points, 2, "[N, 3 or more]");
-  checks.require(points.shape[1] >= 3, "points has shape ", points.shape,
-                 ", but must be [N, 3 or more]");
+  checks.in_range("the number of axes", std::ssize(axes), 1, 4);
+  checks.require(points.shape[1] >= std::ssize(axes), "points has shape ", points.shape,
+                 ", but must be [N, ", axes.size(), " or more]");
   checks.dtype("points", points.dtype, {DType::float32, DType::float64});
   checks.in_range("the number of points", points.shape[0], 0, kInt32Max);
-  checks.in_range("the number of columns", points.shape[1], 3, kMaxChannels);
+  checks.in_range("the number of columns", points.shape[1], 1, kMaxChannels);
   checks.in_range("reduce", static_cast<int64_t>(args.reduce), 0, 3);
   checks.in_range("max_points", args.max_points.value_or(1), 1, kInt32Max);
   checks.in_range("max_voxels", args.max_voxels.value_or(1), 1, kInt64Max);
   checks.require(args.reduce != VoxelReduce::none || args.max_points,
                  "reduce is 'none', which needs max_points");
-  return points.dtype == DType::float32 ? Voxelizer<float>(args, finite).run()
-                                        : Voxelizer<double>(args, finite).run();
+  return points.dtype == DType::float32 ? Voxelizer<float>(args, axes, finite).run()
+                                        : Voxelizer<double>(args, axes, finite).run();
 }
 
 Voxels voxelize(const VoxelizeArgs& args) {
-  return ops::sparse_conv3d::voxelize(args, MustBeFinite::all_values);
+  std::array<PointAxis, 3> axes;
+  for (const int axis : {0, 1, 2})
+    axes[axis] = {args.voxel_size[axis], args.lowest[axis], args.highest[axis]};
+  return ops::sparse_conv3d::voxelize(args, axes, MustBeFinite::all_values).voxels;
 }
 
 }  // namespace tilery

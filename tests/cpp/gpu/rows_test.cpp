@@ -74,6 +74,16 @@ TEST(GpuRouting, SlotsPermuteAndCombineEqualTheCpus) {
     combine({grouped[0], slots, summed[0], gates});
     combine({grouped[0].on_gpu(0), slots.on_gpu(0), summed[1].on_gpu(0), gates.on_gpu(0)});
     EXPECT_TRUE(all_near(summed[1], summed[0], 0));
+
+    const std::array grad_rows{Tensor(dtype, {rows, size}), Tensor(dtype, {rows, size})};
+    const std::array grad_gates{Tensor(gates.dtype, gates.shape), Tensor(gates.dtype, gates.shape)};
+    combine_grad({x, slots, sources, gates, grad_rows[0], grouped[0], grad_gates[0]});
+    CombineGradArgs grads{x, slots, sources, gates, grad_rows[1], grouped[0], grad_gates[1]};
+    send_to_gpu(grads.grad_out, grads.slots, grads.sources, grads.weights, grads.grad_rows,
+                grads.rows, grads.grad_weights);
+    combine_grad(grads);
+    EXPECT_TRUE(all_near(grad_rows[1], grad_rows[0], 0));
+    EXPECT_TRUE(all_near(grad_gates[1], grad_gates[0], 0));
     EXPECT_EQ(reported(), "");
   });
 }
@@ -98,6 +108,24 @@ TEST(GpuFeedsRepeat, EqualsTheReference) {
   });
 }
 
+TEST(GpuFeedsRepeat, ItsGradientHasTheCpusBits) {
+  for_each_gpu_kernel("feeds_repeat_grad", 10, [](Random& random) {
+    const DType dtype = random.chance(25) ? DType::float64 : random.float_dtype();
+    const int64_t size = random.pick({0, 1, 3, 50, 130});
+    const int64_t rows = random.pick({0, 1, 9});
+    const Tensor repeats = random_integers(random, DType::int32, {rows}, 0, rows == 1 ? 400 : 3);
+    int64_t output_size = random.pick({0, 3});
+    for (const double count : repeats.values()) output_size += static_cast<int64_t>(count);
+    const Tensor copies = random_floats(random, dtype, {output_size, size});
+    const std::array sums{Tensor(dtype, {rows, size}), Tensor(dtype, {rows, size})};
+    feeds_repeat_grad({copies, repeats, sums[0]});
+    const FeedsRepeatGradArgs args{copies.on_gpu(0), repeats.on_gpu(0), sums[1].on_gpu(0)};
+    run_checked(plan_feeds_repeat_grad(problem_of(args), gpu_target()), args);
+    EXPECT_EQ(reported(), "");
+    EXPECT_TRUE(all_near(sums[1], sums[0], 0));
+  });
+}
+
 TEST(GpuRows, ReportBadValuesAndStayInBounds) {
   const auto filled = [](const Dims& shape, int64_t value) {
     return Tensor(DType::int32, shape).fill([&] { return value; });
@@ -113,6 +141,11 @@ TEST(GpuRows, ReportBadValuesAndStayInBounds) {
   expect_nan_and("the sum of the repeats is 1800");
   feeds_repeat({x.on_gpu(0), filled({2}, -3).on_gpu(0), 2, out.on_gpu(0)});
   expect_nan_and("is -3, but cannot be negative");
+  feeds_repeat_grad({x.on_gpu(0), filled({2}, 900).on_gpu(0), out.on_gpu(0)});
+  expect_nan_and("the sum of the repeats is 1800");
+  combine_grad({x.on_gpu(0), filled({2, 4}, -1).on_gpu(0), filled({2}, 9).on_gpu(0), x.on_gpu(0),
+                out.on_gpu(0)});
+  expect_nan_and("is 9, but must be -1");
   combine({x.on_gpu(0), filled({2, 1}, 2).on_gpu(0), out.on_gpu(0)});
   expect_nan_and("[0] is 2, but must be a row");
   permute({x.on_gpu(0), filled({2, 1}, -1).on_gpu(0), filled({2}, 5).on_gpu(0), out.on_gpu(0)});

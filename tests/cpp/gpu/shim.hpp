@@ -95,6 +95,13 @@ template <class T>
 void atomicAdd(T* to, T value) {
   std::atomic_ref(*to).fetch_add(value, std::memory_order_relaxed);
 }
+
+inline void atomicMax(int* to, int value) {
+  const std::atomic_ref cell(*to);
+  int seen = cell.load(std::memory_order_relaxed);
+  while (seen < value && !cell.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
+  }
+}
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace tilery::gpu {

@@ -1,3 +1,5 @@
+"""Stands for `spconv.pytorch.conv`."""
+
 import math
 from typing import Any, ClassVar
 
@@ -6,19 +8,29 @@ from torch import Tensor, nn
 
 import tilery
 from tilery._torch.layers import aligned
-from tilery.compat.spconv._maps import inverse_map_for, map_for, per_axis
+from tilery.compat.spconv._layer import MappedLayer
+from tilery.compat.spconv._neighbours import computing_dtype, per_axis
+from tilery.compat.spconv._tensorview import Activation
 from tilery.compat.spconv.core import ConvAlgo, SparseConvTensor
-from tilery.compat.spconv.modules import SparseModule, _is_unwatched
+from tilery.compat.spconv.modules import _is_unwatched
+from tilery.compat.spconv.ops import _activated
 
 __all__ = [
+    "DEFAULT_SPARSE_CONV_TYPES",
+    "SparseConv1d",
     "SparseConv2d",
     "SparseConv3d",
     "SparseConv4d",
+    "SparseConvTranspose1d",
     "SparseConvTranspose2d",
     "SparseConvTranspose3d",
+    "SparseConvTranspose4d",
     "SparseConvolution",
+    "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
+    "SparseInverseConv4d",
+    "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",
     "SubMConv4d",
@@ -28,7 +40,7 @@ __all__ = [
 def _can_fold(norm: Any, weight: Tensor) -> bool:
     if norm.training or norm.running_var is None or norm.running_var.shape != weight.shape[:1]:
         return False
-    # Folded, its gradient would have to come through the convolution, which has none.
+    # A norm that learns keeps its own backward pass.
     learns = torch.is_grad_enabled() and any(
         term is not None and term.requires_grad for term in (norm.weight, norm.bias)
     )
@@ -46,8 +58,12 @@ def _folded(norm: Any, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Ten
     return weight, shift if norm.bias is None else shift + norm.bias
 
 
-class SparseConvolution(SparseModule):
-    """`weight` is [out_channels, *kernel_size, in_channels]."""
+class SparseConvolution(MappedLayer):
+    """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels]."""
+
+    act_type: Any = Activation.None_
+    act_alpha: float = 0
+    act_beta: float = 0
 
     def __init__(
         self,
@@ -68,16 +84,18 @@ class SparseConvolution(SparseModule):
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
         record_voxel_count: bool = False,
-        *,
+        act_type: Any = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
         device: Any = None,
         dtype: Any = None,
         **others: Any,
     ) -> None:
-        super().__init__(name)
+        super().__init__(name, record_voxel_count and not subm and not inverse, device)
         unsupported = others | {
-            "ndim": ndim not in (2, 3) and ndim,
+            "ndim": ndim not in (1, 2, 3, 4) and ndim,
             "groups": groups != 1 and groups,
         }
         for argument, value in unsupported.items():
@@ -91,26 +109,31 @@ class SparseConvolution(SparseModule):
         self.output_padding = per_axis("output_padding", output_padding, ndim)
         self.subm, self.transposed, self.inverse = subm, transposed, inverse
         self.groups, self.indice_key, self.fp32_accum = groups, indice_key, fp32_accum
-        self.algo = algo or ConvAlgo.Native
+        self.algo, self.record_voxel_count = algo or ConvAlgo.Native, record_voxel_count
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
         self.conv1x1 = math.prod(self.kernel_size) == 1 and (subm or math.prod(self.stride) == 1)
         if self.conv1x1 and not subm and any(self.padding):
             raise tilery.Error(
                 f"{type(self).__name__}: a kernel of 1 with stride 1 takes no padding"
             )
 
-        shape = (out_channels, *self.kernel_size, in_channels)
-        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-        self.bias = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
-        if record_voxel_count and not subm and not inverse:  # Only so that checkpoints load.
-            self.register_buffer(
-                "max_num_voxels_during_training", torch.zeros(1, dtype=torch.int32)
-            )
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
+        self.bias: nn.Parameter | None
+        self.register_parameter(
+            "bias", nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
+        )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = max(self.in_channels * math.prod(self.kernel_size), 1) ** -0.5
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -bound, bound)
+        bound = max(self._calculate_fan_in_and_fan_out()[0], 1) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def _calculate_fan_in_and_fan_out(self) -> tuple[int, int]:
+        taps = math.prod(self.kernel_size)
+        return self.in_channels * taps, self.out_channels * taps
 
     def extra_repr(self) -> str:
         return (
@@ -118,17 +141,43 @@ class SparseConvolution(SparseModule):
             f"stride={self.stride}, padding={self.padding}, indice_key={self.indice_key!r}"
         )
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._convolve(input, *self._parameters_for(input), relu=False)
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
 
-    def _parameters_for(self, x: SparseConvTensor) -> tuple[Tensor, Tensor | None]:
-        weight = aligned(self.weight).to(x.features.dtype)
-        if self.conv1x1:
-            # spconv reads this weight's memory as [in, out], and checkpoints were trained so.
-            weight = weight.reshape(self.in_channels, self.out_channels).T.reshape(weight.shape)
-        return weight.contiguous(), None if self.bias is None else aligned(self.bias).to(
-            weight.dtype
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """`add_input` has the output's voxels, and is added before the activation."""
+        activation = {"act_type": self.act_type, "act_alpha": self.act_alpha}
+        return self._conv_forward(
+            self.training, input, self.weight, self.bias, add_input, **activation
         )
+
+    def _conv_forward(
+        self,
+        training: bool,
+        input: SparseConvTensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        add_input: SparseConvTensor | None = None,
+        *,
+        name: str | None = None,
+        sparse_unique_name: str = "",
+        act_type: Any = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+    ) -> SparseConvTensor:
+        """What a subclass written for spconv calls, to convolve with another weight."""
+        out = self._convolve(input, self._by_filter(weight), bias, relu=False)
+        if add_input is not None:
+            out = out + add_input
+        return out.replace_feature(_activated(out.features, act_type, act_alpha))
+
+    def _by_filter(self, weight: Tensor) -> Tensor:
+        if not self.conv1x1:
+            return weight
+        # spconv reads this weight's memory as [in, out], and checkpoints were trained so.
+        return weight.reshape(self.in_channels, self.out_channels).T.reshape(weight.shape)
 
     def _forward_with(self, x: Any, later: list[nn.Module]) -> tuple[Any, int]:
         """Folds a frozen batch norm into the weights, and fuses a ReLU."""
@@ -136,10 +185,15 @@ class SparseConvolution(SparseModule):
         def is_next(index: int, kind: type) -> bool:
             return index < len(later) and type(later[index]) is kind and _is_unwatched(later[index])
 
-        if type(self).forward is not SparseConvolution.forward or not _is_unwatched(self):
+        is_plain = self.act_type == Activation.None_ and all(
+            getattr(type(self), method) is getattr(SparseConvolution, method)
+            for method in ("forward", "_conv_forward")
+        )
+        if not (is_plain and _is_unwatched(self)):
             return self(x), 0
-        weight, bias = self._parameters_for(x)
-        if folds := is_next(0, nn.BatchNorm1d) and _can_fold(later[0], weight):
+        weight, bias = self._by_filter(aligned(self.weight)), self.bias
+        in_full = computing_dtype(x.features) == torch.float32
+        if folds := in_full and is_next(0, nn.BatchNorm1d) and _can_fold(later[0], weight):
             weight, bias = _folded(later[0], weight, bias)
         relu = is_next(int(folds), nn.ReLU)
         return self._convolve(x, weight, bias, relu=relu), folds + relu
@@ -147,23 +201,19 @@ class SparseConvolution(SparseModule):
     def _convolve(
         self, x: SparseConvTensor, weight: Tensor, bias: Tensor | None, *, relu: bool
     ) -> SparseConvTensor:
-        features = x.features.contiguous()
         if self.conv1x1:
-            neighbours = x._map(1, submanifold=True)
             return x.replace_feature(
-                tilery.sparse_conv3d(features, weight, neighbours, bias, relu=relu)
+                self._row_by_row(x).convolve(x.features, weight, bias, relu=relu)
             )
         if self.inverse:
-            data = inverse_map_for(self, x)
-        elif self.transposed:
-            # spconv leaves dilation out of the output's shape.
-            sizes = zip(self.output_padding, self.kernel_size, self.dilation, strict=True)
-            extra = [padding - (size - 1) * (dilation - 1) for padding, size, dilation in sizes]
-            data = map_for(self, x, transposed=True, output_padding=extra)
-        else:
-            data = map_for(self, x)
-        out = tilery.sparse_conv3d(features, weight, data.neighbours, bias, relu=relu)
-        return data.result(x, out, self.indice_key)
+            data = self._inverse_map(x)
+            features = data._neighbours().inverse().convolve(x.features, weight, bias, relu=relu)
+            out = x.replace_feature(features)
+            out.indices, out.spatial_shape = data.indices, list(data.spatial_shape)
+            return out
+        data = self._forward_map(x, transposed=self.transposed, output_padding=self.output_padding)
+        features = data._neighbours().convolve(x.features, weight, bias, relu=relu)
+        return self._result(x, data, features)
 
 
 class _Convolution(SparseConvolution):
@@ -182,8 +232,12 @@ class _Convolution(SparseConvolution):
         indice_key: str | None = None,
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
+        *last: Any,
         **others: Any,
     ) -> None:
+        names = ["record_voxel_count", "large_kernel_fast_algo", "name"]
+        if self._KIND.keys() & {"subm", "inverse"}:
+            del names[0]
         super().__init__(
             in_channels=in_channels,
             out_channels=out_channels,
@@ -196,6 +250,7 @@ class _Convolution(SparseConvolution):
             indice_key=indice_key,
             algo=algo,
             fp32_accum=fp32_accum,
+            **dict(zip(names[: len(last)], last, strict=True)),
             **self._KIND,
             **others,
         )
@@ -211,10 +266,16 @@ class _InverseConvolution(_Convolution):
         bias: bool = True,
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
         **others: Any,
     ) -> None:
-        options: dict[str, Any] = {"bias": bias, "algo": algo, "fp32_accum": fp32_accum} | others
+        options = {"bias": bias, "algo": algo, "fp32_accum": fp32_accum, "name": name} | others
         super().__init__(in_channels, out_channels, kernel_size, indice_key=indice_key, **options)
+
+
+class SparseConv1d(_Convolution):
+    _KIND: ClassVar = {"ndim": 1}
 
 
 class SparseConv2d(_Convolution):
@@ -225,12 +286,28 @@ class SparseConv3d(_Convolution):
     _KIND: ClassVar = {"ndim": 3}
 
 
+class SparseConv4d(_Convolution):
+    _KIND: ClassVar = {"ndim": 4}
+
+
+class SubMConv1d(_Convolution):
+    _KIND: ClassVar = {"ndim": 1, "subm": True}
+
+
 class SubMConv2d(_Convolution):
     _KIND: ClassVar = {"ndim": 2, "subm": True}
 
 
 class SubMConv3d(_Convolution):
     _KIND: ClassVar = {"ndim": 3, "subm": True}
+
+
+class SubMConv4d(_Convolution):
+    _KIND: ClassVar = {"ndim": 4, "subm": True}
+
+
+class SparseConvTranspose1d(_Convolution):
+    _KIND: ClassVar = {"ndim": 1, "transposed": True}
 
 
 class SparseConvTranspose2d(_Convolution):
@@ -241,6 +318,14 @@ class SparseConvTranspose3d(_Convolution):
     _KIND: ClassVar = {"ndim": 3, "transposed": True}
 
 
+class SparseConvTranspose4d(_Convolution):
+    _KIND: ClassVar = {"ndim": 4, "transposed": True}
+
+
+class SparseInverseConv1d(_InverseConvolution):
+    _KIND: ClassVar = {"ndim": 1, "inverse": True}
+
+
 class SparseInverseConv2d(_InverseConvolution):
     _KIND: ClassVar = {"ndim": 2, "inverse": True}
 
@@ -249,11 +334,10 @@ class SparseInverseConv3d(_InverseConvolution):
     _KIND: ClassVar = {"ndim": 3, "inverse": True}
 
 
-class SparseConv4d(_Convolution):
-    """Refused when it is built. mmdetection3d imports both 4-D names, and uses neither."""
-
-    _KIND: ClassVar = {"ndim": 4}
+class SparseInverseConv4d(_InverseConvolution):
+    _KIND: ClassVar = {"ndim": 4, "inverse": True}
 
 
-class SubMConv4d(_Convolution):
-    _KIND: ClassVar = {"ndim": 4, "subm": True}
+DEFAULT_SPARSE_CONV_TYPES = {
+    kind for base in (_Convolution, _InverseConvolution) for kind in base.__subclasses__()
+} - {_InverseConvolution}

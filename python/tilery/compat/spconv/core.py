@@ -1,3 +1,5 @@
+"""Stands for both `spconv.core` and `spconv.pytorch.core`."""
+
 import copy
 import enum
 from collections.abc import Sequence
@@ -7,8 +9,11 @@ import torch
 from torch import Tensor
 
 import tilery
+from tilery._ops.sparse_conv3d import dense
+from tilery.compat.spconv._neighbours import Neighbours, neighbours_of_pairs, pair_counts, per_axis
+from tilery.compat.spconv.tools import CUDAKernelTimer
 
-__all__ = ["ConvAlgo", "SparseConvTensor"]
+__all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor", "expand_nd"]
 
 
 class ConvAlgo(enum.Enum):
@@ -19,8 +24,71 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
+def expand_nd(ndim: int, val: Any) -> list[int]:
+    """One integer, or one for each axis, as a list."""
+    return per_axis("the size", val, ndim)
+
+
+class IndiceData:
+    """An entry of `indice_dict`. A layer's own has a map, and makes its table only when asked."""
+
+    def __init__(
+        self,
+        out_indices: Tensor,
+        indices: Tensor,
+        indice_pairs: Tensor | None,
+        indice_pair_num: Tensor | None,
+        spatial_shape: Sequence[int],
+        out_spatial_shape: Sequence[int],
+        is_subm: bool,
+        algo: ConvAlgo,
+        ksize: list[int],
+        stride: list[int],
+        dilation: list[int],
+        padding: list[int],
+        voxel_num: Any = None,
+    ) -> None:
+        self.out_indices, self.out_spatial_shape = out_indices, out_spatial_shape
+        self.indices, self.spatial_shape = indices, spatial_shape
+        self.is_subm, self.algo, self.voxel_num = is_subm, algo, voxel_num
+        self.ksize, self.stride, self.dilation, self.padding = ksize, stride, dilation, padding
+        self._pairs, self._counts = indice_pairs, indice_pair_num
+        self._map: Neighbours | None = None
+
+    @property
+    def indice_pairs(self) -> Tensor:
+        """int32 [2, taps, N]: each tap's input rows and output rows, padded with -1."""
+        if self._pairs is None:
+            if self._map is None:
+                raise tilery.Error("IndiceData: indice_pairs is None, but must be a tensor")
+            self._pairs = self._map.table(self.indices.device)
+        return self._pairs
+
+    @indice_pairs.setter
+    def indice_pairs(self, pairs: Tensor) -> None:
+        self._pairs, self._map = pairs, None
+
+    @property
+    def indice_pair_num(self) -> Tensor:
+        """int32 [taps]. In a submanifold entry, only the taps before the centre are counted."""
+        if self._counts is None:
+            self._counts = pair_counts(self.indice_pairs, self.is_subm)
+        return self._counts
+
+    @indice_pair_num.setter
+    def indice_pair_num(self, counts: Tensor) -> None:
+        self._pairs, self._counts, self._map = self.indice_pairs, counts, None
+
+    def _neighbours(self) -> Neighbours:
+        if self._map is None:
+            table = (self.indice_pairs, self.indice_pair_num)
+            rows = (len(self.indices), len(self.out_indices))
+            self._map = neighbours_of_pairs(*table, *rows, subm=self.is_subm, like=self.indices)
+        return self._map
+
+
 class SparseConvTensor:
-    """features [N, C] at indices int32 [N, 4], rows of (batch, d, h, w); or [N, 3] in 2-D."""
+    """features [N, C] at indices int32 [N, 1 + axes]: the batch, then 1 to 4 coordinates."""
 
     def __init__(
         self,
@@ -37,30 +105,26 @@ class SparseConvTensor:
         force_algo: ConvAlgo | None = None,
     ) -> None:
         self.spatial_shape = [int(size) for size in spatial_shape]
-        wanted = (len(features), len(self.spatial_shape) + 1)
-        if features.ndim != 2 or indices.shape != wanted or indices.dtype != torch.int32:
+        columns = len(self.spatial_shape) + 1
+        if features.ndim != 2 or indices.shape[1:] != (columns,) or indices.dtype != torch.int32:
             raise tilery.Error(
                 f"SparseConvTensor: features has shape {list(features.shape)} and indices is "
                 f"{indices.dtype} {list(indices.shape)}, but they must be [N, C] and torch.int32 "
-                f"[N, {wanted[1]}]"
+                f"[N, {columns}]"
             )
-        self.features = features
+        self._features = features
         self.indices = indices
         self.batch_size = int(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
-        self.grid, self.voxel_num, self.benchmark = grid, voxel_num, benchmark
+        # Models copy these from one tensor to the next. None has any effect.
+        self.grid = torch.empty(0) if grid is None else grid
+        self.voxel_num, self.benchmark, self.force_algo = voxel_num, benchmark, force_algo
+        self.benchmark_record: dict[str, Any] = {}
+        self.thrust_allocator = self.int8_scale = None
+        self._timer = CUDAKernelTimer(enable_timer)
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A map has no stored form, so a pickled or deep-copied tensor is without them."""
-        return vars(self) | {"indice_dict": {}}
-
-    def __copy__(self) -> "SparseConvTensor":
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
@@ -69,43 +133,62 @@ class SparseConvTensor:
         return cls(x[occupied], occupied.nonzero().int().contiguous(), x.shape[1:-1], len(x))
 
     @property
+    def features(self) -> Tensor:
+        return self._features
+
+    @features.setter
+    def features(self, features: Tensor) -> None:
+        self._features = features
+
+    @property
     def spatial_size(self) -> int:
         return torch.Size(self.spatial_shape).numel()
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.features.is_quantized
+
+    def q_scale(self) -> float:
+        return self.features.q_scale()
+
+    def dequantize(self) -> "SparseConvTensor":
+        return self.replace_feature(self.features.dequantize())
 
     def shadow_copy(self) -> "SparseConvTensor":
         return copy.copy(self)
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         other = self.shadow_copy()
-        other.features = feature
+        other._features = feature
         return other
+
+    def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
+        """Some of the rows, with no maps."""
+        other = self.replace_feature(self.features[valid_indices])
+        other.indices, other.indice_dict = self.indices[valid_indices], {}
+        return other
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self.features)
 
     def find_indice_pair(self, key: str | None) -> Any:
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        self._map(1, submanifold=True)  # Or a bad row would silently wrap around, or be lost.
-        grid = self.features.new_zeros(self.batch_size, *self.spatial_shape, self.features.shape[1])
-        grid[self.indices.long().unbind(1)] = self.features
-        return grid.movedim(-1, 1).contiguous() if channels_first else grid
+        """[batch, C, *grid], or [batch, *grid, C]. Of the rows at one voxel, the last is kept."""
+        indices = self.indices.to(self.features.device, torch.int32)
+        extent = [self.batch_size, *self.spatial_shape]
+        grid: Tensor = dense(self.features, indices, extent, bool(channels_first))
+        return grid
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
         if isinstance(other, SparseConvTensor):
-            if other.indices is not self.indices and not torch.equal(other.indices, self.indices):
-                raise tilery.Error(
-                    "SparseConvTensor: only the same voxels in one order can be added"
-                )
+            self._require_same_voxels(other, "added")
             other = other.features
         return self.replace_feature(self.features + other)
 
     __radd__ = __add__
 
-    def _map(self, kernel_size: int | Sequence[int], **geometry: Any) -> tilery.SparseMap:
-        neighbours = tilery.sparse_map(self.indices, self.spatial_shape, kernel_size, **geometry)
-        if len(self.indices) > 0 and self.indices[:, 0].max() >= self.batch_size:
-            row = int((self.indices[:, 0] >= self.batch_size).nonzero()[0])
-            raise tilery.Error(
-                f"sparse_map: indices[{row}] is {self.indices[row].tolist()}, but batch must be "
-                f"0 to {self.batch_size - 1}"
-            )
-        return neighbours
+    def _require_same_voxels(self, other: "SparseConvTensor", done: str) -> None:
+        if other.indices is not self.indices and not torch.equal(other.indices, self.indices):
+            raise tilery.Error(f"SparseConvTensor: only the same voxels in one order can be {done}")

@@ -1,3 +1,5 @@
+"""Stands for `spconv.pytorch.modules` and `spconv.pytorch.identity`."""
+
 from collections import OrderedDict
 from typing import Any
 
@@ -8,16 +10,23 @@ from tilery.compat.spconv.core import SparseConvTensor
 
 __all__ = [
     "Identity",
+    "RemoveGrid",
     "SparseBatchNorm",
     "SparseIdentity",
     "SparseModule",
     "SparseReLU",
     "SparseSequential",
+    "SparseSyncBatchNorm",
     "ToDense",
+    "assign_name_for_sparse_modules",
+    "is_sparse_conv",
     "is_spconv_module",
 ]
 
-Identity = nn.Identity
+
+class Identity(nn.Identity):
+    def input_spatial_size(self, out_size: Any) -> Any:
+        return out_size
 
 
 class SparseModule(nn.Module):
@@ -26,6 +35,7 @@ class SparseModule(nn.Module):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
+        self._sparse_unique_name = ""
 
     def _forward_with(self, x: Any, later: list[nn.Module]) -> tuple[Any, int]:
         """Runs this module, and perhaps some that follow it. Also returns how many of those."""
@@ -35,6 +45,12 @@ class SparseModule(nn.Module):
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
 
 
 class _OnFeatures(nn.Module):
@@ -50,6 +66,10 @@ class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
 
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -62,12 +82,24 @@ def is_spconv_module(module: nn.Module) -> bool:
     return isinstance(module, SparseModule | _OnFeatures)
 
 
+def is_sparse_conv(module: nn.Module) -> bool:
+    from tilery.compat.spconv.conv import SparseConvolution  # Which imports this module.
+
+    return isinstance(module, SparseConvolution)
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, part in module.named_modules():
+        if isinstance(part, SparseModule):
+            part._sparse_unique_name = name
+
+
 class SparseSequential(SparseModule):
     def __init__(self, *args: Any, **named: nn.Module) -> None:
         super().__init__()
         is_dict = len(args) == 1 and isinstance(args[0], OrderedDict)
         for name, module in [*(args[0].items() if is_dict else enumerate(args)), *named.items()]:
-            self.add(module, str(name))
+            SparseSequential.add(self, module, str(name))
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
         name = str(len(self)) if name is None else name

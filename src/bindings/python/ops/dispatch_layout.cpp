@@ -100,12 +100,29 @@ nb::object combine_rows(nb::handle arguments) {
   return call.results();
 }
 
+// Gives grad_rows if there are weights, and then grad_weights if there are rows.
+nb::object differentiate_combine(nb::handle arguments) {
+  Call call(kCombineGradChecks, arguments);
+  CombineGradArgs args{.grad_out = call.tensor("grad_out"),
+                       .slots = call.tensor("slots"),
+                       .sources = call.tensor("sources"),
+                       .weights = call.optional_tensor("weights"),
+                       .rows = call.optional_tensor("rows")};
+  const Dims shape = grad_rows_shape(args);
+  const nb::handle like = call.get("grad_out");
+  if (args.weights) args.grad_rows = call.output(like, args.grad_out.dtype, shape);
+  if (args.rows) args.grad_weights = call.output(like, DType::float32, args.slots.shape);
+  without_gil([&, stream = call.stream()] { combine_grad(args, {.stream = stream}); });
+  return call.results();
+}
+
 }  // namespace
 
 void bind_dispatch_layout(nb::module_& module) {
   module.def("dispatch_slots", find_slots);
   module.def("permute", permute_rows);
   module.def("combine", combine_rows);
+  module.def("combine_grad", differentiate_combine);
   add_operator({
       .name = kChecks.op(),
       .run = [](Call& call) { return plan_and_run(call, Arguments(call).checked); },

@@ -1,128 +1,16 @@
-#include <nanobind/stl/string.h>
-
-#include <cstring>
-
 #include "base/elements.hpp"
 #include "bindings/python/operators.hpp"
+#include "bindings/python/ops/sparse_map.hpp"
 #include "bindings/python/ops/voxelize.hpp"
+#include "ops/sparse_conv3d/grid.hpp"
 #include "ops/sparse_conv3d/map.hpp"
-#include "ops/sparse_conv3d/plan.hpp"
 #include "ops/sparse_conv3d/reference.hpp"
+#include "ops/sparse_conv3d/weight_grad/plan.hpp"
 
 namespace tilery::python {
 namespace {
 
 using namespace ops::sparse_conv3d;
-using Map = WithKind<SparseMap>;
-
-// For 2-D indices a size is one integer or two, and gains `depth` in front.
-SparseGeometry read_geometry(const Fields& fields, const TensorView& indices) {
-  const bool flat =
-      indices.rank() == 2 && indices.shape[1] == 3 && fields.integers("spatial_shape").size() == 2;
-  const auto size = [&](const char* name, int64_t depth) -> Size3 {
-    if (!flat) return fields.size3(name);
-    const std::vector<int64_t> sides = fields.integers(name);
-    if (sides.empty() || sides.size() > 2)
-      fields.refuse(name, fields.get(name), "one integer or two");
-    return {depth, sides.front(), sides.back()};
-  };
-  return {size("spatial_shape", 1),
-          size("kernel_size", 1),
-          size("stride", 1),
-          size("padding", 0),
-          size("dilation", 1),
-          fields.flag("submanifold"),
-          fields.flag("transposed"),
-          fields.has("output_padding") ? size("output_padding", 0) : Size3{}};
-}
-
-const SparseMap& read_map(const Fields& fields) {
-  return fields.object<Map>("sparse_map", "a SparseMap, from sparse_map").value;
-}
-
-Map build_map(nb::handle arguments) {
-  Call call(kMapChecks, arguments);
-  const TensorView indices = call.index_tensor("indices", DType::int32);
-  const SparseGeometry geometry = read_geometry(call, indices);
-  return {without_gil([&, stream = call.stream()] {
-            return sparse_map(indices, geometry, {.stream = stream});
-          }),
-          call.get("indices")};
-}
-
-nb::object copy_out_indices(const Map& map) {
-  const nb::dict no_arguments;
-  Call call(kMapChecks, no_arguments);
-  const TensorView from = map.value.out_indices();
-  const bool flat = map.value.data().flat;
-  if (from.device != kOnHost) {
-    call.use_device("the map", from.device);
-    const gpu::OpenQueue queue(kMapChecks, from.device, call.stream());
-    queue.use_kept_memory();
-    gpu::copy(queue, call.output(map.like, from.dtype, from.shape).data, from.data,
-              16 * from.shape[0]);
-    return flat ? array_helper("without_depth")(call.results()) : call.results();
-  }
-  const auto* voxels = static_cast<const int32_t*>(from.data);
-  auto* to =
-      static_cast<int32_t*>(call.output(map.like, from.dtype, {from.shape[0], flat ? 3 : 4}).data);
-  if (!flat) std::copy_n(voxels, element_count(from.shape), to);
-  for (int64_t row = 0; flat && row < from.shape[0]; ++row) {
-    for (const int axis : {0, 2, 3}) *to++ = voxels[4 * row + axis];
-  }
-  return call.results();
-}
-
-Map inverse_of(const Map& map) {
-  const nb::dict no_arguments;
-  Call call(kMapChecks, no_arguments);
-  call.use_device("the map", map.value.device());
-  return {
-      without_gil([&, stream = call.stream()] { return map.value.inverse({.stream = stream}); }),
-      map.like};
-}
-
-// A pickle holds the arguments that make the map again.
-nb::dict state_of_map(const Map& map) {
-  const MapData& data = map.value.data();
-  const SparseGeometry& geometry = data.geometry;
-  const auto sizes = [&](const Size3& size) {
-    return to_python(std::span(size).subspan(data.flat ? 1 : 0));
-  };
-  nb::dict state;
-  state["indices"] = copy_out_indices(data.inverted ? map : inverse_of(map));
-  state["spatial_shape"] = sizes(geometry.spatial_shape);
-  state["kernel_size"] = sizes(geometry.kernel_size);
-  state["stride"] = sizes(geometry.stride);
-  state["padding"] = sizes(geometry.padding);
-  state["dilation"] = sizes(geometry.dilation);
-  state["output_padding"] = sizes(geometry.output_padding);
-  state["submanifold"] = geometry.submanifold;
-  state["transposed"] = geometry.transposed;
-  state["inverted"] = data.inverted;
-  return state;
-}
-
-void restore_map(Map& self, nb::handle state) {
-  const Map made = build_map(state);
-  new (&self) Map(Fields(kMapChecks, state).flag("inverted") ? inverse_of(made) : made);
-}
-
-// The output voxels and the number of pairs.
-nb::tuple build_reference_map(nb::handle arguments) {
-  Call call(Checks(kMapChecks.op()), arguments);
-  const ReferenceMap map =
-      reference_map(call.tensor("indices"), read_geometry(call, call.tensor("indices")));
-  const MutableTensorView out =
-      call.output(call.get("indices"), DType::int32, {std::ssize(map.outputs), 4});
-  int64_t pairs = 0;
-  for (size_t row = 0; row < map.outputs.size(); ++row) {
-    std::copy(map.outputs[row].begin(), map.outputs[row].end(),
-              static_cast<int32_t*>(out.data) + 4 * row);
-    pairs += std::ssize(map.pairs[row]);
-  }
-  return nb::make_tuple(call.results(), pairs);
-}
 
 struct ConvArguments : Pinned {
   explicit ConvArguments(Call& call)
@@ -140,20 +28,83 @@ struct ConvArguments : Pinned {
   CheckedConv checked = resolve(args);
 };
 
-nb::object max_pool(nb::handle arguments) {
-  Call call(kPoolChecks, arguments);
+struct WeightGradArguments : Pinned {
+  explicit WeightGradArguments(Call& call)
+      : args{call.tensor("features"), call.tensor("grad_out"), read_map(call), {}} {
+    const SparseConv3dProblem& problem = checked.problem;
+    const nb::handle like = call.get("features");
+    const size_t results = call.flag("return_bias") ? 2 : 1;
+    args.grad_weight =
+        call.output(like, problem.dtype, weight_shape(problem, !args.map.data().flat), results);
+    if (results == 2) args.grad_bias = call.output(like, problem.dtype, {problem.out_channels}, 2);
+  }
+
+  SparseConv3dWeightGradArgs args;
+  CheckedWeightGrad checked = resolve(args);
+};
+
+nb::object run_pool(Pooling pooling, nb::handle arguments) {
+  Call call(checks_of(pooling), arguments);
   const TensorView features = call.tensor("features");
   const SparseMap& map = read_map(call);
-  check_features(kPoolChecks, features, map);
+  check_features(call.checks(), features, map);
   const MutableTensorView out =
       call.output(call.get("features"), features.dtype, {map.data().out->count, features.shape[1]});
   without_gil(
-      [&, stream = call.stream()] { sparse_max_pool(features, map, out, {.stream = stream}); });
+      [&, stream = call.stream()] { pool(pooling, features, map, out, {.stream = stream}); });
   return call.results();
 }
 
-nb::dict describe_conv(const Plan& plan) {
-  const ConvSizes& sizes = state_of<ConvPlan>(plan, kChecks).sizes;
+// That of a max pool if there are features, and otherwise that of an average pool.
+nb::object run_pool_grad(nb::handle arguments) {
+  const bool is_max = Fields(kChecks, arguments).has("features");
+  Call call(grad_checks_of(is_max ? Pooling::max : Pooling::mean), arguments);
+  PoolGradArgs args{call.optional_tensor("features"), call.tensor("grad_out"), read_map(call), {}};
+  check_grad_out(call.checks(), args.grad_out, args.map);
+  args.grad_features = call.output(call.get("grad_out"), args.grad_out.dtype,
+                                   with_rows(args.grad_out.shape, args.map.data().in->count));
+  without_gil([&, stream = call.stream()] { pool_grad(args, {.stream = stream}); });
+  return call.results();
+}
+
+nb::object run_dense(nb::handle arguments) {
+  Call call(kDenseChecks, arguments);
+  DenseArgs args{call.view("features", call.get("features"), false),
+                 call.tensor("indices"),
+                 {},
+                 call.flag("channels_first")};
+  kDenseChecks.rank("features", args.rows, 2, "[voxels, channels]");
+  std::vector<int64_t> shape = call.integers("extent");
+  check_grid_indices(kDenseChecks, args.indices, std::ssize(shape) - 1);
+  for (const int64_t size : shape) kDenseChecks.in_range("a size of the grid", size, 0, kInt32Max);
+  shape.insert(args.channels_first ? shape.begin() + 1 : shape.end(), args.rows.shape[1]);
+  args.grid = call.output(call.get("features"), args.rows.dtype, Dims(shape));
+  without_gil([&, stream = call.stream()] { write_dense(args, {.stream = stream}); });
+  return call.results();
+}
+
+nb::object run_dense_grad(nb::handle arguments) {
+  Call call(kDenseChecks, arguments);
+  DenseArgs args{{},
+                 call.tensor("indices"),
+                 call.view("grad_out", call.get("grad_out"), false),
+                 call.flag("channels_first")};
+  const Dims& shape = args.grid.shape;
+  check_grid_indices(kDenseChecks, args.indices, shape.size() - 2);
+  args.rows = call.output(call.get("grad_out"), args.grid.dtype,
+                          {args.indices.shape[0], args.channels_first ? shape[1] : shape.back()});
+  without_gil([&, stream = call.stream()] { read_dense(args, {.stream = stream}); });
+  return call.results();
+}
+
+SparseConv3dProblem read_conv_problem(const Fields& problem) {
+  return {read_map(problem), problem.integer("in_channels"), problem.integer("out_channels"),
+          problem.dtype("dtype")};
+}
+
+template <class State>
+nb::dict describe_sizes(const Plan& plan) {
+  const ConvSizes& sizes = state_of<State>(plan, kChecks).sizes;
   nb::dict dict;
   dict["num_inputs"] = sizes.inputs;
   dict["num_outputs"] = sizes.outputs;
@@ -165,12 +116,13 @@ nb::dict describe_conv(const Plan& plan) {
   return dict;
 }
 
-Plan restore_conv(const Fields& problem, const Tiling& tiling) {
-  return restore_conv_plan(
-      {problem.integer("num_inputs"), problem.integer("num_outputs"), problem.integer("num_pairs"),
-       problem.size3("kernel_size"), problem.integer("in_channels"),
-       problem.integer("out_channels"), problem.dtype("dtype")},
-      tiling);
+ConvSizes read_sizes(const Fields& problem) {
+  const ConvSizes sizes{problem.integer("num_inputs"),  problem.integer("num_outputs"),
+                        problem.integer("num_pairs"),   problem.size3("kernel_size"),
+                        problem.integer("in_channels"), problem.integer("out_channels"),
+                        problem.dtype("dtype")};
+  validate(problem.checks(), sizes);
+  return sizes;
 }
 
 struct PairsArguments : Pinned {
@@ -217,29 +169,13 @@ nb::dict describe_pairs(const Plan& plan) {
 }  // namespace
 
 void bind_sparse_conv3d(nb::module_& module) {
-  nb::class_<Map>(module, "SparseMap",
-                  "Which voxel feeds which through which tap, from sparse_map.")
-      .def_prop_ro("out_indices", copy_out_indices, "A new int32 [outputs, 4] of (batch, d, h, w).")
-      .def_prop_ro(
-          "out_shape",
-          [](const Map& map) {
-            const Size3 shape = map.value.out_shape();
-            return nb::tuple(to_python(std::span(shape).subspan(map.value.data().flat ? 1 : 0)));
-          })
-      .def("inverse", inverse_of,
-           "The map from these outputs back to the inputs, in their order, through the same taps.")
-      .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
-      .def("__getstate__", state_of_map)
-      .def("__setstate__", restore_map)
-      .def("__repr__", [](const Map& map) {
-        return concat("<tilery.SparseMap: ", map.value.data().in->count, " inputs, ",
-                      map.value.data().out->count, " outputs, ", map.value.num_pairs(), " pairs>");
-      });
-  module.attr("SparseMap").attr("__module__") = "tilery";  // What pickles name.
-  module.def("sparse_map", build_map);
-  module.def("sparse_max_pool", max_pool);
+  bind_sparse_map(module);
+  module.def("sparse_max_pool", [](nb::handle given) { return run_pool(Pooling::max, given); });
+  module.def("sparse_avg_pool", [](nb::handle given) { return run_pool(Pooling::mean, given); });
+  module.def("sparse_pool_grad", run_pool_grad);
+  module.def("dense", run_dense);
+  module.def("dense_grad", run_dense_grad);
   module.def("voxelize", voxelize_points);
-  module.def("reference_map", build_reference_map);
 
   add_operator({
       .name = kChecks.op(),
@@ -254,15 +190,35 @@ void bind_sparse_conv3d(nb::module_& module) {
           },
       .plan =
           [](const Fields& problem, const Target& target) {
-            return plan_sparse_conv3d({read_map(problem), problem.integer("in_channels"),
-                                       problem.integer("out_channels"), problem.dtype("dtype")},
-                                      target);
+            return plan_sparse_conv3d(read_conv_problem(problem), target);
           },
-      .describe = describe_conv,
+      .describe = describe_sizes<ConvPlan>,
       .space = [](const Fields& problem) { return conv_space(problem.integer("num_outputs")); },
       .replay = [](const Fields& problem,
                    const Tiling& tiling) { return replay(read_map(problem), tiling); },
-      .restore = restore_conv,
+      .restore =
+          [](const Fields& problem, const Tiling& tiling) {
+            return restore_conv_plan(read_sizes(problem), tiling);
+          },
+  });
+  add_operator({
+      .name = kWeightGradChecks.op(),
+      .run = [](Call& call) { return plan_and_run(call, WeightGradArguments(call).checked); },
+      .reference = nullptr,
+      .plan =
+          [](const Fields& problem, const Target& target) {
+            return plan_sparse_conv3d_weight_grad(read_conv_problem(problem), target);
+          },
+      .describe = describe_sizes<WeightGradPlan>,
+      .space = [](const Fields& problem) { return weight_grad_space(read_sizes(problem)); },
+      .replay =
+          [](const Fields& problem, const Tiling& tiling) {
+            return replay_weight_grad(read_map(problem), problem.integer("out_channels"), tiling);
+          },
+      .restore =
+          [](const Fields& problem, const Tiling& tiling) {
+            return restore_weight_grad_plan(read_sizes(problem), tiling);
+          },
   });
   add_operator({
       .name = kPairsChecks.op(),

@@ -6,6 +6,7 @@ namespace tilery::python {
 namespace {
 
 using ops::sparse_conv3d::MustBeFinite;
+using ops::sparse_conv3d::PointAxis;
 
 VoxelReduce read_reduce(const Call& call) {
   constexpr std::array<std::string_view, 4> kNames{"mean", "sum", "first", "none"};
@@ -15,12 +16,19 @@ VoxelReduce read_reduce(const Call& call) {
   return static_cast<VoxelReduce>(found - kNames.begin());
 }
 
-std::vector<double> read_numbers(const Call& call, const char* name, size_t count,
-                                 std::string_view form) {
-  std::vector<double> numbers = call.numbers(name);
-  if (count == 3 && numbers.size() == 1) numbers.resize(3, numbers[0]);
-  if (numbers.size() != count) call.refuse(name, call.get(name), form);
-  return numbers;
+std::vector<PointAxis> read_axes(const Call& call) {
+  const int64_t count = call.integer("axes", 3);
+  call.checks().in_range("the number of axes", count, 1, 4);
+  std::vector<double> sizes = call.numbers("voxel_size");
+  if (sizes.size() == 1) sizes.resize(count, sizes[0]);
+  if (std::ssize(sizes) != count)
+    call.refuse("voxel_size", call.get("voxel_size"), "one number, or (x, y, z)");
+  const std::vector<double> bounds = call.numbers("bounds");
+  if (std::ssize(bounds) != 2 * count)
+    call.refuse("bounds", call.get("bounds"), "the lowest x, y, z and then the highest");
+  std::vector<PointAxis> axes(count);
+  for (int64_t i = 0; i < count; ++i) axes[i] = {sizes[i], bounds[i], bounds[count + i]};
+  return axes;
 }
 
 }  // namespace
@@ -28,17 +36,12 @@ std::vector<double> read_numbers(const Call& call, const char* name, size_t coun
 nb::tuple voxelize_points(nb::handle arguments) {
   Call call(Checks("voxelize"), arguments);
   VoxelizeArgs args{.points = call.tensor("points"), .reduce = read_reduce(call)};
-  const std::vector<double> size = read_numbers(call, "voxel_size", 3, "one number, or (x, y, z)");
-  const std::vector<double> bounds =
-      read_numbers(call, "bounds", 6, "the lowest x, y, z and then the highest");
-  std::copy_n(size.begin(), 3, args.voxel_size.begin());
-  std::copy_n(bounds.begin(), 3, args.lowest.begin());
-  std::copy_n(bounds.begin() + 3, 3, args.highest.begin());
+  const std::vector<PointAxis> axes = read_axes(call);
   if (call.has("max_points")) args.max_points = call.integer("max_points");
   if (call.has("max_voxels")) args.max_voxels = call.integer("max_voxels");
   const MustBeFinite finite =
       call.flag("any_features") ? MustBeFinite::position : MustBeFinite::all_values;
-  const Voxels voxels = without_gil([&] { return voxelize(args, finite); });
+  const auto [voxels, shape] = without_gil([&] { return voxelize(args, axes, finite); });
 
   const nb::handle like = call.get("points");
   const int64_t count = std::ssize(voxels.counts);
@@ -50,7 +53,7 @@ nb::tuple voxelize_points(nb::handle arguments) {
   call.output_copy(like, voxels.indices, {count, 4});
   call.output_copy(like, voxels.counts, {count});
   call.output_copy(like, voxels.point_voxels, {args.points.shape[0]});
-  return nb::make_tuple(call.results(), nb::tuple(to_python(voxels.spatial_shape)), voxels.dropped);
+  return nb::make_tuple(call.results(), nb::tuple(to_python(shape)), voxels.dropped);
 }
 
 }  // namespace tilery::python

@@ -71,7 +71,26 @@ void add_up(DType dtype, const Term* terms, int64_t count, int64_t size, std::by
   });
 }
 
-constexpr MoveEntries kEntries{scatter, add_up};
+float dot(DType dtype, const std::byte* left, const std::byte* right, int64_t size) {
+  constexpr int kVectors = 4;
+  F32 sums[kVectors] = {};
+  with_float_type(dtype, [&]<class T>(T) {
+    const auto add = [&](F32& sum, int64_t at, int64_t count) TILERY_INLINE_LAMBDA {
+      sum = multiply_add(load_floats(reinterpret_cast<const T*>(left) + at, count),
+                         load_floats(reinterpret_cast<const T*>(right) + at, count), sum);
+    };
+    int64_t first = 0;
+    for (; first + kVectors * kLanes <= size; first += kVectors * kLanes) {
+      TILERY_UNROLL
+      for (int v = 0; v < kVectors; ++v) add(sums[v], first + v * kLanes, kLanes);
+    }
+    for (; first < size; first += kLanes) add(sums[0], first, size - first);
+  });
+  return reduce_lanes<1>((sums[0] + sums[1]) + (sums[2] + sums[3]),
+                         [](F32 a, F32 b) { return a + b; })[0];
+}
+
+constexpr MoveEntries kEntries{scatter, add_up, dot};
 
 }  // namespace
 }  // namespace tilery::ops::dispatch_layout

@@ -31,6 +31,8 @@ struct MoveEntries {
 
   // The weighted rows of `size` elements, added in order in float32 and rounded once.
   void (*add_up)(DType dtype, const Term* terms, int64_t count, int64_t size, std::byte* to);
+
+  float (*dot)(DType dtype, const std::byte* left, const std::byte* right, int64_t size);
 };
 
 }  // namespace tilery::ops::dispatch_layout

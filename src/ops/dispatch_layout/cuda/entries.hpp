@@ -20,5 +20,6 @@ TILERY_GPU_ENTRY void find_slots(const gpu::Queue& queue, const DispatchSlotsArg
                                  const DispatchSlotViews& out);
 TILERY_GPU_ENTRY void permute(const gpu::Queue& queue, const PermuteArgs& args);
 TILERY_GPU_ENTRY void combine(const gpu::Queue& queue, const CombineArgs& args);
+TILERY_GPU_ENTRY void combine_grad(const gpu::Queue& queue, const CombineGradArgs& args);
 
 }  // namespace tilery::ops::dispatch_layout::cuda

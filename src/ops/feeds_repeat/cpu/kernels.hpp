@@ -5,6 +5,7 @@
 
 #include "base/math.hpp"
 #include "target/isa.hpp"
+#include "tilery/tensor.hpp"
 
 namespace tilery::ops::feeds_repeat {
 
@@ -32,6 +33,28 @@ struct Job {
 
 struct Entries {
   void (*repeat)(const Job& job, std::byte* scratch);
+};
+
+// A gradient adds a row's copies in chunks of this many, and then the chunks in order. Rounding
+// then grows far more slowly than in one long sum.
+inline constexpr int64_t kChunkCopies = 128;
+
+// One tile of a gradient. Strides count elements.
+struct GradJob {
+  DType dtype = DType::float32;
+  const void* copies = nullptr;  // The tile's first element, in its first row's first copy.
+  int64_t copy_stride = 0;
+  const void* repeats = nullptr;
+  bool wide_repeats = false;
+  int64_t repeat_stride = 0;
+  Range rows{};
+  int64_t elements = 0;
+  void* sums = nullptr;  // The tile's first element.
+  int64_t sum_stride = 0;
+};
+
+struct GradEntries {
+  void (*add_up)(const GradJob& job);
 };
 
 }  // namespace tilery::ops::feeds_repeat

@@ -1,4 +1,4 @@
-// The way into the repeat's CUDA code. It takes a call whose shapes have been checked.
+// The ways into the repeat's CUDA code. Each takes a call whose shapes have been checked.
 #pragma once
 
 #include "gpu/execution.hpp"
@@ -19,5 +19,10 @@ struct Layout {
 
 TILERY_GPU_ENTRY void repeat(const gpu::Execution& execution, const Layout& layout,
                              const FeedsRepeatArgs& args);
+
+inline constexpr int kGradThreads = 128;  // Each has one element of the gradient.
+
+TILERY_GPU_ENTRY void add_up_copies(const gpu::Execution& execution, const Layout& layout,
+                                    const FeedsRepeatGradArgs& args);
 
 }  // namespace tilery::ops::feeds_repeat::cuda

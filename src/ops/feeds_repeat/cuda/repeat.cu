@@ -1,7 +1,8 @@
 // Adds up the repeats; then each thread block finds the input rows that its part of the output
-// comes from. The work is even, whatever the skew.
+// comes from. The work is even, whatever the skew. The gradient adds in the CPU's order.
 #include "gpu/numbers.cuh"
 #include "gpu/sort.hpp"
+#include "ops/feeds_repeat/cpu/kernels.hpp"
 #include "ops/feeds_repeat/cuda/entries.hpp"
 
 namespace tilery::ops::feeds_repeat::cuda {
@@ -97,17 +98,87 @@ __global__ void __launch_bounds__(kThreads) repeat_block(const __grid_constant__
   }
 }
 
+template <class T>
+struct AddJob {
+  const T* copies;
+  int64_t copy_stride;
+  int64_t output_size;
+  const int64_t* ends;
+  T* sums;
+  int64_t rows;
+  int64_t row_elements;
+  int64_t block_rows;
+  Divisor blocks_of_row;
+  Divisor block_elements;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kGradThreads) add_block(const __grid_constant__ AddJob<T> job) {
+  constexpr bool kWide = std::is_same_v<T, double>;
+  using Sum = std::conditional_t<kWide, double, float>;
+  const int block = static_cast<int>(blockIdx.x);
+  const int own_row = job.block_elements.quotient(thread_index());
+  const int64_t row = job.blocks_of_row.quotient(block) * job.block_rows + own_row;
+  const int64_t element = int64_t{job.blocks_of_row.remainder(block)} * kGradThreads +
+                          job.block_elements.remainder(thread_index());
+  if (own_row >= job.block_rows || row >= job.rows || element >= job.row_elements) return;
+  const bool sound = job.ends[job.rows - 1] <= job.output_size;
+  const int64_t end = sound ? job.ends[row] : 0;
+  Sum total = sound ? 0 : kNaN;
+  for (int64_t first = row > 0 ? job.ends[row - 1] : 0; first < end; first += kChunkCopies) {
+    Sum sum = 0;
+    for (int64_t copy = first; copy < lesser(first + kChunkCopies, end); ++copy) {
+      const T value = job.copies[copy * job.copy_stride + element];
+      if constexpr (kWide) {
+        sum += value;
+      } else {
+        sum += widen(value);
+      }
+    }
+    total += sum;
+  }
+  if constexpr (kWide) {
+    job.sums[row * job.row_elements + element] = total;
+  } else {
+    job.sums[row * job.row_elements + element] = narrow<T>(total);
+  }
+}
+
+// The output row at which each input row ends.
+const int64_t* find_ends(const Execution& execution, const Layout& layout,
+                         const TensorView& repeats, int64_t output_size) {
+  const int64_t rows = repeats.shape[0];
+  auto* ends = execution.common<int64_t>(layout.ends);
+  if (rows > 0) {
+    for_each(execution, rows, ReadRepeat{{repeats}, ends, slot_for(kNegative)});
+    add_up_in_place(execution, ends, rows, execution.common<void>(layout.scan));
+    for_each(execution, 1, CheckTotal{ends + rows - 1, output_size, slot_for(kTooMany)});
+  }
+  return ends;
+}
+
 }  // namespace
+
+void add_up_copies(const Execution& execution, const Layout& layout,
+                   const FeedsRepeatGradArgs& args) {
+  const TensorView& copies = args.grad_out;
+  const int64_t* ends = find_ends(execution, layout, args.repeats, copies.shape[0]);
+  const int64_t elements = row_elements_of(copies);
+  const auto add = [&]<class T>(T) {
+    launch(execution, add_block<T>, {layout.blocks, kGradThreads},
+           AddJob<T>{static_cast<const T*>(copies.data), copies.strides[0], copies.shape[0], ends,
+                     static_cast<T*>(args.grad_feeds.data), args.repeats.shape[0], elements,
+                     layout.block_rows, Divisor(ceil_div(elements, kGradThreads)),
+                     Divisor(layout.block_bytes / int64_t{sizeof(T)})});
+  };
+  if (copies.dtype == DType::float64) return add(double{});
+  with_float_type(copies.dtype, add);
+}
 
 void repeat(const Execution& execution, const Layout& layout, const FeedsRepeatArgs& args) {
   const int64_t element = size_of(args.feeds.dtype);
   const int64_t rows = args.feeds.shape[0];
-  auto* ends = execution.common<int64_t>(layout.ends);
-  if (rows > 0) {
-    for_each(execution, rows, ReadRepeat{{args.repeats}, ends, slot_for(kNegative)});
-    add_up_in_place(execution, ends, rows, execution.common<void>(layout.scan));
-    for_each(execution, 1, CheckTotal{ends + rows - 1, args.output_size, slot_for(kTooMany)});
-  }
+  const int64_t* ends = find_ends(execution, layout, args.repeats, args.output_size);
   if (layout.blocks == 0) return;
   const int64_t row_bytes = row_elements_of(args.feeds) * element;
   const int64_t stride = args.feeds.strides[0] * element;

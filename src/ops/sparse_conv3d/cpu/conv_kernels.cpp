@@ -3,14 +3,12 @@
 // A block of outputs keeps its float32 sums in L2. Tap by tap, the block's live pairs go through a
 // register tile whose rows are gathered as they are used. Each output adds its taps in order, so
 // its bits do not depend on the blocks.
-#include "base/allow_interrupt.hpp"
-#include "ops/sparse_conv3d/cpu/kernels.hpp"
+#include "ops/sparse_conv3d/cpu/block_walk.hpp"
+#include "ops/sparse_conv3d/cpu/pools.hpp"
 #include "simd/gemm.hpp"
 
 namespace tilery::TILERY_ISA {
 namespace {
-
-using namespace ops::sparse_conv3d;
 
 // Weights are packed as [tap][panel of output channels][word of input channels][channel].
 constexpr int kPanelVectors = kRegisters / 8;
@@ -26,114 +24,6 @@ float* panel_of(const ConvJob& job, int64_t tap, int64_t channel) {
 int64_t vectors_in_panel(const ConvJob& job, int64_t channel) {
   return lesser(ceil_div(job.out_channels - channel, kLanes), kPanelVectors);
 }
-
-// A pair, as addresses.
-struct Link {
-  const std::byte* features;
-  float* sums;
-};
-static_assert(sizeof(Link) == kLinkBytes);
-
-// Takes a tile's outputs a block at a time, and lists each tap's pairs in the block.
-class BlockWalk {
- public:
-  BlockWalk(const ConvJob& job, std::byte* scratch)
-      : job_(job),
-        sums_(reinterpret_cast<float*>(scratch + job.layout.sums)),
-        links_(reinterpret_cast<Link*>(scratch + job.layout.links)),
-        cursors_(reinterpret_cast<int64_t*>(scratch + job.layout.cursors)) {}
-
-  // Calls add(tap, links, count). Spare links follow those, which add to a spare row.
-  template <class Add>
-  void run(Range outputs, float start, const Add& add) {
-    for (int64_t tap = 0; tap < job_.tap_count; ++tap) {
-      cursors_[tap] = first_pair_from(job_.taps[tap], outputs.begin);
-    }
-    for (int64_t first = outputs.begin; first < outputs.end; first += job_.layout.output_block) {
-      block_ = outputs.intersect({first, first + job_.layout.output_block});
-      allow_interrupt();
-      begin_block(start);
-      for (int64_t tap = 0; tap < job_.tap_count; ++tap) {
-        if (const int64_t count = link_pairs(tap); count > 0) add(tap, links_, count);
-      }
-      write_block();
-    }
-  }
-
- private:
-  static int64_t first_pair_from(const TapPairs& tap, int64_t output) {
-    Range pairs{0, tap.count};
-    while (!pairs.empty()) {
-      const int64_t middle = pairs.begin + pairs.size() / 2;
-      pairs =
-          tap.output(middle) < output ? Range{middle + 1, pairs.end} : Range{pairs.begin, middle};
-    }
-    return pairs.begin;
-  }
-
-  [[gnu::noinline]] void begin_block(float start) const {
-    const int64_t channels = job_.out_channels;
-    const int64_t stride = sum_stride_;
-    for (int64_t c = 0; c < channels; c += kLanes) {
-      F32 first = splat<F32>(start);
-      if (job_.bias != nullptr) {
-        with_float_type(job_.dtype, [&]<class T>(T) {
-          first = load_floats(static_cast<const T*>(job_.bias) + c, channels - c);
-        });
-      }
-      float* to = sums_ + c;
-      for (int64_t rows = block_.size(); rows >= 0; --rows, to += stride) store(to, first);
-    }
-  }
-
-  [[gnu::noinline]] int64_t link_pairs(int64_t tap) const {
-    const TapPairs list = job_.taps[tap];
-    const auto* features = static_cast<const std::byte*>(job_.features);
-    const int32_t* rows = job_.input_rows;
-    const int64_t row_bytes = job_.feature_stride * size_of(job_.dtype);
-    const int64_t stride = sum_stride_;
-    const Range block = block_;
-    float* sums = sums_;
-    Link* next = links_;
-    int64_t pair = cursors_[tap];
-    for (; pair < list.count && list.output(pair) < block.end; ++pair) {
-      *next++ = {features + rows[list.input(pair)] * row_bytes,
-                 sums + (list.output(pair) - block.begin) * stride};
-    }
-    cursors_[tap] = pair;
-    const Link spare{links_->features, sums + block.size() * stride};
-    for (int64_t i = 0; i < kSpareLinks; ++i) next[i] = spare;
-    return next - links_;
-  }
-
-  [[gnu::noinline]] void write_block() const {
-    const ConvJob job = job_;
-    const int64_t stride = sum_stride_;
-    const F32 floor = splat<F32>(job.relu ? 0.0F : -kInfinity);
-    with_float_type(job.dtype, [&]<class T>(T) {
-      const auto row_at = [&](int64_t position) {
-        return static_cast<T*>(job.out) + job.output_rows[position] * job.out_stride;
-      };
-      const float* from = sums_;
-      for (int64_t position = block_.begin, end = block_.end; position < end;
-           ++position, from += stride) {
-        prefetch(row_at(lesser(position + kSpareLinks, end - 1)),
-                 job.out_channels * int64_t{sizeof(T)});
-        T* to = row_at(position);
-        for (int64_t c = 0; c < job.out_channels; c += kLanes) {
-          store_floats(to + c, max(floor, load<F32>(from + c)), job.out_channels - c);
-        }
-      }
-    });
-  }
-
-  const ConvJob& job_;
-  float* sums_;
-  Link* links_;
-  int64_t* cursors_;  // For each tap, its first pair that is still to be added.
-  const int64_t sum_stride_ = padded(job_.out_channels);
-  Range block_;
-};
 
 // Some input channels of one tap, for one panel.
 struct Slice {
@@ -241,14 +131,35 @@ void add_tap(const ConvJob& job, int64_t tap, const Link* links, int64_t count, 
   }
 }
 
-void pack_tap(const ConvJob& job, int64_t tap, const void* weights, int64_t stride) {
+// For weights whose output channels lie side by side, as those of the features' gradient do.
+template <class T>
+void pack_columns(float* to, int64_t stride, const T* from, int64_t from_stride, int64_t columns,
+                  int64_t rows) {
+  for (int64_t row = 0; row < rows; row += kPerWord<T>, to += stride) {
+    F32 words = load_floats(from + row * from_stride, columns);
+    if constexpr (kInPairs<T>) {
+      const F32 next =
+          row + 1 < rows ? load_floats(from + (row + 1) * from_stride, columns) : F32{};
+      words = bits_as<F32>(bits_as<U32>(words) >> 16 | bits_as<U32>(next));
+    }
+    store(to, words);
+  }
+}
+
+void pack_tap(const ConvJob& job, int64_t tap, const TapWeights& weights) {
   with_float_type(job.dtype, [&]<class T>(T) {
     for (int64_t c = 0; c < job.out_channels; c += kLanes) {
       const int64_t panel = round_down(c, kPanelChannels);
-      pack_transposed<T>(
-          panel_of(job, tap, panel) + c - panel, vectors_in_panel(job, panel) * kLanes,
-          [&](int lane) { return static_cast<const T*>(weights) + (c + lane) * stride; },
-          job.out_channels - c, job.in_channels);
+      float* to = panel_of(job, tap, panel) + c - panel;
+      const int64_t stride = vectors_in_panel(job, panel) * kLanes;
+      const T* from = static_cast<const T*>(weights.first) + c * weights.out_stride;
+      if (weights.in_stride == 1) {
+        pack_transposed<T>(
+            to, stride, [&](int lane) { return from + lane * weights.out_stride; },
+            job.out_channels - c, job.in_channels);
+      } else {
+        pack_columns(to, stride, from, weights.in_stride, job.out_channels - c, job.in_channels);
+      }
     }
   });
 }
@@ -256,29 +167,19 @@ void pack_tap(const ConvJob& job, int64_t tap, const void* weights, int64_t stri
 void convolve(const ConvJob& job, Range outputs, std::byte* scratch) {
   static_assert(kSliceWords <= kMaxSliceWords);
   auto* gathered = reinterpret_cast<float*>(scratch + job.layout.gathered);
-  BlockWalk(job, scratch).run(outputs, 0, [&](int64_t tap, const Link* links, int64_t count) {
-    add_tap(job, tap, links, count, gathered);
+  BlockWalk walk(job, scratch);
+  walk.for_each_block(outputs, 0, [&](Range /*block*/) {
+    for (int64_t tap = 0; tap < job.tap_count; ++tap) {
+      do {
+        if (const int64_t count = walk.link_pairs(tap); count > 0)
+          add_tap(job, tap, walk.links(), count, gathered);
+      } while (walk.has_pairs(tap));
+    }
+    walk.write_block();
   });
 }
 
-void pool(const ConvJob& job, Range outputs, std::byte* scratch) {
-  const int64_t channels = job.out_channels;
-  BlockWalk(job, scratch).run(outputs, -kInfinity, [&](int64_t, const Link* links, int64_t count) {
-    with_float_type(job.dtype, [&]<class T>(T) {
-      for (const Link* link = links; link < links + count; ++link) {
-        prefetch(link[kSpareLinks].features, channels * int64_t{sizeof(T)});
-        for (int64_t c = 0; c < channels; c += kLanes) {
-          const F32 values =
-              load_floats(reinterpret_cast<const T*>(link->features) + c, channels - c);
-          const F32 highest = max(values, load<F32>(link->sums + c));
-          store(link->sums + c, abs(values) <= kInfinity ? highest : values);  // NaN is kept.
-        }
-      }
-    });
-  });
-}
-
-constexpr ConvEntries kEntries{pack_tap, convolve, pool};
+constexpr ConvEntries kEntries{pack_tap, convolve, max_pool, avg_pool, find_winners, spread};
 
 }  // namespace
 }  // namespace tilery::TILERY_ISA

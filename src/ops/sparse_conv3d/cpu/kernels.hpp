@@ -13,7 +13,8 @@ namespace tilery::ops::sparse_conv3d {
 inline constexpr int64_t kKeyPadding = 32;
 inline constexpr int64_t kEndKey = int64_t{1} << 62;
 
-// The pairs of one tap, as positions in sorted order. Both lists ascend, and have no repeats.
+// The pairs of one tap, as positions in sorted order. Both lists ascend. Only a map with
+// `repeats` names a position twice in one.
 // A pair is one 64-bit word, so that a vector of them is stored at once.
 struct TapPairs {
   const int32_t* inputs = nullptr;
@@ -28,6 +29,16 @@ struct TapPairs {
   TILERY_INLINE TapPairs reversed() const { return {outputs, inputs, count}; }
   TILERY_INLINE int32_t input(int64_t pair) const { return half(inputs + 2 * pair); }
   TILERY_INLINE int32_t output(int64_t pair) const { return half(outputs + 2 * pair); }
+
+  // The first pair whose output is at this position or later.
+  TILERY_INLINE int64_t first_from(int64_t position) const {
+    Range pairs{0, count};
+    while (!pairs.empty()) {
+      const int64_t middle = pairs.begin + pairs.size() / 2;
+      pairs = output(middle) < position ? Range{middle + 1, pairs.end} : Range{pairs.begin, middle};
+    }
+    return pairs.begin;
+  }
 
  private:
   TILERY_INLINE static int32_t half(const int32_t* at) {
@@ -125,17 +136,75 @@ struct ConvJob {
   int64_t tap_count = 0;
   const int32_t* input_rows = nullptr;  // Each by position.
   const int32_t* output_rows = nullptr;
+  bool repeats = false;  // As the map has it.
   bool relu = false;
   float* packed_weights = nullptr;  // padded(in) * padded(out) floats for each tap.
   ScratchLayout layout{};
 };
 
-struct ConvEntries {
-  // `weights` is the tap's [out_channels][in_channels], with `stride` elements between rows.
-  void (*pack_tap)(const ConvJob& job, int64_t tap, const void* weights, int64_t stride);
+// One tap's [out_channels][in_channels]. One of the strides is 1.
+struct TapWeights {
+  const void* first;
+  int64_t out_stride;
+  int64_t in_stride;
+};
 
+// What a pool knows of each of its outputs, by position. A max pool has the first, and an average
+// pool the second.
+struct PoolShares {
+  int32_t* winners = nullptr;  // [outputs][padded channels]: the input's position, or -1.
+  float* counts = nullptr;     // [outputs]: its inputs, or 1 if it has none.
+};
+
+struct ConvEntries {
+  void (*pack_tap)(const ConvJob& job, int64_t tap, const TapWeights& weights);
   void (*convolve)(const ConvJob& job, Range outputs, std::byte* scratch);
-  void (*pool)(const ConvJob& job, Range outputs, std::byte* scratch);
+
+  void (*max_pool)(const ConvJob& job, Range outputs, std::byte* scratch);
+  void (*avg_pool)(const ConvJob& job, const PoolShares& shares, Range outputs, std::byte* scratch);
+  void (*find_winners)(const ConvJob& job, const PoolShares& shares, Range outputs,
+                       std::byte* scratch);
+  // The job is on the inverse map, and its features are the gradient of the pool's outputs.
+  void (*spread)(const ConvJob& job, const PoolShares& shares, Range inputs, std::byte* scratch);
+};
+
+// A weight's gradient adds a tap's pairs in chunks of this many, and then the chunks in order. So
+// its bits follow from the map alone, and rounding grows far more slowly than in one long sum.
+inline constexpr int64_t kChunkPairs = 128;
+inline constexpr int64_t kChunkChannels = 192;  // The most that are gathered at once.
+// An odd number of lines, so that a column of the gathered gradients uses every set of L1.
+inline constexpr int64_t kChunkStride = kChunkChannels + kLineBytes / 4;
+
+struct WeightGradLayout {
+  int64_t output_block = 0;
+  int64_t features = 0;  // float [kChunkPairs * kChunkChannels], in panels.
+  int64_t grads = 0;     // float [kChunkPairs][kChunkStride]
+  int64_t cursors = 0;   // int64 [taps]
+};
+
+// Strides count elements.
+struct WeightGradJob {
+  DType dtype = DType::float32;
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  const void* features = nullptr;
+  int64_t feature_stride = 0;
+  const void* grad_out = nullptr;
+  int64_t grad_stride = 0;
+  const TapPairs* taps = nullptr;
+  int64_t tap_count = 0;
+  const int32_t* input_rows = nullptr;  // Each by position.
+  const int32_t* output_rows = nullptr;
+  int64_t outputs = 0;
+  void* grad_weight = nullptr;
+  void* grad_bias = nullptr;
+  float* sums = nullptr;  // [tap_count][out_channels][padded in_channels]
+  WeightGradLayout layout{};
+};
+
+struct WeightGradEntries {
+  void (*add_up_taps)(const WeightGradJob& job, Range taps, Range filters, std::byte* scratch);
+  void (*add_up_bias)(const WeightGradJob& job, Range filters);
 };
 
 }  // namespace tilery::ops::sparse_conv3d

@@ -20,7 +20,8 @@ struct ConvolveJob {
   int64_t feature_stride;    // In bytes.
   const std::byte* weights;  // [filters][taps][channels], dense.
   Divisor chunks_of_tap;
-  int depth;  // In chunks.
+  Divisor chunks_of_filter;
+  int depth;  // In chunks: a filter's, once for each layer of the map.
   const int32_t* neighbours;
   const int32_t* out_rows;
   int64_t outputs;
@@ -131,11 +132,12 @@ __global__ void __launch_bounds__(kThreads)
       copy_async(stage.rows[own_row + i * kRowsAtOnce] + own_chunk * 16, job.features,
                  sources[i] * job.feature_stride + within, sources[i] >= 0);
     }
+    const int of_filter = job.chunks_of_filter.remainder(chunk);
     TILERY_UNROLL
     for (int step = 0; step < kFilters; step += kRowsAtOnce) {
       const int filter = first_filter + own_row + step;
       copy_async(stage.filters[own_row + step] + own_chunk * 16, job.weights,
-                 (int64_t{filter} * job.depth + chunk) * 16,
+                 (int64_t{filter} * job.chunks_of_filter.value() + of_filter) * 16,
                  chunk < job.depth && filter < job.filters);
     }
     commit_copies();
@@ -171,32 +173,13 @@ struct PadChannels {
   const T* from;
   RowFinder rows;
   int64_t channels;
+  int64_t channel_stride;
   int64_t padded_channels;
   T* to;
 
   TILERY_DEVICE void operator()(int64_t i) const {
     const int64_t channel = i % padded_channels;
-    to[i] = channel < channels ? from[rows(i / padded_channels) + channel] : T{};
-  }
-};
-
-struct PoolElement {
-  Matrix features;
-  const int32_t* neighbours;
-  const int32_t* out_rows;
-  int64_t outputs, taps, channels;
-  void* out;
-  int64_t out_stride;
-
-  TILERY_DEVICE void operator()(int64_t i) const {
-    float highest = -std::numeric_limits<float>::infinity();
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const int32_t row = neighbours[tap * outputs + i / channels];
-      if (row < 0) continue;
-      const float value = features.number(row, i % channels);
-      if (value > highest || std::isnan(value)) highest = value;
-    }
-    store_float(features.dtype, out, out_rows[i / channels] * out_stride + i % channels, highest);
+    to[i] = channel < channels ? from[rows(i / padded_channels) + channel * channel_stride] : T{};
   }
 };
 
@@ -209,16 +192,21 @@ void convolve_as(const Execution& execution, const Layout& layout, const SparseC
              PadChannels<T>{static_cast<const T*>(tensor.data),
                             {tensor, axes},
                             tensor.shape[axes],
+                            tensor.strides[axes],
                             layout.channels,
                             execution.common<T>(offset)});
     return execution.common<std::byte>(offset);
   };
   const int64_t tap_bytes = layout.channels * int64_t{sizeof(T)};
+  const int64_t filter_chunks = volume_of(map.kernel) * tap_bytes / 16;
+  kChecks.in_range("on a GPU, the bytes of one filter times the rows at one voxel",
+                   16 * filter_chunks * map.gpu->layers, 0, kInt32Max);
   ConvolveJob job{.features = static_cast<const std::byte*>(args.features.data),
                   .feature_stride = args.features.strides[0] * int64_t{sizeof(T)},
                   .weights = static_cast<const std::byte*>(args.weight.data),
                   .chunks_of_tap = Divisor(tap_bytes / 16),
-                  .depth = static_cast<int>(volume_of(map.kernel) * tap_bytes / 16),
+                  .chunks_of_filter = Divisor(filter_chunks),
+                  .depth = static_cast<int>(filter_chunks * map.gpu->layers),
                   .neighbours = map.gpu->neighbours.data(),
                   .out_rows = map.gpu->out.rows.data(),
                   .outputs = map.out->count,
@@ -252,20 +240,6 @@ void convolve(const Execution& execution, const Layout& layout, const SparseConv
   execution.use_kept_memory();
   with_float_type(args.features.dtype,
                   [&]<class T>(T) { convolve_as<T>(execution, layout, args); });
-}
-
-void pool(const OpenQueue& queue, const TensorView& features, const MapData& map,
-          const MutableTensorView& out) {
-  queue.use_kept_memory();
-  for_each(queue, element_count(out.shape),
-           PoolElement{{features},
-                       map.gpu->neighbours.data(),
-                       map.gpu->out.rows.data(),
-                       map.out->count,
-                       volume_of(map.kernel),
-                       out.shape[1],
-                       out.data,
-                       out.strides[0]});
 }
 
 }  // namespace tilery::ops::sparse_conv3d::cuda

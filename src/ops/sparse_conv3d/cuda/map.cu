@@ -67,6 +67,7 @@ struct Crossing {
 struct Tally {
   unsigned long long pairs;
   int32_t faulty;
+  int32_t twins;    // The most rows at one voxel, less one.
   int32_t outputs;  // With kNoKey, if that is among the keys.
 };
 
@@ -124,7 +125,9 @@ struct FindTwins {
   Tally* tally;
 
   TILERY_DEVICE void operator()(int64_t i) const {
-    if (keys[i] == keys[i + 1]) atomicAdd(&tally->faulty, 1);
+    if (keys[i] != keys[i + 1]) return;
+    const int64_t first = first_where(int64_t{0}, i, [&](int64_t j) { return keys[j] == keys[i]; });
+    atomicMax(&tally->twins, static_cast<int32_t>(i + 1 - first));
   }
 };
 
@@ -188,8 +191,18 @@ struct SearchJob {
   const int32_t* in_rows;
   int32_t inputs;
   int64_t outputs;
+  int64_t taps;
+  int64_t layers;
   int32_t* neighbours;
   Tally* tally;  // Null if the pairs are counted already.
+
+  // How many of the rows at a voxel an output reads. map_submanifold.cpp gives spconv's rule.
+  TILERY_DEVICE int64_t rows_read(int64_t position, int tap) const {
+    const SparseGeometry& geometry = crossing.geometry;
+    if (!geometry.submanifold) return layers;
+    if ((tap > taps / 2) != geometry.transposed) return 1;
+    return position > 0 && in_keys[position - 1] == in_keys[position] ? 0 : layers;
+  }
 };
 
 // A thread takes one output's line of taps along w. Those have keys close together, so after the
@@ -207,20 +220,26 @@ __global__ void __launch_bounds__(kMapThreads)
     int32_t place = 0;
     for (int tap = first_tap; tap < first_tap + width; ++tap) {
       const uint64_t key = job.crossing.key_through(cell, tap);
-      int32_t row = -1;
-      if (key != kNoKey) {
+      Range read;
+      if (job.crossing.geometry.submanifold && tap == job.taps / 2) {
+        read = {position, position + 1};
+      } else if (key != kNoKey) {
+        const auto apart = static_cast<int64_t>(key > last_key ? key - last_key : last_key - key);
         const int64_t reach =
-            last_key == kNoKey
-                ? job.inputs
-                : static_cast<int64_t>(key > last_key ? key - last_key : last_key - key);
+            last_key == kNoKey ? job.inputs : lesser(apart, job.inputs) * job.layers;
         place = first_where(static_cast<int32_t>(greater(place - reach, 0)),
                             static_cast<int32_t>(lesser(place + reach, job.inputs)),
                             [&](int32_t i) { return job.in_keys[i] >= key; });
         last_key = key;
-        if (place < job.inputs && job.in_keys[place] == key) row = job.in_rows[place];
+        read = {place, lesser(place + job.rows_read(position, tap), job.inputs)};
       }
-      job.neighbours[tap * job.outputs + position] = row;
-      found += row >= 0 ? 1 : 0;
+      for (int64_t layer = 0; layer < job.layers; ++layer) {
+        const int64_t at = read.begin + layer;
+        const bool live = at < read.end && job.in_keys[at] == key;
+        job.neighbours[(layer * job.taps + tap) * job.outputs + position] =
+            live ? job.in_rows[at] : -1;
+        found += live ? 1 : 0;
+      }
     }
   }
   if (job.tally != nullptr) count_pairs(job.tally, found);
@@ -234,7 +253,7 @@ Voxels room_for(const Queue& queue, int64_t count) {
 void search(const Queue& queue, const MapData& data, Map& map, Tally* tally) {
   const int64_t outputs = data.out->count;
   const int64_t taps = volume_of(data.kernel);
-  map.neighbours = {queue, taps * outputs, Lifetime::kept};
+  map.neighbours = {queue, neighbour_count(map.layers, taps, outputs), Lifetime::kept};
   launch(queue, find_neighbours,
          {ceil_div(outputs, kMapThreads) * (taps / data.kernel[2]), kMapThreads},
          SearchJob{{map.geometry, !map.geometry.transposed, {data.in->shape}},
@@ -244,6 +263,8 @@ void search(const Queue& queue, const MapData& data, Map& map, Tally* tally) {
                    map.in.rows.data(),
                    static_cast<int32_t>(data.in->count),
                    outputs,
+                   taps,
+                   map.layers,
                    map.neighbours.data(),
                    tally});
 }
@@ -271,6 +292,11 @@ class Builder {
     sort_inputs();
     if (!map_->geometry.submanifold) return find_outputs();
     map_->out = map_->in;
+    // Duplicates are rare, so the search does not wait to hear of them, but is done again.
+    search(queue_, data_, *map_, tally_.data());
+    if (read_tally().twins == 0) return;
+    map_->inverse_layers = map_->layers;
+    for_each(queue_, 1, Fill<unsigned long long>{&tally_.data()->pairs, 0});
     search(queue_, data_, *map_, tally_.data());
     read_tally();
   }
@@ -350,7 +376,8 @@ class Builder {
     Tally tally{};
     copy(queue_, &tally, tally_.data(), sizeof tally);
     wait(queue_);
-    if (tally.faulty > 0) explain_fault();
+    if (tally.faulty > 0 || (tally.twins > 0 && !map_->geometry.allow_duplicates)) explain_fault();
+    map_->layers = tally.twins + 1;
     data_.pairs_before = {static_cast<int64_t>(tally.pairs)};
     return tally;
   }
@@ -365,7 +392,10 @@ class Builder {
     copy(queue_, values.data(), dense.data(), count * columns * 4);
     wait(queue_);
     sparse_map({values.data(), DType::int32, indices_.shape},
-               {.spatial_shape = data_.in->shape, .kernel_size = {1, 1, 1}, .submanifold = true});
+               {.spatial_shape = data_.in->shape,
+                .kernel_size = {1, 1, 1},
+                .submanifold = true,
+                .allow_duplicates = map_->geometry.allow_duplicates});
     kMapChecks.fail("on a GPU, the batch must be below ", batches(), " with a grid this large");
   }
 
@@ -389,6 +419,7 @@ void invert_map(const OpenQueue& queue, MapData& map) {
   queue.use_kept_memory();
   auto inverse = std::make_shared<Map>(*map.gpu);
   std::swap(inverse->in, inverse->out);
+  std::swap(inverse->layers, inverse->inverse_layers);
   inverse->geometry.transposed = !inverse->geometry.transposed;
   search(queue, map, *inverse, nullptr);
   map.gpu = inverse;

@@ -31,13 +31,22 @@ def second_backbone(torch: Any, spconv: Any) -> Any:
     return spconv.SparseSequential(*layers).eval().requires_grad_(False)
 
 
-def set_up(voxels: Callable[[], NDArray[np.int32]]) -> Setup:
-    torch, ours = map(importlib.import_module, ("torch", "tilery.compat.spconv"))
+def tensor_parts(torch: Any, voxels: NDArray[np.int32], channels: int) -> tuple[Any, ...]:
+    """The arguments of a SparseConvTensor, with random features."""
     torch.set_num_threads(_core.num_threads())
     torch.manual_seed(0)
-    indices = torch.from_numpy(voxels())
-    batch, *shape = (indices.max(0).values + 1).tolist()
-    inputs = (torch.randn(len(indices), 4), indices, [max(shape[0], 41), *shape[1:]], batch)
+    batch, *shape = (voxels.max(0) + 1).tolist()
+    return torch.randn(len(voxels), channels), torch.from_numpy(voxels), shape, batch
+
+
+def backbone_inputs(torch: Any, voxels: NDArray[np.int32]) -> tuple[Any, ...]:
+    features, indices, shape, batch = tensor_parts(torch, voxels, 4)
+    return features, indices, [max(shape[0], 41), *shape[1:]], batch
+
+
+def set_up(voxels: Callable[[], NDArray[np.int32]]) -> Setup:
+    torch, ours = map(importlib.import_module, ("torch", "tilery.compat.spconv"))
+    inputs = backbone_inputs(torch, voxels())
     model = second_backbone(torch, ours)
 
     def with_spconv(package: Any) -> Call:
@@ -61,7 +70,7 @@ def set_up(voxels: Callable[[], NDArray[np.int32]]) -> Setup:
     return Setup(
         call=lambda: model(ours.SparseConvTensor(*inputs)),
         plan=None,
-        work={"voxels": len(indices)},
+        work={"voxels": len(inputs[1])},
         error_of=error_of,
         tolerance=common.float_tolerance("float32", 12 * 27 * 64),
         peers=[

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import tilery
 from tilery import _core
 from tilery._ops._arrays import to_torch
-from tilery._tools.bench import backbone
+from tilery._tools.bench import backbone, sparse_training
 from tilery._tools.bench import workload as common
 from tilery._tools.bench.sparse_peers import TorchForm
 from tilery._tools.bench.workload import Call, Peer, Setup, Workload
@@ -161,6 +161,12 @@ def _workloads(source: str, in_order: Callable[[], Voxels]) -> list[Workload]:
         }
         if importlib.util.find_spec("torch"):
             set_ups["SECOND backbone"] = partial(backbone.set_up, voxels)
+            set_ups["64 channels, gradients"] = partial(
+                sparse_training.set_up_gradients, voxels, 64
+            )
+            set_ups["SECOND training step"] = partial(sparse_training.set_up_step, voxels)
+            if not note:
+                set_ups["dense"] = partial(sparse_training.set_up_dense, voxels)
         for name, set_up in set_ups.items():
             workloads.append(
                 Workload("sparse_conv3d", source + name + note, set_up, name + note in tour)

@@ -40,6 +40,18 @@ def _keep_builds_out_of_the_home_folder(tmp_path_factory):
 
 
 @pytest.fixture
+def one_thread_and_a_seed():
+    """spconv's CPU build gives other results from run to run on more threads."""
+    import torch
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(usual)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -120,6 +120,10 @@ RECORDED = {
         lambda x: tilery.feeds_repeat(x, [2, 0, 1], 5),
         lambda: (normal(3, 8).to(torch.complex64),),
     ),
+    "feeds_repeat_grad": (
+        lambda x: tilery.feeds_repeat_grad(x, [2, 0, 1]),
+        lambda: (normal(5, 8),),
+    ),
     "sparse_conv3d_pairs": (
         lambda indices: tilery.sparse_conv3d_pairs(indices, 3, (1, 3, 3, 3), 1, (1, 1, 1)),
         lambda: (voxels(),),
@@ -138,6 +142,11 @@ UNRECORDED = {
         lambda: (normal(2, 4), normal(3, 3, 3, 3, 4), normal(3)),
     ),
     "sparse_max_pool": (lambda x: tilery.sparse_max_pool(x, MAP), lambda: (normal(2, 4),)),
+    "sparse_avg_pool": (lambda x: tilery.sparse_avg_pool(x, MAP), lambda: (normal(2, 4),)),
+    "sparse_conv3d_weight_grad": (
+        lambda x, grad_out: tilery.sparse_conv3d_weight_grad(x, grad_out, MAP, return_bias=True),
+        lambda: (normal(2, 4), normal(2, 3)),
+    ),
     "voxelize": (
         lambda points: tilery.voxelize(points, 1, (-4, -4, -4, 4, 4, 4)).features,
         lambda: (normal(9, 4),),

@@ -149,8 +149,8 @@ def test_numpy_bfloat16_works_as_pytorchs_does(rng):
     assert_array_equal(found.astype(np.float32), tilery.attention(tensor, tensor, tensor).float())
 
 
-@pytest.mark.parametrize("op", ["attention", "sparse_conv3d", "feeds_repeat"])
-def test_forward_works_with_gradients_and_backward_says_why_not(op):
+def test_forward_works_with_gradients_and_backward_says_why_not():
+    op = "attention"
     (out,) = call(op, torch.tensor(CALLS[op][0][0], requires_grad=True))
     assert_array_equal(out.detach(), call(op)[0])
     with pytest.raises(tilery.Error, match=f"^{op}: .*inference only"):

@@ -76,6 +76,14 @@ def test_no_core_has_a_tenth_too_much_unless_that_costs_less_than_waking_it(core
     assert [name for name in excess if found[name][0] > 1.10 and excess[name] > 1] == []
 
 
+@pytest.mark.parametrize(("channels", "cores"), [(16, 8), (64, 32), (128, 64)])
+def test_a_weight_gradient_is_even_on_up_to_half_as_many_cores_as_it_has_filters(channels, cores):
+    scan = tilery.sparse_map(**geometry_of(simulated_scan(), 1))
+    sizes = {"in_channels": channels, "out_channels": channels}
+    planner = partial(tilery.plan_sparse_conv3d_weight_grad, scan, **sizes)
+    assert balance(planner, MULTIPLY_ADDS, cores)[0] <= 1.10
+
+
 if __name__ == "__main__":
     print("| workload |", *(f"{cores} cores (share in wake-ups) |" for cores in CORES))
     print("|---" * (1 + len(CORES)) + "|")

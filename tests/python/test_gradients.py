@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -9,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tilery
 import tilery.torch_ops
-from tensor_calls import CALLS, MAP, SCALED, SLOTS, as_tuple, normal, prepared
+from tensor_calls import CALLS, MAP, RECORDED, SCALED, SLOTS, as_tuple, normal, prepared
 from tilery.compat.flash_attn import flash_attn_with_kvcache
 
 # Each call's float inputs by position, less those that are only overwritten or rounded to integers.
@@ -19,6 +20,12 @@ DIFFERENTIABLE = [
     if name not in ("append_fixed", "lut_quantize", "out_indices")
     for index, x in enumerate(prepared(name)[1])
     if x.is_floating_point() or x.is_complex()
+]
+TRAINABLE = [
+    (name, index)
+    for name, index in DIFFERENTIABLE
+    if name.startswith(("dispatch_slots", "permute", "combine", "feeds_repeat", "sparse"))
+    and name != "sparse_conv3d_weight_grad"
 ]
 
 
@@ -35,8 +42,56 @@ def compiled(function, fullgraph=True):
     return torch.compile(function, fullgraph=fullgraph, backend="aot_eager")
 
 
-@pytest.mark.parametrize(("name", "index"), DIFFERENTIABLE)
-def test_a_backward_pass_to_any_input_is_refused(name, index):
+@pytest.mark.parametrize(("name", "index"), TRAINABLE)
+def test_a_gradient_is_the_slope_of_the_call_whether_compiled_or_not(name, index):
+    function, arguments = prepared(name)
+
+    def loss(x, function=function):
+        result = as_tuple(function(*arguments[:index], x, *arguments[index + 1 :]))[0]
+        return (result * torch.arange(result.numel()).cos().view(result.shape)).sum().real
+
+    x = arguments[index]
+    leaf, step = x.clone().requires_grad_(), torch.randn_like(x) / 64
+    [found] = torch.autograd.grad(loss(leaf), leaf)
+    slope = (loss(x + step) - loss(x - step)) / 2
+    assert slope.abs() > 1e-3
+    torch.testing.assert_close((found.conj() * step).sum().real, slope, rtol=0, atol=1e-5)
+    if name != "dispatch_slots":  # Its size follows from values, which older compilers refuse.
+        traced = compiled(function, fullgraph=name in RECORDED)
+        assert torch.equal(torch.autograd.grad(loss(leaf, traced), leaf)[0], found)
+
+
+@pytest.mark.parametrize("name", ["permute", "feeds_repeat"])
+def test_copies_of_doubles_have_first_and_second_derivatives(name):
+    function, [x] = prepared(name)
+    assert torch.autograd.gradcheck(function, x.double().requires_grad_())
+    assert torch.autograd.gradgradcheck(function, x.double().requires_grad_())
+
+
+def test_a_second_derivative_through_a_weights_gradient_is_refused():
+    function, arguments = prepared("sparse_conv3d")
+    x, weight, _ = (argument.requires_grad_() for argument in arguments)
+    [grad] = torch.autograd.grad(function(*arguments).sum(), weight, create_graph=True)
+    with refused():
+        torch.autograd.grad(grad.square().sum(), x)
+
+
+def test_a_call_with_out_says_that_this_is_why_it_has_no_backward_pass():
+    out = tilery.permute(normal(3, 8).requires_grad_(), SLOTS, out=torch.empty(5, 8))
+    with pytest.raises(tilery.Error, match=r"^permute: .* for a call with out="):
+        out.sum().backward()
+
+
+def test_repeats_that_change_before_the_backward_pass_do_not_change_it():
+    for repeats in ([2, 1], np.array([2, 1])):
+        x = torch.ones(2, requires_grad=True)
+        out = tilery.feeds_repeat(x, repeats, 4)
+        repeats[0] = 0
+        assert torch.autograd.grad(out.sum(), x)[0].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(("name", "index"), [x for x in DIFFERENTIABLE if x not in TRAINABLE])
+def test_a_backward_pass_to_any_other_input_is_refused(name, index):
     function, arguments = prepared(name)
     leaf = arguments[index].requires_grad_()
     arguments[index] = leaf * 1

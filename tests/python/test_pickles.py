@@ -18,11 +18,14 @@ PROBLEMS = {
     "lut_matmul": PRODUCT,
     "lut_linear": PRODUCT,
     "sparse_conv3d": {"sparse_map": MAP, "in_channels": 64, "out_channels": 64},
+    "sparse_conv3d_weight_grad": {"sparse_map": MAP, "in_channels": 64, "out_channels": 64},
+    "feeds_repeat_grad": {"rows": 100, "row_elements": 200, "output_size": 400},
     "sparse_conv3d_pairs": {"num_voxels": 9000, "kernel_size": 3},
     "dispatch_layout": {"num_tokens": 5000, "num_topk": 8, "num_experts": 16, "num_ranks": 4},
     "feeds_repeat": {"rows": 100, "row_elements": 200, "output_size": 400},
 }
 UNPLANNED = [("lut_linear", "Ascend910B1"), ("sparse_conv3d_pairs", "H100")]
+UNPLANNED += [(op, "Ascend910B1") for op in PROBLEMS if op.endswith("_grad")]
 
 
 def again(value):
@@ -52,6 +55,7 @@ def test_a_plan_is_the_same_whatever_the_thread_count_is_by_then(op, target):
         (VOXELS, {"submanifold": True}),
         (torch.from_numpy(VOXELS.copy()), {"stride": (1, 2, 3), "padding": 1, "dilation": 2}),
         (VOXELS, {"stride": 2, "transposed": True, "output_padding": 1}),
+        (np.concatenate([VOXELS, VOXELS[::3]]), {"submanifold": True, "allow_duplicates": True}),
         (FLAT, {"stride": 2}),
         (VOXELS[:0], {}),
     ],

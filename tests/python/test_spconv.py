@@ -17,23 +17,10 @@ from torch import nn
 import tilery
 import tilery.compat
 import tilery.compat.spconv as ours
+from spconv_support import assert_close, random_input
 from tilery._tools.bench.backbone import second_backbone
 
-
-@pytest.fixture(autouse=True)
-def _one_thread_and_a_seed():
-    """spconv's CPU build gives other results from run to run on more threads."""
-    usual = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    yield
-    torch.set_num_threads(usual)
-
-
-def random_input(shape, channels=4, share=0.06):
-    indices = (torch.rand(2, *shape) < share).nonzero().int()
-    indices = indices[torch.randperm(len(indices))].contiguous()
-    return torch.randn(len(indices), channels), indices, list(shape), 2
+pytestmark = pytest.mark.usefixtures("one_thread_and_a_seed")
 
 
 def assert_same_as_spconv(build, inputs):
@@ -47,9 +34,7 @@ def assert_same_as_spconv(build, inputs):
     wanted, found = theirs(real.SparseConvTensor(*inputs)), model(ours.SparseConvTensor(*inputs))
     assert found.spatial_shape == wanted.spatial_shape
     assert sorted(found.indices.tolist()) == sorted(wanted.indices.tolist())
-    assert wanted.features.any()
-    scale = wanted.features.abs().max().item()
-    torch.testing.assert_close(found.dense(), wanted.dense(), rtol=0, atol=1e-5 * scale)
+    assert_close(found.dense(), wanted.dense())
     return found
 
 
@@ -171,7 +156,7 @@ ONE = [[0, 1, 1, 1]]
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: run(ONE * 2, ours.SubMConv3d(1, 1, 1)), r"indices\[0\] and indices\[1\] are both"),
+        (lambda: run([*ONE, [1, 0, 0, 0]]), r"indices\[1\] .* batch must be 0 to 0"),
         (lambda: run([*ONE, [0, 1, -1, 1]]), r"indices\[1\] is \[0, 1, -1, 1\], but h must be"),
         (
             lambda: run([*ONE, [1, 0, 0, 0]], ours.SparseMaxPool3d(2)),
@@ -187,7 +172,7 @@ ONE = [[0, 1, 1, 1]]
         ),
         (lambda: run(ONE, ours.SubMConv2d(1, 1, 3)), "the layer is 2-D"),
         (lambda: ours.SubMConv3d(4, 4, 3, groups=2), "groups=2 is not supported"),
-        (lambda: ours.SubMConv4d(4, 4, 3), "ndim=4 is not supported"),
+        (lambda: ours.conv.SparseConvolution(5, 4, 4), "ndim=5 is not supported"),
         (lambda: tilery.compat.install("spconv"), "the real spconv is imported already"),
         (lambda: tilery.compat.install("os"), "the library is 'os'"),
     ],
@@ -237,6 +222,7 @@ def test_modules_on_features_and_copies_of_an_output():
     assert "kept" in out.replace_feature(out.features).indice_dict
     for other in (copy.deepcopy(out), pickle.loads(pickle.dumps(out))):
         assert torch.equal(other.dense(), out.dense())
+        assert torch.equal(*(y.indice_dict["kept"].indice_pairs for y in (other, out)))
 
 
 def test_the_example_draws_four_stages(tmp_path, rng):
@@ -285,9 +271,15 @@ def test_a_norm_that_learns_after_a_frozen_convolution_gets_its_gradient():
     assert all(map(torch.equal, found, wanted))
 
 
-def test_folding_a_frozen_norm_does_not_hide_the_convolutions_refusal():
+def test_a_convolution_gets_its_gradient_through_a_folded_norm():
     convolution = ours.SubMConv3d(4, 3, 3)
-    model = ours.SparseSequential(convolution, nn.BatchNorm1d(3).requires_grad_(False)).eval()
-    loss = model(ours.SparseConvTensor(*random_input((5, 5, 5)))).features.sum()
-    with pytest.raises(tilery.Error, match="inference only"):
-        torch.autograd.grad(loss, convolution.weight)
+    norm = nn.BatchNorm1d(3).requires_grad_(False)
+    nn.init.uniform_(norm.running_var, 0.05, 0.2)
+    model = ours.SparseSequential(convolution, norm, nn.ReLU()).eval()
+    x = ours.SparseConvTensor(*random_input((5, 5, 5)))
+    found, wanted = (
+        torch.autograd.grad(features.square().sum(), [convolution.weight, convolution.bias])
+        for features in (model(x).features, norm(convolution(x).features).relu())
+    )
+    for grad, expected in zip(found, wanted, strict=True):
+        assert_close(grad, expected)

@@ -92,6 +92,11 @@ def test_routing_and_repeat_pass_opcheck():
         (ops.permute, (x, slots, sources)),
         (ops.combine, (normal(8, 8), slots, normal(3, 2))),
         (ops.feeds_repeat, (x, torch.tensor([2, 0, 1]), 5)),
+        (ops.feeds_repeat, (x.clone().requires_grad_(), torch.tensor([2, 0, 1]), 5)),
+        (
+            ops.combine,
+            (normal(8, 8).requires_grad_(), slots, normal(3, 2).requires_grad_(), sources),
+        ),
     ]:
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
     assert torch.equal(

@@ -184,4 +184,4 @@ def run_with_autograd(
         return run_forward_only(op, run, inputs, written, "without sources")
     refuse_tangents(op, inputs)
     tensors = (arguments.get(name) for name in derivative.inputs)
-    return _Differentiated.apply(derivative, run, arguments, *tensors)  # type: ignore[no-untyped-call]
+    return _Differentiated.apply(derivative, run, arguments, *tensors)

@@ -84,7 +84,7 @@ def test_a_bad_value_is_raised_by_the_next_call(reported):
         tilery.dispatch_layout(ids, 16, 2)
 
 
-def test_deep_ep_runs_on_nccl(tmp_path, monkeypatch):
+def test_deep_ep_runs_on_nccl(tmp_path, monkeypatch, reported):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     dist.init_process_group(
         "nccl", store=dist.FileStore(str(tmp_path / "store")), rank=0, world_size=1
@@ -99,7 +99,20 @@ def test_deep_ep_runs_on_nccl(tmp_path, monkeypatch):
         assert torch.equal(received, x[flags[:, 0]])
         assert torch.equal(local_ids, ids[flags[:, 0]])
         assert torch.equal(buffer.combine(received, handle, bias=x)[0], x + x * flags)
-        with pytest.raises(tilery.Error, match=r"bad input on rank 0: .* topk_idx"):
-            buffer.get_dispatch_layout(ids + 2, 2)
+        assert "topk_idx" in reported(lambda: buffer.get_dispatch_layout(ids + 2, 2))
     finally:
         dist.destroy_process_group()
+
+
+def test_gradients_of_rows_equal_the_cpus():
+    ids, repeats = torch.randint(-1, 8, (50, 3)), torch.randint(0, 4, (50,))
+    given = [torch.randint(-3, 4, shape).float() for shape in [(50, 200), (50, 3)]]
+
+    def gradients(device):
+        x, weights = (tensor.to(device).requires_grad_() for tensor in given)
+        slots = tilery.dispatch_slots(ids.to(device), 8, alignment=4)
+        mixed = tilery.combine(tilery.permute(x, slots), slots, weights)
+        loss = tilery.feeds_repeat(mixed, repeats.to(device), 200).square().sum()
+        return [grad.cpu() for grad in torch.autograd.grad(loss, [x, weights])]
+
+    assert all(map(torch.equal, gradients("cuda"), gradients("cpu")))

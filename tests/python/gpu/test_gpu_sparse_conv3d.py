@@ -81,3 +81,31 @@ def test_an_spconv_u_net_matches_the_cpu():
         x = spconv.SparseConvTensor(features.cuda(), indices.cuda(), (12, 20, 20), 2)
         found = copy.deepcopy(model).cuda()(x)
     torch.testing.assert_close(found.dense().cpu(), expected.dense())
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3, 4])
+def test_gradients_on_duplicate_voxels_match_the_cpus_and_repeat_to_the_bit(axes):
+    def layer(name, *arguments, **options):
+        return getattr(spconv, f"{name}{axes}d")(*arguments, **options)
+
+    model = spconv.SparseSequential(
+        layer("SubMConv", 4, 70, 3),
+        layer("SparseConv", 70, 72, 3, 2, 1, indice_key="down"),
+        layer("SparseInverseConv", 72, 8, 3, "down"),
+        spconv.pool.SparseAvgPool(axes, 2, 1),
+        layer("SparseMaxPool", 2),
+    )
+    grid = [round(9000 ** (1 / axes))] * axes
+    indices = voxels(*grid)
+    indices = torch.cat([indices, indices[::7], indices[::21]])
+    features = torch.randn(len(indices), 4)
+
+    def gradients(device):
+        there, x = copy.deepcopy(model).to(device), features.to(device).requires_grad_()
+        loss = there(spconv.SparseConvTensor(x, indices.to(device), grid, 2)).dense().square().sum()
+        return [grad.cpu() for grad in torch.autograd.grad(loss, [x, *there.parameters()])]
+
+    found = gradients("cuda")
+    assert all(map(torch.equal, found, gradients("cuda")))
+    for grad, expected in zip(found, gradients("cpu"), strict=True):
+        torch.testing.assert_close(grad, expected, rtol=0, atol=1e-4 * expected.abs().max())

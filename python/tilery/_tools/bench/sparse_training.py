@@ -109,7 +109,7 @@ def set_up_dense(voxels: Voxels) -> Setup:
     torch, ours = _libraries()
     coarse = voxels()
     while math.prod((coarse.max(0) + 1).tolist()) * 128 * 4 > 256 << 20:
-        coarse = np.unique(coarse // np.int32([1, 2, 2, 2]), axis=0)
+        coarse = np.unique(coarse // np.array([1, 2, 2, 2], np.int32), axis=0)
     features, indices, shape, batch = inputs = tensor_parts(torch, coarse, 128)
 
     def directly() -> Any:

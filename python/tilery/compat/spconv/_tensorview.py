@@ -12,7 +12,7 @@ tensorview = gemm = core_cc = tensorview_bind = sys.modules[__name__]
 class Tensor:
     def __init__(self, array: NDArray[Any]) -> None:
         self._array = array
-        self.shape = list(array.shape)
+        self.shape: list[int] = list(array.shape)
         self.ndim = array.ndim
 
     def dim(self, axis: int) -> int:

@@ -191,7 +191,8 @@ class SparseConvolution(MappedLayer):
         )
         if not (is_plain and _is_unwatched(self)):
             return self(x), 0
-        weight, bias = self._by_filter(aligned(self.weight)), self.bias
+        weight = self._by_filter(aligned(self.weight))
+        bias: Tensor | None = self.bias
         in_full = computing_dtype(x.features) == torch.float32
         if folds := in_full and is_next(0, nn.BatchNorm1d) and _can_fold(later[0], weight):
             weight, bias = _folded(later[0], weight, bias)
@@ -270,8 +271,8 @@ class _InverseConvolution(_Convolution):
         name: str | None = None,
         **others: Any,
     ) -> None:
-        options = {"bias": bias, "algo": algo, "fp32_accum": fp32_accum, "name": name} | others
-        super().__init__(in_channels, out_channels, kernel_size, indice_key=indice_key, **options)
+        others |= {"bias": bias, "algo": algo, "fp32_accum": fp32_accum, "name": name}
+        super().__init__(in_channels, out_channels, kernel_size, indice_key=indice_key, **others)
 
 
 class SparseConv1d(_Convolution):

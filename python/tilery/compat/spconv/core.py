@@ -126,6 +126,12 @@ class SparseConvTensor:
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from release 0.1.0 hold "features"."""
+        vars(self).update(
+            {"_features" if name == "features" else name: state[name] for name in state}
+        )
+
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
         """From [batch, *grid, C], keeping the cells where some channel is not zero."""

@@ -37,7 +37,8 @@ def indice_subm_conv(*arguments: Any) -> Tensor:
 
 
 def _convolve(arguments: tuple[Any, ...], *, inverse: bool, subm: bool) -> Tensor:
-    return ops.indice_conv(*(*arguments[:5], inverse, subm, *arguments[5:]))
+    whole: list[Any] = [*arguments[:5], inverse, subm, *arguments[5:]]
+    return ops.indice_conv(*whole)
 
 
 def _by_voxel(x: SparseConvTensor) -> tuple[Tensor, Tensor, Tensor]:

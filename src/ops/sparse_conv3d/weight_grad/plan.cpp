@@ -53,7 +53,6 @@ void lay_out_gpu_parts(WeightGradPlan& plan) {
 // Runs of (tap, filter) with equal costs. A core gets one run and not several pieces, because its
 // taps share the rows that they read.
 void split_taps_by_pairs(const MapData& map, WeightGradPlan& plan) {
-  constexpr int64_t kFilterStep = 2;
   constexpr double kThreadCost = 500'000;  // Multiply-adds that take as long as waking a thread.
   constexpr double kWritingCost = 16;      // Of a filter's tap, in pairs.
   Tiling& tiling = plan.tiling;
@@ -73,8 +72,7 @@ void split_taps_by_pairs(const MapData& map, WeightGradPlan& plan) {
     const double cost = before.back() * static_cast<double>(core) / static_cast<double>(cores);
     const int64_t tap = std::ranges::upper_bound(before, cost) - before.begin() - 1;
     const double share = (cost - before[tap]) / (before[tap + 1] - before[tap]);
-    const int64_t filter =
-        std::lround(share * static_cast<double>(filters) / kFilterStep) * kFilterStep;
+    const int64_t filter = std::lround(share * static_cast<double>(filters));
     return filter < filters ? Point{tap, filter} : Point{tap + 1, 0};
   };
   for (int64_t core = 0; core < cores; ++core) {

@@ -172,7 +172,10 @@ def test_tables_and_sums_of_tensors():
         yield sp.SparseSequential(branches, sp.JoinTable())(x)
         yield sp.SubMConv3d(4, 4, 3)(x, x.minus())
         yield sp.functional.sparse_add(x, y, x)
-        yield sp.tables.AddTableMisaligned()([x, y])
+        # spconv's own table needs a GPU.
+        yield (
+            sp.tables.AddTableMisaligned()([x, y]) if sp is ours else sp.functional.sparse_add(x, y)
+        )
 
     for found, wanted in zip([*results(ours)], [*results(real)], strict=True):
         assert_close(found.dense(), wanted.dense())

@@ -212,24 +212,33 @@ nb::list describe(const std::vector<Finding>& findings) {
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<Plan>(module, "Plan", "How a problem is cut into tiles. Made by the plan_* calls.",
+  nb::class_<Plan>(module, "Plan",
+                   "How a problem is cut into tiles, and which core does each.\n"
+                   "\n"
+                   "The `plan_*` calls make one. Pass it to its operator as `plan=`, or\n"
+                   "to `check`. It can be pickled, and shared between threads.",
                    nb::type_slots(kPlanSlots))
-      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes,
+                   "The bytes of main memory that a run needs as scratch space.")
       .def(
           "to_dict",
           [](const Plan& plan) {
             return describe(plan.tiling(), find_operator(plan.tiling().op).describe(plan));
           },
-          "The plan's JSON form.")
+          "Returns the plan's JSON form, as a dict that `check` also takes.")
       .def("__repr__", [](const Plan& plan) {
         const Tiling& tiling = plan.tiling();
         return printable(concat("<tilery.Plan for ", tiling.op, " on ", tiling.target.name, ": ",
                                 tiling.tiles.size(), " tiles, ", tiling.cores, " cores>"));
       });
 
-  nb::class_<Finding>(module, "Finding", "One thing that is wrong with a plan.")
-      .def_prop_ro("kind", [](const Finding& finding) { return name_of(finding.kind); })
-      .def_ro("message", &Finding::message)
+  nb::class_<Finding>(module, "Finding",
+                      "One thing that is wrong with a plan, as `check` reports it.")
+      .def_prop_ro(
+          "kind", [](const Finding& finding) { return name_of(finding.kind); },
+          "One of `gap`, `overlap`, `out_of_range`, `overflow`, `misaligned`, `race` and "
+          "`invalid`.")
+      .def_ro("message", &Finding::message, "What is wrong, and where.")
       .def("__repr__", [](const Finding& finding) {
         return printable(concat(name_of(finding.kind), ": ", finding.message));
       });

@@ -154,9 +154,17 @@ void bind_targets(nb::module_& module) {
     return targets;
   });
   module.def("gpu_count", &gpu_count,
-             "How many GPUs this build can see; 0 if it has no CUDA kernels.");
+             "Returns how many GPUs tilery can use.\n"
+             "\n"
+             "That is 0 if it was built without CUDA, or if the host has no driver.");
   module.def("check_gpu_inputs", &check_gpu_inputs,
-             "Raises Error if a kernel has met a bad value. It does not wait for the device.");
+             "Reports a bad value that a GPU's kernel has met.\n"
+             "\n"
+             "It does not wait for the device, so synchronise first to be sure.\n"
+             "\n"
+             "Raises:\n"
+             "    Error: If a kernel has met one, such as a page id out of range,\n"
+             "        since the last call on a GPU.");
   module.def("platform_target", [](nb::handle numbers) {
     const Fields fields(Checks("target"), numbers);
     Target raw;

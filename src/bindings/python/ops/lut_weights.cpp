@@ -226,28 +226,62 @@ LutWeights read_weights(Call& call) {
 }
 
 void bind_lut_weights(nb::module_& module) {
-  nb::class_<Weights>(module, "LutWeights", "A quantised [N, K] matrix, or one for each expert.")
-      .def_prop_ro("shape", [](const Weights& w) { return nb::tuple(to_python(dims_of(w.value))); })
-      .def_prop_ro("format", [](const Weights& w) { return w.value.format(); })
-      .def_prop_ro("bits", [](const Weights& w) { return w.value.bits(); })
+  nb::class_<Weights>(module, "LutWeights",
+                      "A quantised `[N, K]` matrix, or one for each of E experts.\n"
+                      "\n"
+                      "`lut_quantize`, `lut_from_gguf`, `lut_pack` and `lut_from_arrays`\n"
+                      "make them. They never change, and can be pickled.")
+      .def_prop_ro(
+          "shape", [](const Weights& w) { return nb::tuple(to_python(dims_of(w.value))); },
+          "`(N, K)`, or `(E, N, K)` with experts.")
+      .def_prop_ro(
+          "format", [](const Weights& w) { return w.value.format(); },
+          "1 for one matrix of 1, 2 or 4 bits with only tables and scales. 2 for anything else.")
+      .def_prop_ro(
+          "bits", [](const Weights& w) { return w.value.bits(); },
+          "The bits of each weight's code.")
       .def_prop_ro(
           "group",
-          [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); })
-      .def_prop_ro("table_range",
-                   [](const Weights& w) {
-                     return nb::make_tuple(w.value.table_range().lowest,
-                                           w.value.table_range().highest);
-                   })
-      .def_prop_ro("array_names", [](const Weights& w) { return array_names(w.value); })
-      .def_prop_ro("nbytes", [](const Weights& w) { return w.value.nbytes(); })
-      .def_prop_ro("device",
-                   [](const Weights& w) {
-                     return w.value.device() == kOnHost ? "cpu" : place_of(w.value.device());
-                   })
-      .def("to", moved, nb::arg("device"), "The same weights, for tensors on this device.")
-      .def("expert", expert_of, nb::arg("index"), "A copy of one expert's matrix.")
-      .def("dequantize", dequantize, "The weights as float32, on the CPU.")
-      .def("to_arrays", to_arrays, "The stored form, by name, which lut_from_arrays() takes.")
+          [](const Weights& w) { return nb::make_tuple(w.value.group().n, w.value.group().k); },
+          "`(gN, gK)`: the rows and the columns that share one table.")
+      .def_prop_ro(
+          "table_range",
+          [](const Weights& w) {
+            return nb::make_tuple(w.value.table_range().lowest, w.value.table_range().highest);
+          },
+          "The lowest and the highest entry of any table.")
+      .def_prop_ro(
+          "array_names", [](const Weights& w) { return array_names(w.value); },
+          "The names of the arrays that `to_arrays` returns.")
+      .def_prop_ro(
+          "nbytes", [](const Weights& w) { return w.value.nbytes(); },
+          "The bytes that the packed weights take.")
+      .def_prop_ro(
+          "device",
+          [](const Weights& w) {
+            return w.value.device() == kOnHost ? "cpu" : place_of(w.value.device());
+          },
+          "Where the weights can be used: `cpu` or `cuda:N`.")
+      .def("to", moved, nb::arg("device"),
+           "Returns the same weights, ready for tensors on a device.\n"
+           "\n"
+           "Args:\n"
+           "    device: `cpu`, `cuda` or `cuda:N`, as a string or a `torch.device`.\n"
+           "\n"
+           "Raises:\n"
+           "    Error: If there is no such device, or experts are sent to a GPU.")
+      .def("expert", expert_of, nb::arg("index"),
+           "Returns a copy of one expert's `[N, K]` matrix.\n"
+           "\n"
+           "Args:\n"
+           "    index: From 0 to E - 1.\n"
+           "\n"
+           "Raises:\n"
+           "    Error: If there are no experts, or `index` is out of range.")
+      .def("dequantize", dequantize,
+           "Returns the weights as a float32 array of their shape, on the CPU.")
+      .def("to_arrays", to_arrays,
+           "Returns the stored arrays by name, which `lut_from_arrays` takes.")
       .def("__getstate__", to_arrays)
       .def("__setstate__",
            [](Weights& self, nb::handle arrays) { new (&self) Weights(from_arrays(arrays)); })

@@ -194,17 +194,28 @@ const SparseMap& read_map(const Fields& fields) {
 
 void bind_sparse_map(nb::module_& module) {
   nb::class_<Map>(module, "SparseMap",
-                  "Which voxel feeds which through which tap, from sparse_map.")
-      .def_prop_ro("out_indices", copy_out_indices, "A new int32 [outputs, 4] of (batch, d, h, w).")
+                  "Which input voxel feeds which output through which tap.\n"
+                  "\n"
+                  "A tap is one position in the kernel. `sparse_map` makes a map.\n"
+                  "It never changes, and can be pickled.")
+      .def_prop_ro("out_indices", copy_out_indices,
+                   "The output voxels, as a new int32 `[outputs, 4]` each time.\n"
+                   "\n"
+                   "A row is `(batch, d, h, w)`. A 2-D map has no `d`.")
       .def_prop_ro(
           "out_shape",
           [](const Map& map) {
             const Size3 shape = map.value.out_shape();
             return nb::tuple(to_python(std::span(shape).subspan(map.value.data().flat ? 1 : 0)));
-          })
+          },
+          "The output grid's `(D, H, W)`, or `(H, W)` for a 2-D map.")
       .def("inverse", inverse_of,
-           "The map from these outputs back to the inputs, in their order, through the same taps.")
-      .def_prop_ro("num_pairs", [](const Map& map) { return map.value.num_pairs(); })
+           "Returns the map from these outputs back to the inputs.\n"
+           "\n"
+           "It has the same pairs and taps, and keeps the inputs' order.")
+      .def_prop_ro(
+          "num_pairs", [](const Map& map) { return map.value.num_pairs(); },
+          "How many times an input feeds an output, the centre tap included.")
       .def("__getstate__", state_of_map)
       .def("__setstate__", restore_map)
       .def("__repr__", [](const Map& map) {

@@ -24,19 +24,28 @@ def quantize_linears(
     skip: Collection[str] | None = None,
     progress: Callable[[list[str]], Iterable[str]] = iter,
 ) -> list[str]:
-    """Swaps a model's linear layers and fused experts for quantised ones, and returns their names.
+    """Swaps a model's linear layers and fused experts for quantised ones, in place.
 
-    An embedding that is tied to such a layer is swapped too, and shares its weights. A model on
-    the meta device becomes a skeleton, which takes the state dict of a quantised one.
-    If any layer is refused, the model is left as it was.
+    An embedding that is tied to such a layer is swapped too, and shares its weights. A model on the
+    meta device becomes a skeleton, which takes the state dict of a quantised one.
 
     Args:
-        embedding_bits: for the embeddings of tokens and a language model's output layer.
-            With it, the rest of a transformers model's head is always left.
-        skip: layers to leave, by their whole name or its last parts. Default: a transformers
-            model's head, where rounding does the most harm. Experts' routers are left too,
-            unless `skip` is empty.
-        progress: wraps the list of names, as `tqdm` does.
+        model: The module that holds the layers.
+        bits: 1, 2, 3, 4, 5, 6 or 8, for each weight.
+        group_size: How many weights share a scale.
+        embedding_bits: Also swap the embeddings of tokens and a language model's output layer, at
+            this width. The rest of a transformers model's head is then always left.
+        skip: Layers to leave, by their whole name or its last parts. The default is a transformers
+            model's head, where rounding does the most harm. Experts' routers are left too, unless
+            `skip` is empty.
+        progress: Wraps the list of names, as `tqdm` does.
+
+    Returns:
+        The names of the layers that were swapped.
+
+    Raises:
+        tilery.Error: If `model` is itself one layer, or a layer cannot be quantised. The model is
+            then left as it was.
     """
     if is_linear(model):
         raise tilery.Error("quantize_linears: the model is one layer; use LutLinear.from_float")

@@ -34,36 +34,51 @@ def attention(
     plan: _core.Plan | None = None,
     out: Array | tuple[Array, Array] | None = None,
 ) -> Any:
-    """softmax(scale * q k^T) v for each request and head. Returns o, or (o, lse).
+    """Computes `softmax(scale * q k^T) v` for each request and head.
+
+    There are B requests, H query heads and Hkv key heads, each of size D. Any strides will do if
+    the last axis is dense. Padding rows, and queries that see no key, give zeros.
 
     Args:
-        q: packed [tokens, H, D] or padded [B, S, H, D]; float32, float16 or bfloat16.
-        k, v: the same with Hkv heads or, with `page_table`, [pages, page_size, Hkv, D].
-            Any strides will do if the last axis is dense. v's last axis may differ from k's.
-        q_lens, kv_lens: each request's length, not cumulative. Default: all there is.
-            CUDA tensors are read by the kernels, and never waited for.
-        page_table: int32 or int64 [B, max_pages].
-        causal: True aligns the diagonal to the bottom right, "top_left" to the top left.
-            Default: False.
-        window: (left, right) keys seen beside the diagonal; -1 for no limit.
-        kv_starts: each request's first visible key, for left padding.
-        mask: bool, True where visible, broadcast to [B, H, queries, keys].
-        softcap: turns a score s into softcap * tanh(s / softcap).
-        scale: defaults to 1 / sqrt(D).
-        alibi_slopes: [H] or [B, H]. A score loses its slope for each step off the diagonal.
-        sinks: [H]. The score of one more key, whose value is zero.
-        k_scale, v_scale: for int8 k and v, which stand for k * k_scale and v * v_scale.
-            float32, broadcast to k's shape less the last axis.
-        invariant: give each token the bits that it has when it is decoded alone, however many
-            queries its request has. Up to 16 queries have them anyway.
-        kv_origins: the key that is each request's first token, where `kv_starts` does not say:
-            if `mask` hides the padding, or (negative) if the cache has dropped the first keys.
-        shared_prefix: all requests have their first keys, this many, in the same pages.
-            They are then read once.
-        return_lse: also return the natural log of each softmax's total, as float32.
-        plan: from `plan_attention`. It supplies the lengths and options that are left out.
+        q: Packed `[tokens, H, D]` or padded `[B, S, H, D]`, in float32, float16 or bfloat16.
+        k: Packed or padded, with Hkv heads. With `page_table` it is `[pages, page_size, Hkv, D]`.
+            It has the dtype of `q`, or int8. On a CPU, a float32 `q` also takes float16 or
+            bfloat16.
+        v: Laid out as `k`, and of its dtype. Its last axis may differ.
+        q_lens: `[B]`, each request's number of queries, not cumulative. By default, all there are.
+        kv_lens: The same for keys. Lengths in a CUDA tensor are read only by the kernels.
+        page_table: int32 or int64 `[B, max_pages]`, each request's pages.
+        causal: Hides the keys after the diagonal. `True` aligns the diagonal to the bottom right,
+            and `"top_left"` to the top left. The default is `False`.
+        window: `(left, right)`, how many keys are seen beside the diagonal. -1 is no limit.
+        kv_starts: `[B]`, each request's first visible key, for left padding.
+        mask: bool, broadcast to `[B, H, queries, keys]`. It is true where a key is visible.
+        softcap: Turns a score `s` into `softcap * tanh(s / softcap)`.
+        scale: Multiplies each score. The default is `1 / sqrt(D)`.
+        alibi_slopes: `[H]` or `[B, H]`. A score loses its slope for each step off the diagonal.
+        sinks: `[H]`, the score of one more key, whose value is zero.
+        k_scale: What an int8 `k` is multiplied by. It is float32, broadcast to the shape of `k`
+            less the last axis.
+        v_scale: The same for `v`.
+        invariant: Gives each token the bits that it has when it is decoded alone. A request of up
+            to 16 queries has those anyway. CPU only.
+        kv_origins: `[B]`, the key that is each request's first token. It changes only the rounding.
+            Give it if `mask` hides the padding, or, as a negative number, if the cache has dropped
+            its first keys. CPU only.
+        shared_prefix: How many first keys all requests have in the same pages. Those are then read
+            once. CPU only.
+        return_lse: Also return `lse`, the natural logarithm of each softmax's total.
+        plan: From `plan_attention`. It supplies the lengths and options that are left out.
+        out: Where to write `o`, or `(o, lse)`. It may not overlap an input.
 
-    Padding rows and queries that see no key give zeros, and an lse of -inf (or their sink).
+    Returns:
+        `o`, or `(o, lse)`. `o` has the dtype and shape of `q`, with the last axis of `v`. `lse` is
+            float32, with the shape of `q` less the last axis. For a query that sees no key it is
+            `-inf`, or the sink.
+
+    Raises:
+        Error: If shapes or dtypes disagree, a length or a page id is out of range, or the plan is
+            for another problem.
     """
     # Spelt out, because locals() takes twice as long, and torch.compile cannot always trace it.
     arguments: dict[str, Any] = {
@@ -145,20 +160,30 @@ def append_kv(
     """Writes each request's new keys and values into its cache, after those that it has.
 
     Args:
-        k, v: packed [tokens, Hkv, D] or padded [B, S, Hkv, D].
-        k_cache, v_cache: [B, capacity, Hkv, D] or, with `page_table`, [pages, page_size, Hkv, D];
-            of k's dtype, or int8.
-        cache_lens: how many tokens each request holds so far.
-        new_lens: how many it gains. Default: all there is.
-        k_scale, v_scale: for an int8 cache; float32, with its shape less the last axis.
-            Each new row writes its own: its largest magnitude over 127.
-        fixed_scales: only read the scales, which may then be broadcast. Larger values are clipped.
-        k_offset: for an int8 cache; float32 [D] or [Hkv, D], taken off each key before rounding.
-        rotary_cos, rotary_sin: [positions, pairs], of k's dtype or float32. Each new key is turned
-            by its place in the cache. Elements past the pairs stay as they are.
-        rotary_interleaved: a pair is two neighbours, as in flash-attn. Llama and most models in
-            transformers need False, where the two lie `pairs` apart.
-        q: the new tokens' queries, laid out as k. They are turned likewise, in place.
+        k: Packed `[tokens, Hkv, D]` or padded `[B, S, Hkv, D]`, in float32, float16 or bfloat16.
+        v: Laid out as `k`, and of its dtype.
+        k_cache: `[B, capacity, Hkv, D]` or, with `page_table`, `[pages, page_size, Hkv, D]`. It has
+            the dtype of `k` or, on a CPU, int8.
+        v_cache: The same for `v`.
+        cache_lens: `[B]`, how many tokens each request holds so far.
+        new_lens: `[B]`, how many it gains. By default, all there are.
+        page_table: int32 or int64 `[B, max_pages]`, each request's pages.
+        k_scale: For an int8 cache. It is float32, with the cache's shape less the last axis. Each
+            new row writes its own scale, which is its largest magnitude over 127.
+        v_scale: The same for `v_cache`.
+        fixed_scales: Only read the scales, which may then be broadcast. Larger values are clipped.
+        k_offset: For an int8 cache. float32 `[D]` or `[Hkv, D]`, taken off each key before
+            rounding.
+        rotary_cos: `[positions, pairs]`, of the dtype of `k` or float32. Each new key is turned by
+            its place in the cache. Elements past the pairs stay as they are. CPU only.
+        rotary_sin: The sines that go with `rotary_cos`.
+        rotary_interleaved: A pair is two neighbours, as in flash-attn. Llama and most models in
+            transformers need `False`, where the two lie `pairs` apart.
+        q: The new tokens' queries, laid out as `k`. They are turned too, in place.
+
+    Raises:
+        Error: If shapes or dtypes disagree, a token would not fit, or two requests would write the
+            same place. On a CPU, nothing is then written.
     """
     arguments = {
         "k": k,
@@ -187,9 +212,21 @@ def append_kv(
 def merge_attention(
     states: Sequence[tuple[Array, Array]], *, out: Array | tuple[Array, Array] | None = None
 ) -> tuple[Any, Any]:
-    """Combines the (o, lse) of the same queries over separate keys into that over all of them.
+    """Combines attention over separate sets of keys into attention over all of them.
 
-    A row whose lse is infinite, of either sign, has seen no key and counts for nothing.
+    A row whose `lse` is infinite, of either sign, has seen no key and counts for nothing.
+
+    Args:
+        states: An `(o, lse)` for each set of keys, as `attention` returns it for the same queries.
+            `o` is `[..., D]`, in float32, float16 or bfloat16. `lse` is float32 `[...]`.
+        out: Where to write `o`, or `(o, lse)`.
+
+    Returns:
+        `(o, lse)`, with the shapes and dtypes of one state.
+
+    Raises:
+        Error: If there is no state, the states differ in shape or dtype, or a GPU is given more
+            than 64.
     """
     pairs = states if isinstance(states, (tuple, list)) else ()
     inputs = [part for pair in pairs if isinstance(pair, (tuple, list)) for part in pair]

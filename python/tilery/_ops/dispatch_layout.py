@@ -17,18 +17,30 @@ def dispatch_layout(
     plan: _core.Plan | None = None,
     out: tuple[Array, Array, Array] | None = None,
 ) -> tuple[Any, Any, Any]:
-    """How many tokens go to each rank and expert, and which ranks each token needs.
+    """Counts the tokens that go to each rank and expert, and finds the ranks that each needs.
+
+    A rank is a process that holds some of the experts.
 
     Args:
-        topk_idx: int32 or int64 [tokens, top_k]. -1 means no expert.
-        ignore_invalid: treat any other id out of range as -1, instead of raising.
-        expert_ranks: [num_experts], each expert's rank. Default: equal, consecutive runs.
-        flags_dtype: bool, the default, or int32.
+        topk_idx: int32 or int64 `[tokens, top_k]`, each token's experts. -1 means no expert.
+        num_experts: How many experts there are, on all ranks together.
+        num_ranks: How many ranks there are.
+        ignore_invalid: Treat any other id that is out of range as -1.
+        expert_ranks: `[num_experts]`, each expert's rank. By default the ranks hold equal,
+            consecutive runs of experts.
+        flags_dtype: The dtype of `is_token_in_rank`. It is bool by default, or int32.
+        plan: From `plan_dispatch_layout`, for the same problem. By default the call plans for
+            itself.
+        out: Where to write the three results.
 
     Returns:
-        per_rank: int32 [num_ranks], the tokens that need each rank.
-        per_expert: int32 [num_experts], the entries that name each expert.
-        is_token_in_rank: [tokens, num_ranks].
+        per_rank: int32 `[num_ranks]`, how many tokens need each rank.
+        per_expert: int32 `[num_experts]`, how many entries name each expert.
+        is_token_in_rank: `[tokens, num_ranks]`, whether any of the token's experts is there.
+
+    Raises:
+        Error: If an id is out of range, or if there is no `expert_ranks` and `num_ranks` does not
+            divide `num_experts`.
     """
     arguments = {
         "topk_idx": topk_idx,

@@ -21,9 +21,20 @@ def feeds_repeat(
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """Repeats row i of [N, ...] `repeats[i]` times, then pads with zeros to `output_size` rows.
+    """Repeats row `i` of `feeds` `repeats[i]` times, and then pads with rows of zeros.
 
-    Repeats are int32 or int64. None may be negative, nor may they add up past `output_size`.
+    Args:
+        feeds: `[N, ...]`, of any dtype but Python objects. Each row must be dense.
+        repeats: int32 or int64 `[N]`.
+        output_size: How many rows the result has.
+        plan: From `plan_feeds_repeat`, for the same problem. By default the call plans for itself.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[output_size, ...]`, of the dtype of `feeds`.
+
+    Raises:
+        Error: If a repeat is negative, or they add up past `output_size`.
     """
     arguments = {
         "feeds": feeds,
@@ -44,7 +55,18 @@ def plan_feeds_repeat(
     dtype: DType = "float32",
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan that gives each core an equal share of the output, whatever the repeats."""
+    """Plans `feeds_repeat`. Each core gets an equal share of the output, whatever the repeats.
+
+    Args:
+        rows: N, the rows of `feeds`.
+        row_elements: The elements of one row.
+        output_size: The rows of the result.
+        dtype: That of `feeds`. Plan complex numbers, float8 and text as their bytes, in uint8.
+        target: `"host"`, `"cuda"`, a chip's name, an `.ini` or `.json` file, or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("feeds_repeat", locals())
 
 
@@ -55,17 +77,22 @@ def feeds_repeat_grad(
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """The gradient of `feeds_repeat`: the sum of each row's copies. Autograd calls it by itself.
+    """Computes the gradient of `feeds_repeat`, which is the sum of each row's copies.
+
+    Autograd calls it by itself. The order of adding follows from the repeats alone.
 
     Args:
-        grad_out: float16, bfloat16, float32 or float64 [output_size, ...].
-        repeats: int32 or int64 [N].
+        grad_out: `[output_size, ...]`, in float16, bfloat16, float32 or float64.
+        repeats: int32 or int64 `[N]`.
+        plan: From `plan_feeds_repeat_grad`, for the same problem. By default the call plans for
+            itself.
+        out: Where to write the result. It may not overlap an input.
 
     Returns:
-        [N, ...], of the same dtype. The order of adding follows from the repeats alone.
+        `[N, ...]`, of the dtype of `grad_out`.
 
     Raises:
-        Error: if a repeat is negative, or they add up past `output_size`.
+        Error: If a repeat is negative, or they add up past `output_size`.
     """
     arguments = {"grad_out": grad_out, "repeats": repeats, "plan": plan, "out": out}
     result: ArrayT = call("feeds_repeat_grad", _core.run, arguments, (grad_out,))
@@ -80,5 +107,16 @@ def plan_feeds_repeat_grad(
     dtype: DType = "float32",
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for `feeds_repeat_grad`, on a CPU or a GPU. The sizes are those of `feeds_repeat`."""
+    """Plans `feeds_repeat_grad`, whatever the repeats.
+
+    Args:
+        rows: N, the rows of `feeds`.
+        row_elements: The elements of one row.
+        output_size: The rows of `grad_out`.
+        dtype: float16, bfloat16, float32 or float64.
+        target: A CPU or a GPU, as `"host"`, `"cuda"`, a name, a `.json` file or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("feeds_repeat_grad", locals())

@@ -17,23 +17,40 @@ ForkingPickler.register(_core.LutWeights, lambda weights: (pickle.loads, (pickle
 def lut_pack(
     codes: Array, tables: Array, *, bits: int, group: Sequence[int], scales: Array | None = None
 ) -> _core.LutWeights:
-    """Packs weight[n, k] = tables[n // gN, k // gK, codes[n, k]] for `lut_matmul`.
+    """Makes weights of your own codes and tables.
+
+    The weight at `[n, k]` is `tables[n // gN, k // gK, codes[n, k]]`.
 
     Args:
-        codes: uint8 [N, K], each below 2**bits.
-        tables: int8 [ceil(N / gN), ceil(K / gK), 2**bits].
+        codes: uint8 `[N, K]`, each below `2**bits`.
+        tables: int8 `[ceil(N / gN), ceil(K / gK), 2**bits]`.
         bits: 1, 2 or 4.
-        group: (gN, gK), of any size.
-        scales: float32, float16 or bfloat16 [N, ceil(K / gK)], by which those weights are
-            multiplied. Weights with scales are for `lut_linear` only.
+        group: `(gN, gK)`, the rows and the columns that share one table. They may have any size.
+        scales: `[N, ceil(K / gK)]` in float32, float16 or bfloat16, by which the weights are
+            multiplied. Weights with scales are for `lut_linear`, and not for `lut_matmul`.
+
+    Returns:
+        Weights of shape `[N, K]`, on the CPU.
+
+    Raises:
+        Error: If a code is too large, a shape or dtype is wrong, or an array is on a GPU.
     """
     return _core.lut_pack(locals())
 
 
 def lut_quantize(weight: Array, *, bits: int, group_size: int = 32) -> _core.LutWeights:
-    """Fits codes, and a scale for each `group_size` along K, to float weights [N, K] or [E, N, K].
+    """Quantises float weights, by fitting a code to each weight and a scale to each group.
 
-    `bits` is 1, 2, 3, 4, 5, 6 or 8.
+    Args:
+        weight: `[N, K]`, or `[E, N, K]` for E experts, in float64, float32, float16 or bfloat16.
+        bits: 1, 2, 3, 4, 5, 6 or 8, for each code.
+        group_size: How many neighbours along K share a scale.
+
+    Returns:
+        Weights of the same shape, on the CPU.
+
+    Raises:
+        Error: If a weight is NaN or infinite, `bits` is another number, or `weight` is on a GPU.
     """
     return _core.lut_quantize(locals())
 
@@ -62,15 +79,23 @@ def _in_halves(blocks: Any, heads: int) -> Any:
 def lut_from_gguf(
     blocks: Any, ggml_type: Any = None, *, rotary_heads: int | None = None
 ) -> _core.LutWeights:
-    """A GGUF matrix, or a stack of experts, without loss.
+    """Imports a matrix, or a stack of experts, from a GGUF file without loss.
 
-    Takes a tensor of `gguf.GGUFReader`; or its blocks, uint8 [N, bytes of a row] or
-    [E, N, bytes of a row], and their type, as a name or a `gguf.GGMLQuantizationType`. The types
-    are Q2_K to Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, IQ4_XS, MXFP4 and TQ2_0.
+    The types are Q2_K to Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, IQ4_XS, MXFP4 and TQ2_0.
 
     Args:
-        rotary_heads: for `attn_q` and `attn_k` of a Llama, the matrix's number of heads. Its rows
+        blocks: A tensor of `gguf.GGUFReader`. Or its bytes, as uint8 `[N, bytes of a row]` or
+            `[E, N, bytes of a row]`.
+        ggml_type: The type of such bytes, as a name or a `gguf.GGMLQuantizationType`.
+        rotary_heads: For `attn_q` and `attn_k` of a Llama, the matrix's number of heads. Its rows
             are then put back in the order that transformers' rotary embedding expects.
+
+    Returns:
+        Weights of shape `[N, K]` or `[E, N, K]`, on the CPU.
+
+    Raises:
+        Error: If the type is another, a row is not whole blocks, or `rotary_heads` does not fit the
+            rows. Also if the file is big-endian, unless the type is MXFP4.
     """
     if ggml_type is None and hasattr(blocks, "tensor_type"):
         blocks, ggml_type = blocks.data, blocks.tensor_type
@@ -87,7 +112,18 @@ def lut_from_gguf(
 
 
 def lut_from_arrays(arrays: Mapping[str, Array]) -> _core.LutWeights:
-    """Reverses `LutWeights.to_arrays`, for arrays from this or any earlier release."""
+    """Makes weights of their stored arrays.
+
+    Args:
+        arrays: What `LutWeights.to_arrays` returned, in this or any earlier release.
+
+    Returns:
+        The same weights, on the CPU.
+
+    Raises:
+        Error: If an array is missing or unknown, or has the wrong shape or dtype. Also if the
+            format is newer than this release.
+    """
     if not isinstance(arrays, Mapping):
         raise _core.Error(
             f"lut_from_arrays: arrays is a {type(arrays).__name__}, but must be a dict"
@@ -106,15 +142,25 @@ def lut_matmul(
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """int8 [M, K] times the transposed weights, summed exactly. Returns [M, N].
+    """Multiplies int8 activations by the transposed weights, with exact sums.
 
     Args:
-        bias: int32 [N], added to the sums.
-        scale: float32 [N] or one number, by which the sums are then multiplied. Not for int32.
-        offset: [N] or one number, added after rounding. Only for int8.
+        x: int8 `[M, K]`.
+        weights: `[N, K]`, with codes of 1, 2 or 4 bits and no scales.
+        bias: int32 `[N]`, added to the sums.
+        scale: float32 `[N]` or one number, by which the sums are then multiplied. It is not for an
+            int32 result.
+        offset: `[N]` or one number, added after rounding. It is only for an int8 result.
         out_dtype: int32, int8, float16, bfloat16 or float32. int8 and float16 saturate.
+        plan: From `plan_lut_matmul`, for the same problem. By default the call plans for itself.
+        out: Where to write the result. It may not overlap an input.
 
-    Refused if 128 * K * max|table| + max|bias| reaches 2**31.
+    Returns:
+        `[M, N]`, of `out_dtype`.
+
+    Raises:
+        Error: If shapes, dtypes or devices disagree. Also if a sum could wrap, which is when
+            `128 * K * max|table| + max|bias|` reaches `2**31`.
     """
     arguments = {
         "x": x,
@@ -155,9 +201,23 @@ def lut_linear(
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """x times the transposed weights, plus bias: [..., K] to [..., N], in x's dtype.
+    """Computes `x @ weights.T + bias` on quantised weights.
 
-    x is float32, float16 or bfloat16, and is rounded to int8 in groups along K, each row by itself.
+    Each row of `x` is rounded to int8 by itself, in groups along K. So a row's result does not
+    depend on the other rows.
+
+    Args:
+        x: `[..., K]`, in float32, float16 or bfloat16, with a dense last axis.
+        weights: `[N, K]`. For a CUDA `x`, move them with `weights.to("cuda")` first.
+        bias: `[N]`, in any of those dtypes.
+        plan: From `plan_lut_linear`, for the same problem. By default the call plans for itself.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[..., N]`, of the dtype of `x`.
+
+    Raises:
+        Error: If shapes, dtypes or devices disagree, or the weights have experts.
     """
     arguments = {"x": x, "weights": weights, "bias": bias, "plan": plan, "out": out}
     result: ArrayT = call("lut_linear", _core.run, arguments, (x, bias))

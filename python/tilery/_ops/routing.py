@@ -11,16 +11,25 @@ from tilery._ops._types import Array, ArrayT, IntegerRows, Integers
 
 @dataclass(frozen=True)
 class DispatchSlots:
-    """Where tokens go among rows grouped by expert or by rank. Each array is int32."""
+    """Where tokens go among rows that are grouped by expert or by rank.
 
-    slots: Any  # [tokens, top_k], or [tokens, num_ranks]: each entry's row, or -1.
-    sources: Any  # [rows]: the inverse, as a flat index into `slots`; -1 for padding.
-    offsets: Any  # [groups + 1]: where each group begins.
-    counts: Any  # [groups]: its rows, less the padding.
+    `dispatch_slots` returns it, and `permute` and `combine` take it.
+
+    Attributes:
+        slots: int32 `[tokens, top_k]` or `[tokens, num_ranks]`, each entry's row, or -1.
+        sources: int32 `[rows]`, each row's entry as a flat index into `slots`, or -1 for padding.
+        offsets: int32 `[groups + 1]`, where each group begins.
+        counts: int32 `[groups]`, each group's rows, less the padding.
+    """
+
+    slots: Any
+    sources: Any
+    offsets: Any
+    counts: Any
 
     @property
     def tokens(self) -> Any:
-        """[rows]: each row's token; -1 for padding."""
+        """int32 `[rows]`, each row's token, or -1 for padding."""
         return self.sources // max(self.slots.shape[1], 1)
 
 
@@ -33,12 +42,24 @@ def dispatch_slots(
     alignment: int = 1,
     ignore_invalid: bool = False,
 ) -> DispatchSlots:
-    """Gives each chosen expert of each token a row or, with `num_ranks`, each rank that it needs.
+    """Gives a row to each expert that a token chose, or to each rank that it needs.
 
-    Rows are grouped by expert or rank, and then ascend by token. Each group is padded to a
-    multiple of `alignment`. The other arguments are those of `dispatch_layout`.
+    Rows are grouped by expert or rank. Within a group they ascend by token.
 
-    On a GPU, `sources` has the most rows that there could be; those past `offsets[-1]` are padding.
+    Args:
+        topk_idx: int32 or int64 `[tokens, top_k]`, each token's experts. -1 means no expert.
+        num_experts: How many experts there are.
+        num_ranks: Group by this many ranks, and not by expert.
+        expert_ranks: `[num_experts]`, each expert's rank, as in `dispatch_layout`.
+        alignment: Each group is padded to a multiple of this many rows.
+        ignore_invalid: Treat any other id that is out of range as -1.
+
+    Returns:
+        The slots. On a GPU, `sources` has the most rows that there could be, and those past
+            `offsets[-1]` are padding.
+
+    Raises:
+        Error: If an id is out of range, or the experts cannot be shared among the ranks.
     """
     arguments = {
         "topk_idx": topk_idx,
@@ -92,7 +113,19 @@ def combine_grad(grad_out: Any, slots: Any, sources: Any, weights: Any, rows: An
 
 
 def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> ArrayT:
-    """Copies each token's row of [tokens, ...], of any dtype, to its slots. Padding is zeroed."""
+    """Copies each token's row to its slots, and zeroes the padding.
+
+    Args:
+        x: `[tokens, ...]`, of any dtype. Each row must be dense.
+        slots: From `dispatch_slots`.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[rows, ...]`, of the dtype of `x`.
+
+    Raises:
+        Error: If `slots` is not from `dispatch_slots`, or is for another number of tokens.
+    """
     _require_slots("permute", slots)
     result: ArrayT = permute_rows(x, slots.slots, slots.sources, out)
     return result
@@ -101,11 +134,22 @@ def permute(x: ArrayT, slots: DispatchSlots, *, out: ArrayT | None = None) -> Ar
 def combine(
     rows: ArrayT, slots: DispatchSlots, weights: Array | None = None, *, out: ArrayT | None = None
 ) -> ArrayT:
-    """Adds up each token's rows: in float32, in the order of its slots, and rounded once.
+    """Adds up each token's rows.
+
+    The sum is taken in float32, in the order of the token's slots, and is rounded once.
 
     Args:
-        rows: [rows, ...] of float32, float16 or bfloat16.
-        weights: what each row is multiplied by, in the shape of `slots.slots`.
+        rows: `[rows, ...]`, in float32, float16 or bfloat16. Padding is never read.
+        slots: From `dispatch_slots`.
+        weights: What each row is multiplied by. They have the shape of `slots.slots`, and any of
+            those dtypes.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[tokens, ...]`, of the dtype of `rows`.
+
+    Raises:
+        Error: If `slots` is not from `dispatch_slots`, or a shape or dtype does not fit it.
     """
     _require_slots("combine", slots)
     result: ArrayT = combine_rows(rows, slots.slots, weights, slots.sources, out)

@@ -22,17 +22,32 @@ def sparse_map(
     output_padding: Size3 = 0,
     allow_duplicates: bool = False,
 ) -> _core.SparseMap:
-    """Finds which voxel feeds which output through which tap. One map serves many layers.
+    """Finds which voxel feeds which output through which tap.
+
+    A tap is one position in the kernel. On each axis, input `i` feeds output `o` through tap `t` if
+    `o * stride = i + padding - t * dilation`. Each size takes one integer for all axes, or one for
+    each.
 
     Args:
-        indices: int32 [N, 4], rows of (batch, d, h, w), in any order.
-            Or [N, 3] for a 2-D grid, whose sizes then take one int or two.
-        spatial_shape: the grid's (D, H, W). This and the other sizes take one int or three.
-        submanifold: the outputs are the inputs, in their order; the kernel is centred and
-            padding is ignored. Otherwise outputs ascend by (batch, d, h, w).
-        transposed: input i feeds output i * stride - padding + tap * dilation.
-        output_padding: added to the shape of a transposed map.
-        allow_duplicates: rows may share a voxel, and are then paired as spconv pairs them.
+        indices: int32 `[N, 4]`, rows of `(batch, d, h, w)` in any order. For a 2-D grid it is
+            `[N, 3]`, and `spatial_shape` has two sizes.
+        spatial_shape: The grid's `(D, H, W)`.
+        kernel_size: The taps along each axis.
+        stride: The step between outputs, as in a dense convolution.
+        padding: The empty cells on each side of the grid.
+        dilation: The step between taps.
+        submanifold: The outputs are the inputs, in their order. The kernel is centred, and
+            `padding` is ignored. Otherwise outputs ascend by `(batch, d, h, w)`.
+        transposed: Input `i` feeds output `i * stride - padding + t * dilation`.
+        output_padding: Added to the shape of a transposed map.
+        allow_duplicates: Rows may share a voxel, and are then paired as spconv pairs them.
+
+    Returns:
+        The map, on the device of `indices`. It can serve many layers.
+
+    Raises:
+        Error: If a voxel is negative, outside the grid or given twice. Also if a submanifold map
+            has an even kernel size, or a stride other than 1.
     """
     neighbours: _core.SparseMap = call("sparse_map", run_unplanned, locals())
     return neighbours
@@ -52,10 +67,24 @@ def sparse_conv3d(
     plan: _core.Plan | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """Convolves [N, Cin] with [Cout, kD, kH, kW, Cin]. Returns [outputs, Cout].
+    """Convolves the features of a map's voxels. Sums are taken in float32, in a fixed order.
 
-    All are float32, float16 or bfloat16 alike. Sums are in float32, in a fixed order.
-    With a 2-D map, the weight is [Cout, kH, kW, Cin].
+    Under `torch.autocast`, the weight and the bias are converted to the dtype of the features.
+
+    Args:
+        features: `[N, Cin]`, in float32, float16 or bfloat16.
+        weight: `[Cout, kD, kH, kW, Cin]`, of the same dtype. With a 2-D map it has no `kD`.
+        sparse_map: From `sparse_map`, for these N voxels.
+        bias: `[Cout]`, of the same dtype.
+        relu: Apply a ReLU after the bias.
+        plan: From `plan_sparse_conv3d`, for the same problem. By default the call plans for itself.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[outputs, Cout]`, with a row for each of `sparse_map.out_indices`.
+
+    Raises:
+        Error: If dtypes differ, or a shape does not fit the map's voxels and kernel.
     """
     if is_autocast(features):
         weight, bias = _in_dtype_of(features, weight), _in_dtype_of(features, bias)
@@ -72,18 +101,23 @@ def sparse_conv3d_weight_grad(
     plan: _core.Plan | None = None,
     out: Array | tuple[Array, Array] | None = None,
 ) -> Any:
-    """The gradient of a convolution's weight. Autograd calls it by itself.
+    """Computes the gradient of a convolution's weight. Autograd calls it by itself.
 
     Args:
-        features: [N, Cin], of float32, float16 or bfloat16.
-        grad_out: [outputs, Cout], of the same dtype.
-        return_bias: also return the gradient of the bias, [Cout].
+        features: `[N, Cin]`, in float32, float16 or bfloat16.
+        grad_out: `[outputs, Cout]`, the gradient of the convolution's result, of the same dtype.
+        sparse_map: The convolution's map.
+        return_bias: Also return the gradient of the bias.
+        plan: From `plan_sparse_conv3d_weight_grad`, for the same problem. By default the call plans
+            for itself.
+        out: Where to write the result, or both results.
 
     Returns:
-        [Cout, kD, kH, kW, Cin], or [Cout, kH, kW, Cin] with a 2-D map.
+        `[Cout, kD, kH, kW, Cin]`, with no `kD` for a 2-D map. With `return_bias`, a pair of that
+            and `[Cout]`. Both have the dtype of the features.
 
     Raises:
-        Error: if the rows are not as many as the map's voxels.
+        Error: If dtypes differ, or the rows are not as many as the map's voxels.
     """
     return call("sparse_conv3d_weight_grad", _core.run, locals(), (features, grad_out))
 
@@ -91,7 +125,19 @@ def sparse_conv3d_weight_grad(
 def sparse_max_pool(
     features: ArrayT, sparse_map: _core.SparseMap, *, out: ArrayT | None = None
 ) -> ArrayT:
-    """Each output's largest input, channel by channel: [N, C] to [outputs, C]."""
+    """Takes each output's largest input, channel by channel.
+
+    Args:
+        features: `[N, C]`, in float32, float16 or bfloat16.
+        sparse_map: From `sparse_map`, for these N voxels.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[outputs, C]`, of the same dtype. An output with no input is `-inf`.
+
+    Raises:
+        Error: If the dtype is another, or the rows are not as many as the map's inputs.
+    """
     result: ArrayT = call("sparse_max_pool", run_unplanned, locals(), (features,))
     return result
 
@@ -99,7 +145,19 @@ def sparse_max_pool(
 def sparse_avg_pool(
     features: ArrayT, sparse_map: _core.SparseMap, *, out: ArrayT | None = None
 ) -> ArrayT:
-    """The mean of each output's inputs, channel by channel: [N, C] to [outputs, C]."""
+    """Takes the mean of each output's inputs, channel by channel. Empty cells do not count.
+
+    Args:
+        features: `[N, C]`, in float32, float16 or bfloat16.
+        sparse_map: From `sparse_map`, for these N voxels.
+        out: Where to write the result. It may not overlap an input.
+
+    Returns:
+        `[outputs, C]`, of the same dtype. An output with no input is 0.
+
+    Raises:
+        Error: If the dtype is another, or the rows are not as many as the map's inputs.
+    """
     result: ArrayT = call("sparse_avg_pool", run_unplanned, locals(), (features,))
     return result
 
@@ -120,13 +178,22 @@ def dense_grad(grad_out: Any, indices: Any, channels_first: bool) -> Any:
 
 @dataclass(frozen=True)
 class Voxels:
-    """What `voxelize` returns. Voxels are in the order in which the points first meet them."""
+    """What `voxelize` returns. Its V voxels are in the order in which the points first meet them.
 
-    features: Any  # float32 [V, C], or [V, max_points, C].
-    indices: Any  # int32 [V, 4]: (0, z, y, x), as sparse_map takes them.
-    counts: Any  # int32 [V]: the points that went into each.
-    point_voxels: Any  # int32 [N]: each point's row, or -1 if it was dropped.
-    spatial_shape: tuple[int, int, int]  # (z, y, x)
+    Attributes:
+        features: float32 `[V, C]`, or `[V, max_points, C]` with `reduce="none"`.
+        indices: int32 `[V, 4]`, rows of `(0, z, y, x)`, as `sparse_map` takes them.
+        counts: int32 `[V]`, how many points went into each voxel.
+        point_voxels: int32 `[N]`, each point's voxel, or -1 if it was dropped.
+        spatial_shape: The grid's size, as `(z, y, x)`.
+        dropped: How many points were dropped.
+    """
+
+    features: Any
+    indices: Any
+    counts: Any
+    point_voxels: Any
+    spatial_shape: tuple[int, int, int]
     dropped: int
 
 
@@ -144,15 +211,24 @@ def voxelize(
     max_points: int | None = None,
     max_voxels: int | None = None,
 ) -> Voxels:
-    """Gathers points into voxels. Those outside the grid, or not finite, are dropped and counted.
+    """Gathers points into voxels, on the CPU.
+
+    A point outside the grid, or with a value that is not finite, is dropped and counted.
 
     Args:
-        points: float32 or float64 [N, C], with x, y and z first.
-        voxel_size: one number, or (x, y, z).
-        bounds: the lowest x, y, z and then the highest.
-        reduce: how a voxel's points become its features. "none" lists them, followed by zeros.
-        max_points: only so many of a voxel's first points count.
-        max_voxels: the points of any later voxel are dropped.
+        points: float32 or float64 `[N, C]`, with x, y and z first.
+        voxel_size: One number, or `(x, y, z)`.
+        bounds: The lowest x, y and z, and then the highest.
+        reduce: How a voxel's points become its features. `"none"` lists them, followed by zeros.
+        max_points: Only so many of a voxel's first points count. `reduce="none"` needs it.
+        max_voxels: The points of any later voxel are dropped.
+
+    Returns:
+        The voxels, with their features and the grid's shape.
+
+    Raises:
+        Error: If `points` has another shape or dtype, or is on a GPU. Also if a voxel's size is not
+            positive, or the bounds hold no voxel.
     """
     return voxels_of(locals())
 
@@ -173,7 +249,18 @@ def plan_sparse_conv3d(
     dtype: DType = "float32",
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan that gives each core an equal share of the map's live pairs."""
+    """Plans `sparse_conv3d`. Each core gets an equal share of the map's pairs.
+
+    Args:
+        sparse_map: The map that the call will use.
+        in_channels: Cin, the columns of the features.
+        out_channels: Cout, the columns of the result.
+        dtype: float32, float16 or bfloat16.
+        target: `"host"`, `"cuda"`, a chip's name, an `.ini` or `.json` file, or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("sparse_conv3d", locals())
 
 
@@ -185,7 +272,18 @@ def plan_sparse_conv3d_weight_grad(
     dtype: DType = "float32",
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for `sparse_conv3d_weight_grad`, on a CPU or a GPU."""
+    """Plans `sparse_conv3d_weight_grad`.
+
+    Args:
+        sparse_map: The map that the call will use.
+        in_channels: Cin, the columns of the features.
+        out_channels: Cout, the columns of `grad_out`.
+        dtype: float32, float16 or bfloat16.
+        target: A CPU or a GPU, as `"host"`, `"cuda"`, a name, a `.json` file or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("sparse_conv3d_weight_grad", locals())
 
 
@@ -199,15 +297,27 @@ def sparse_conv3d_pairs(
     plan: _core.Plan | None = None,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Any, Any]:
-    """The index stage as Ascend's SparseConv3d gives it: a slot for each voxel and tap.
+    """Finds the output of each voxel and tap, as Ascend's SparseConv3d does. It runs on the CPU.
+
+    Voxel `n` and tap `t` own slot `n * taps + t`. A slot that feeds no output holds -1.
 
     Args:
-        indices: int32 [N, 4], rows of (batch, d, h, w).
-        out_spatial_shape: (B, D, H, W), after which a fifth entry is ignored; or (D, H, W).
+        indices: int32 `[N, 4]`, rows of `(batch, d, h, w)`.
+        kernel_size: The taps along each axis, as one integer or three.
+        out_spatial_shape: `(B, D, H, W)`, after which a fifth entry is ignored. With `(D, H, W)`, B
+            comes from the voxels.
+        stride: One integer or three.
+        padding: One integer or three.
+        plan: From `plan_sparse_conv3d_pairs`, for the same problem. By default the call plans for
+            itself.
+        out: Where to write the two results.
 
     Returns:
-        int32 [N * taps], each slot's flat output index, and int32 [N * taps, 4], its
-        coordinates. Slots that feed no output hold -1.
+        flat: int32 `[N * taps]`, each slot's output as `((batch * D + d) * H + h) * W + w`.
+        coordinates: int32 `[N * taps, 4]`, the same output as `(batch, d, h, w)`.
+
+    Raises:
+        Error: If a voxel or a size is invalid, or the output grid has more than `2**31` cells.
     """
     arguments = {
         "indices": indices,

@@ -13,7 +13,12 @@ from tilery._torch.packed_layer import PackedLayer, Weights, shape_of
 class LutEmbedding(PackedLayer, torch.nn.Embedding):  # type: ignore[misc]
     """`torch.nn.Embedding` with quantised rows. A call decodes only those that it asks for.
 
-    As there, `padding_idx` changes no result.
+    Args:
+        weights: `LutWeights` of shape `[num_embeddings, embedding_dim]`. They are copied.
+        padding_idx: Kept as an attribute. As in PyTorch, it changes no result.
+
+    Raises:
+        tilery.Error: If `weights` is not one quantised matrix.
     """
 
     # The subclass of Embedding whose methods this layer has too.
@@ -27,10 +32,22 @@ class LutEmbedding(PackedLayer, torch.nn.Embedding):  # type: ignore[misc]
         self._register(weights, weights.device)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Looks rows up. It is computed on the CPU.
+
+        Args:
+            input: int32 or int64 ids, of any shape.
+
+        Returns:
+            `[*input.shape, embedding_dim]`, in the layer's dtype.
+
+        Raises:
+            tilery.Error: If an id is out of range.
+        """
         rows: Tensor = rows_op(self.packed, input, self.embedding_dim, self._place.dtype)
         return rows
 
     def extra_repr(self) -> str:
+        """Returns the sizes and the bits, for printing."""
         return f"{super().extra_repr()}, bits={self._bits()}"
 
     def _shape(self) -> tuple[int, ...]:

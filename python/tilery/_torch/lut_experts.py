@@ -37,8 +37,21 @@ class Projection(PackedLayer):
 class LutExperts(torch.nn.Module):
     """`tilery.lut_moe` as a module, which is called as transformers calls its fused experts.
 
-    `gate` and `up` are [E, I, H], and `down` is [E, H, I]. Each becomes a submodule of that name,
-    with a `weight`, a `bias` and a buffer `packed`, as a `LutLinear` has.
+    `gate`, `up` and `down` each become a submodule of that name. Each has a `weight`, a `bias` and
+    a buffer `packed`, as a `LutLinear` has.
+
+    Args:
+        gate: `LutWeights` of shape `[E, I, H]`.
+        up: `[E, I, H]`.
+        down: `[E, H, I]`.
+        activation: As in `tilery.lut_moe`.
+        limit: As in `tilery.lut_moe`.
+        gate_bias: `[E, I]`.
+        up_bias: `[E, I]`.
+        down_bias: `[E, H]`.
+
+    Raises:
+        tilery.Error: If the weights are not quantised, or the shapes do not fit each other.
     """
 
     # How the float module that this one replaced held its weights.
@@ -69,7 +82,19 @@ class LutExperts(torch.nn.Module):
         self.activation, self.limit = activation, float(limit)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-        """[T, H], with [T, k] ids and weights, to [T, H]. It is computed on the CPU."""
+        """Computes each token's weighted sum of its experts, on the CPU.
+
+        Args:
+            hidden_states: `[T, H]`, in float32, float16 or bfloat16.
+            top_k_index: int32 or int64 `[T, top_k]`, each token's experts. -1 means no expert.
+            top_k_weights: `[T, top_k]`.
+
+        Returns:
+            `[T, H]`, with the dtype and the device of `hidden_states`.
+
+        Raises:
+            tilery.Error: If an id is out of range, or the shapes disagree.
+        """
         parts = (self.gate, self.up, self.down)
         routed = (x.cpu().contiguous() for x in (hidden_states, top_k_index, top_k_weights))
         biases = (None if part.bias is None else part.bias.cpu() for part in parts)
@@ -91,6 +116,7 @@ class LutExperts(torch.nn.Module):
         super()._load_from_state_dict(state, prefix, *more)
 
     def extra_repr(self) -> str:
+        """Returns the activation, for printing."""
         limit = f", limit={self.limit}" if self.activation == "swiglu_oai" else ""
         return f"activation={self.activation!r}{limit}"
 

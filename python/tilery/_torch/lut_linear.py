@@ -24,7 +24,15 @@ def _require_only_multiplies(layer: torch.nn.Module) -> None:
 
 
 class LutLinear(PackedLayer):
-    """`torch.nn.Linear` with quantised weights, which are all in its one uint8 buffer `packed`."""
+    """`torch.nn.Linear` with quantised weights, which are all in one uint8 buffer, `packed`.
+
+    Args:
+        weights: `LutWeights` of shape `[out_features, in_features]`. They are copied.
+        bias: `[out_features]`, in float32, float16 or bfloat16.
+
+    Raises:
+        tilery.Error: If `weights` is not one quantised matrix.
+    """
 
     bias: Tensor | None
 
@@ -39,13 +47,34 @@ class LutLinear(PackedLayer):
 
     @classmethod
     def from_float(cls, layer: torch.nn.Module, *, bits: int, group_size: int = 32) -> "LutLinear":
-        """From a `torch.nn.Linear`, or transformers' `Conv1D`. The fitting is done on the CPU."""
+        """Quantises a float layer. The fitting is done on the CPU.
+
+        Args:
+            layer: A `torch.nn.Linear`, or transformers' `Conv1D`.
+            bits: 1, 2, 3, 4, 5, 6 or 8, for each weight.
+            group_size: How many weights share a scale.
+
+        Returns:
+            A new layer, with the device and the dtype of `layer`.
+
+        Raises:
+            tilery.Error: If `layer` has a hook or a `forward` of its own, or a weight is not
+                finite.
+        """
         weight = weight_of(layer)
         _require_only_multiplies(layer)
         bias: Any = layer.bias
         return cls(fit(weight, bits, group_size), bias).to(weight.device, weight.dtype)
 
     def forward(self, input: Tensor) -> Tensor:  # Named as torch.nn.Linear's is.
+        """Computes `tilery.lut_linear`. A backward pass through it raises `tilery.Error`.
+
+        Args:
+            input: `[..., in_features]`, in float32, float16 or bfloat16.
+
+        Returns:
+            `[..., out_features]`, in the dtype of the input, or autocast's.
+        """
         x, buffers = input, self._buffers  # Looking a buffer up as an attribute takes longer.
         packed: Any = buffers["packed"]
         place: Any = buffers["_place"]
@@ -65,6 +94,7 @@ class LutLinear(PackedLayer):
         return lut_linear_op(x, packed, self.out_features, bias) if result is None else result  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
+        """Returns the sizes and the bits, for printing."""
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
             f"bits={self._bits()}, bias={self.bias is not None}"

@@ -14,7 +14,14 @@ _gpu_forms: Any = WeakIdKeyDictionary()
 
 
 def weights_tensor(weights: Any) -> Tensor:
-    """The weights' own memory, for the ops. It is not for writing to."""
+    """Gives weights in the form that `torch.ops.tilery.*` take as `packed`.
+
+    Args:
+        weights: `LutWeights`, or a quantised layer's `weight`.
+
+    Returns:
+        uint8 `[bytes]`, on the CPU. It is the weights' own memory, so do not write to it.
+    """
     if isinstance(weights, _core.LutWeights):
         return torch.from_numpy(_core.packed_bytes(weights))
     packed: Tensor = weights.packed
@@ -22,7 +29,14 @@ def weights_tensor(weights: Any) -> Tensor:
 
 
 def gpu_weights_tensor(weights: Any) -> Tensor | None:
-    """The same for their form on a GPU, which the ops take too for a CUDA x. None on the CPU."""
+    """Gives weights in the form that the ops take as `gpu_packed`, for a CUDA `x`.
+
+    Args:
+        weights: `LutWeights`, or a quantised layer's `weight`.
+
+    Returns:
+        uint8 `[bytes]` on the weights' GPU, or `None` if they are on the CPU.
+    """
     if isinstance(weights, _core.LutWeights):
         return None if weights.device == "cpu" else _core.gpu_packed_bytes(weights)
     records: Tensor | None = weights.gpu_packed

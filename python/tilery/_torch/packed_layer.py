@@ -75,7 +75,11 @@ class PackedLayer(torch.nn.Module):
 
     @property
     def weight(self) -> LayerWeight:
-        """It may be assigned `LutWeights`, or floats to quantise with the same bits and groups."""
+        """The quantised weights, with `shape`, `bits`, `group` and `dequantize()`.
+
+        They cannot be written to in place. You may assign `LutWeights` of the same shape, or floats
+        to quantise with the same bits and groups.
+        """
         return LayerWeight(self.packed, self._shape(), self._place.dtype, self._place.device)
 
     def _shape(self) -> tuple[int, ...]:

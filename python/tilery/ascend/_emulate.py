@@ -32,10 +32,38 @@ def emulate(
     timeout: float = 20,
     memory: int = 4096,
 ) -> "Emulation":
-    """Compiles the Ascend operator in `folder`, and runs its code on this CPU: see docs/emulate.md.
+    """Compiles an Ascend operator from its source, and runs it on this CPU.
 
-    `inputs` are NumPy arrays by name; an input in `shapes` gets seeded data instead. The result
-    has `findings`, `advice` and `outputs`. A case that the operator refuses raises `Error`.
+    It needs g++. The operator's code runs with your rights, and is not in a sandbox.
+
+    Args:
+        folder: The operator's folder, which holds `op_host/` and `op_kernel/`.
+        inputs: NumPy arrays, by name.
+        target: An Ascend chip, as a name, an `.ini` or `.json` file, or a dict.
+        attrs: The operator's attributes, by name.
+        shapes: Shapes by name. An input that has only a shape gets seeded data.
+        dtypes: Dtypes by name. The others come from the first declared combination that fits.
+        formats: Formats by name, such as `"NCHW"`, if the host code is not to see the declared one.
+        seed: For the seeded data.
+        reference: A function that returns the right outputs, as an array, a tuple or a dict. Its
+            parameters get the inputs and attributes with their names.
+        tolerance: Relative, for floats. The default is 1e-4, or `2**-9` for float16 and `2**-6` for
+            bfloat16.
+        op: Which operator, if the folder defines several.
+        include: More folders to search for headers.
+        define: Macros, each as `NAME` or `NAME=VALUE`.
+        auto_sync: Whether the vendor's compiler adds synchronisation in your build.
+        padding: Tensors are taken to be allocated in multiples of this many bytes.
+        timeout: CPU seconds for each step of the operator's code.
+        memory: MiB for each step.
+
+    Returns:
+        The run. `findings` lists its faults, and `advice` its lesser remarks. `outputs` holds NumPy
+            arrays by name. `block_dim`, `tiling_key`, `workspace_bytes` and `fields` are what the
+            tiling function set.
+
+    Raises:
+        Error: If the operator cannot be built, or refuses the case.
     """
     # These would add to the time of every `import tilery`.
     from tilery._tools.emulate.chips import find_chip

@@ -12,7 +12,14 @@ _LIBRARIES = ("deep_ep", "flash_attn", "spconv")
 
 
 def install(library: str) -> None:
-    """Makes `import <library>` give tilery's version, so that a model's source needs no edit."""
+    """Makes `import <library>` give tilery's version, so that a model's source needs no edit.
+
+    Args:
+        library: `"deep_ep"`, `"flash_attn"` or `"spconv"`.
+
+    Raises:
+        Error: If the name is another, or the real library has been imported already.
+    """
     if library not in _LIBRARIES:
         raise Error(f"install: the library is {library!r}, but must be one of {_LIBRARIES}")
     prefix = f"{__name__}.{library}"

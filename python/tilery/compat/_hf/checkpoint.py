@@ -53,7 +53,16 @@ def write_model(model: Any, draft: Path) -> None:
 
 
 def save_quantized(model: Any, folder: str | PathLike[str], tokenizer: Any = None) -> None:
-    """`save_pretrained` into a new or empty folder, whole or not at all."""
+    """Saves a quantised model as `save_pretrained` does, but whole or not at all.
+
+    Args:
+        model: A transformers model with quantised layers.
+        folder: A new or empty folder.
+        tokenizer: Saved beside the model, if it is given.
+
+    Raises:
+        tilery.Error: If the folder holds files already, or cannot be written.
+    """
     with filling(Path(folder)) as draft, blaming(folder):
         write_model(model, draft)
         if tokenizer is not None:
@@ -111,11 +120,22 @@ def load_quantized(
     dtype: torch.dtype = torch.float32,
     attn_implementation: str | None = None,
 ) -> Any:
-    """`from_pretrained` of a quantised model's folder, which refuses a missing or a stray tensor.
+    """Loads a quantised model as `from_pretrained` does, but refuses a missing or a stray tensor.
 
-    It may be tilery's, or a GPTQ, AWQ or compressed-tensors checkpoint.
-    `dtype` is that of the activations, and of the parameters that were not quantised.
-    The default attention is tilery's if that suits the model, and otherwise transformers' choice.
+    No code from the checkpoint is run.
+
+    Args:
+        folder: tilery's own checkpoint, or one of GPTQ, AWQ or compressed-tensors.
+        dtype: That of the activations, and of the parameters that were not quantised.
+        attn_implementation: As in transformers. The default is tilery's if that suits the model,
+            and otherwise transformers' choice.
+
+    Returns:
+        The transformers model. Its parameters require no gradients.
+
+    Raises:
+        tilery.Error: If the folder holds no quantised model, a file is damaged, or a tensor is
+            missing, stray or of the wrong shape.
     """
     if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise tilery.Error(f"load_quantized: dtype is {dtype!r}, but must be a float torch.dtype")

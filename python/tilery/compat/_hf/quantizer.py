@@ -46,11 +46,15 @@ class TileryConfig(QuantizationConfigMixin):
 
     Args:
         bits: 1, 2, 3, 4, 5, 6 or 8, for each weight of a linear layer or an expert.
-        group_size: how many weights share a scale.
-        head: whether the output layer or the task head gets `bits` too.
-        skip: more layers to leave, by their whole name or its last parts.
-        embedding_bits: for the embeddings of tokens and a language model's output layer.
-            None leaves them in float.
+        group_size: How many weights share a scale.
+        head: Whether the output layer or the task head gets `bits` too.
+        skip: More layers to leave, by their whole name or its last parts.
+        embedding_bits: For the embeddings of tokens and a language model's output layer. `None`
+            leaves them in float.
+        quant_method: What transformers stores in the model's config. Leave it as it is.
+
+    Raises:
+        tilery.Error: If a width or `group_size` is invalid.
     """
 
     def __init__(

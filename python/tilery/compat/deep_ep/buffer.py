@@ -23,9 +23,11 @@ class Config:
         pass
 
     def get_nvl_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
+        """Returns 0, since no buffer needs a size."""
         return 0
 
     def get_rdma_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
+        """Returns 0, since no buffer needs a size."""
         return 0
 
 
@@ -35,6 +37,18 @@ def _hook(is_wanted: bool) -> Callable[[], None] | None:
 
 
 class Buffer:
+    """Sends tokens to the ranks that hold their experts, and brings the results back.
+
+    Every rank must enter each dispatch and combine. If one rank's input is bad, every rank raises
+    `tilery.Error`. DeepEP's sizes, modes, configs and stream options are accepted, and not used.
+
+    Args:
+        group: A `torch.distributed` group. gloo carries CPU tensors, and NCCL CUDA tensors.
+
+    Raises:
+        tilery.Error: If an MPI `comm` is given in place of `group`.
+    """
+
     num_sms = 20
 
     def __init__(
@@ -68,37 +82,42 @@ class Buffer:
 
     @staticmethod
     def is_sm90_compiled() -> bool:
-        """Callers ask this to learn whether float8 rows can be sent."""
+        """Returns `True`. Callers ask this to learn whether float8 rows can be sent."""
         return True
 
     @staticmethod
     def set_num_sms(new_num_sms: int) -> None:
+        """Sets `Buffer.num_sms`, which has no effect."""
         Buffer.num_sms = new_num_sms
 
     @staticmethod
     def capture() -> EventOverlap:
+        """Returns an event, which has nothing to wait for."""
         return EventOverlap(EventHandle())
 
     @staticmethod
     def get_dispatch_config(num_ranks: int) -> Config:
+        """Returns a `Config`, which has no effect."""
         return Config()
 
     @staticmethod
     def get_combine_config(num_ranks: int) -> Config:
+        """Returns a `Config`, which has no effect."""
         return Config()
 
     @staticmethod
     def get_low_latency_rdma_size_hint(
         num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
     ) -> int:
+        """Returns 0, since no buffer needs a size."""
         return 0
 
     def get_comm_stream(self) -> Any:
-        """The current stream, which on a CPU is `torch.cpu`'s."""
+        """Returns the current stream, which on a CPU is `torch.cpu`'s."""
         return self._exchange.stream()
 
     def destroy(self) -> None:
-        """There is nothing to release that dropping the buffer would not."""
+        """Does nothing. Dropping the buffer releases all that it holds."""
 
     def get_dispatch_layout(
         self,
@@ -108,7 +127,23 @@ class Buffer:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, None, Tensor, Tensor, EventOverlap]:
-        """Needs no other rank, and so neither does its error."""
+        """Counts where this rank's tokens go. It needs no other rank.
+
+        Args:
+            topk_idx: int32 or int64 `[tokens, top_k]`, each token's experts. -1 means no expert.
+            num_experts: How many experts there are, on all ranks together.
+
+        Returns:
+            num_tokens_per_rank: int32 `[ranks]`.
+            num_tokens_per_rdma_rank: Always `None`.
+            num_tokens_per_expert: int32 `[num_experts]`.
+            is_token_in_rank: bool `[tokens, ranks]`.
+            event: It has nothing to wait for.
+
+        Raises:
+            tilery.Error: On this rank alone, if an id is out of range or the ranks do not divide
+                the experts.
+        """
         per_rank, per_expert, flags = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
         return per_rank, None, per_expert, flags, self.capture()
 
@@ -130,11 +165,31 @@ class Buffer:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Any, Tensor | None, Tensor | None, list[int] | None, Any, EventOverlap]:
-        """Sends each token once to each rank that it needs. x may be (values, scales).
+        """Sends each token once to each rank that it needs.
 
-        Rows arrive by source rank, then token. Received ids are local; the others become -1, and
-        their weights 0. With a `handle`, only x is sent, the same way as before. With
-        `num_worst_tokens`, the results are padded to that many rows, and the counts are empty.
+        Args:
+            x: `[tokens, hidden]` of any dtype, or a pair of values and scales.
+            handle: From an earlier dispatch. Only `x` is then sent, the same way as before, and the
+                four results after the rows are `None`.
+            num_tokens_per_rank: From `get_dispatch_layout`.
+            is_token_in_rank: From `get_dispatch_layout`.
+            num_tokens_per_expert: From `get_dispatch_layout`.
+            topk_idx: `[tokens, top_k]`, each token's experts.
+            topk_weights: float32 `[tokens, top_k]`.
+            expert_alignment: Each of the returned counts is rounded up to a multiple of this.
+            num_worst_tokens: Pads the results to this many rows. The counts are then empty.
+
+        Returns:
+            rows: `[received, hidden]`, or such a pair. They come by source rank, then token.
+            topk_idx: `[received, top_k]`, as local ids. Other ranks' experts become -1.
+            topk_weights: `[received, top_k]`, with 0 for other ranks' experts.
+            counts: How many tokens each of this rank's experts has.
+            handle: For `combine`, or for another dispatch.
+            event: It has nothing to wait for.
+
+        Raises:
+            tilery.Error: If the layout does not match `topk_idx`, the ranks' shapes differ, or more
+                than `num_worst_tokens` rows arrive.
         """
         layout = _normal.Layout(
             num_tokens_per_rank, is_token_in_rank, num_tokens_per_expert, topk_idx, topk_weights
@@ -157,13 +212,28 @@ class Buffer:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
-        """Sends rows back, and adds up each token's. Weights are added up too, not applied."""
+        """Sends rows back, and adds up each token's in float32.
+
+        Args:
+            x: `[received, hidden]`, in float32, float16 or bfloat16.
+            handle: From `dispatch`.
+            topk_weights: `[received, top_k]`. They are added up too, and are not applied to `x`.
+            bias: `[tokens, hidden]` of the dtype of `x`, or two of those, added to the sums.
+
+        Returns:
+            sums: `[tokens, hidden]`.
+            topk_weights: `[tokens, top_k]`, or `None`.
+            event: It has nothing to wait for.
+
+        Raises:
+            tilery.Error: If a shape does not fit the handle, or the ranks' handles differ.
+        """
         return *_normal.combine(self._exchange, x, handle, topk_weights, bias), self.capture()
 
     def clean_low_latency_buffer(
         self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int
     ) -> None:
-        """No call leaves anything that the next one reads."""
+        """Does nothing, since no call leaves anything that the next one reads."""
 
     @_disable_dynamo
     def low_latency_dispatch(
@@ -183,8 +253,29 @@ class Buffer:
     ) -> tuple[Any, Tensor, Any, EventOverlap, Callable[[], None] | None]:
         """Gives each local expert its tokens, by source rank and then token, followed by zeros.
 
-        Returns [local experts, ranks * num_max_dispatch_tokens_per_rank, hidden], which with
-        `use_fp8` is (values, scales); each expert's count; a handle; an event; and a hook.
+        It has no gradient.
+
+        Args:
+            x: `[tokens, hidden]`, in float32, float16 or bfloat16.
+            topk_idx: int32 or int64 `[tokens, top_k]`, each token's experts. -1 means no expert.
+            num_max_dispatch_tokens_per_rank: The most tokens that any rank sends.
+            num_experts: How many experts there are. It must be a multiple of the ranks.
+            cumulative_local_expert_recv_stats: int32 `[local experts]`. The counts are added to it.
+            use_fp8: Send `float8_e4m3fn` values, with a scale for each 128 columns.
+            round_scale: Round each scale up to a power of two.
+            use_ue8m0: Give only those powers' exponent bytes, four to an int32.
+
+        Returns:
+            rows: `[local experts, ranks * num_max_dispatch_tokens_per_rank, hidden]`. With
+                `use_fp8` it is a pair of those values and their scales.
+            counts: int32 `[local experts]`, how many rows each has.
+            handle: For `low_latency_combine`.
+            event: It has nothing to wait for.
+            hook: With `return_recv_hook`, a function that does nothing. Otherwise `None`.
+
+        Raises:
+            tilery.Error: If there are too many tokens, the ranks' shapes differ, or an option such
+                as `dispatch_wait_recv_cost_stats` is not supported.
         """
         results = _low_latency.dispatch(
             self._exchange,
@@ -215,7 +306,24 @@ class Buffer:
     ) -> tuple[Tensor, EventOverlap, Callable[[], None] | None]:
         """Sends the padded rows back, and adds up each token's, times their weights.
 
-        With `zero_copy`, the rows are read from `get_next_low_latency_combine_buffer`, not from x.
+        It has no gradient.
+
+        Args:
+            x: float32, float16 or bfloat16, in the shape of the rows that were received.
+            topk_idx: What was dispatched. More of its entries may have become -1.
+            topk_weights: float32 `[tokens, top_k]`.
+            handle: From `low_latency_dispatch`.
+            zero_copy: Read the rows from `get_next_low_latency_combine_buffer`, and not from `x`.
+            out: Where to write the sums.
+
+        Returns:
+            sums: `[tokens, hidden]`, of the rows' dtype.
+            event: It has nothing to wait for.
+            hook: With `return_recv_hook`, a function that does nothing. Otherwise `None`.
+
+        Raises:
+            tilery.Error: If a tensor does not fit the handle, or an option such as `use_logfmt` is
+                not supported.
         """
         others |= {
             "use_logfmt": bool(use_logfmt),
@@ -228,7 +336,17 @@ class Buffer:
         return sums, self.capture(), _hook(return_recv_hook)
 
     def get_next_low_latency_combine_buffer(self, handle: Any) -> Tensor:
-        """A padded array to fill for `zero_copy`, of the dtype that was given to the dispatch."""
+        """Gives the array to fill for `low_latency_combine` with `zero_copy`.
+
+        Args:
+            handle: From `low_latency_dispatch`.
+
+        Returns:
+            A tensor in the shape of the received rows, of the dtype that was dispatched.
+
+        Raises:
+            tilery.Error: If the handle is from another call or group.
+        """
         prefix = "get_next_low_latency_combine_buffer: "
         handle = _low_latency.require_handle(handle, self._exchange, prefix)
         kept, form = self._combine_buffer, (handle.shape, handle.dtype, handle.places.device)

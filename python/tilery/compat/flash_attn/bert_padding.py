@@ -60,24 +60,57 @@ def _pack(
 
 
 def index_first_axis(input: Tensor, indices: Tensor) -> Tensor:
-    """input[indices]."""
+    """Returns `input[indices]`.
+
+    Args:
+        input: `[rows, ...]`, of any dtype.
+        indices: int32 or int64 `[count]`.
+
+    Raises:
+        tilery.Error: If an index is negative or past the rows.
+    """
     call = "index_first_axis"
     require_tensor(call, "input", input, "rows", "...")
     return input.index_select(0, _rows(call, indices, input.shape[0], input.device))
 
 
 def index_first_axis_residual(input: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """input[indices], and input."""
+    """Returns what `index_first_axis` does, and then `input` itself."""
     return index_first_axis(input, indices), input
 
 
 def index_put_first_axis(values: Tensor, indices: Tensor, first_axis_dim: int) -> Tensor:
-    """`first_axis_dim` rows, of which those at `indices` are `values` and the others zero."""
+    """Puts rows at their indices, among rows of zeros.
+
+    Args:
+        values: `[count, ...]`, of any dtype.
+        indices: int32 or int64 `[count]`.
+        first_axis_dim: How many rows the result has.
+
+    Returns:
+        `[first_axis_dim, ...]`.
+
+    Raises:
+        tilery.Error: If an index is out of range, or the counts differ.
+    """
     return _put("index_put_first_axis", "values", values, indices, first_axis_dim)
 
 
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:
-    """Undoes `unpad_input`. The result is [batch, seqlen, ...], with zeros for padding."""
+    """Reverses `unpad_input`.
+
+    Args:
+        hidden_states: `[tokens, ...]`, of any dtype.
+        indices: int32 or int64 `[tokens]`, from `unpad_input`.
+        batch: How many sequences there are.
+        seqlen: Their padded length.
+
+    Returns:
+        `[batch, seqlen, ...]`, with zeros for padding.
+
+    Raises:
+        tilery.Error: If an index is out of range, or the counts differ.
+    """
     rows = _put("pad_input", "hidden_states", hidden_states, indices, batch * seqlen)
     return rows.view(batch, seqlen, *rows.shape[1:])
 
@@ -85,10 +118,22 @@ def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -
 def unpad_input(
     hidden_states: Tensor, attention_mask: Tensor, unused_mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor, int, Tensor]:
-    """Packs the rows of [batch, length, ...] that either mask marks.
+    """Packs the rows of a padded batch that either mask marks.
 
-    Returns the rows, their flat indices, cu_seqlens, the longest length, and how many rows of each
-    sequence `attention_mask` alone marks.
+    Args:
+        hidden_states: `[batch, length, ...]`, of any dtype.
+        attention_mask: `[batch, length]`, not zero where there is a token.
+        unused_mask: `[batch, length]`, not zero where a row is to be kept though it is not used.
+
+    Returns:
+        rows: `[tokens, ...]`.
+        indices: int64 `[tokens]`, each row's flat place in the batch.
+        cu_seqlens: int32 `[batch + 1]`, where each sequence begins.
+        longest: The longest sequence's length.
+        used: int32 `[batch]`, how many rows `attention_mask` alone marks.
+
+    Raises:
+        tilery.Error: If a mask has another shape.
     """
     _require_mask("unpad_input", "attention_mask", attention_mask, hidden_states)
     is_used = is_kept = attention_mask != 0
@@ -101,9 +146,18 @@ def unpad_input(
 def unpad_input_for_concatenated_sequences(
     hidden_states: Tensor, attention_mask_in_length: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, int]:
-    """`unpad_input`'s first four results, for rows that each hold several sequences end to end.
+    """Packs a batch whose rows each hold several sequences, end to end.
 
-    A row of `attention_mask_in_length` lists their lengths, and is filled up with zeros.
+    Args:
+        hidden_states: `[batch, length, ...]`, of any dtype.
+        attention_mask_in_length: `[batch, length]`. A row lists its sequences' lengths, and is
+            filled up with zeros.
+
+    Returns:
+        The first four results of `unpad_input`.
+
+    Raises:
+        tilery.Error: If a length is negative, or those of a row add up past `length`.
     """
     call, name = "unpad_input_for_concatenated_sequences", "attention_mask_in_length"
     _require_mask(call, name, attention_mask_in_length, hidden_states)

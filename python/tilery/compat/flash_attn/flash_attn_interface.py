@@ -150,7 +150,22 @@ def flash_attn_func(
     return_attn_probs: bool = False,
     **others: Any,
 ) -> Any:
-    """q is [B, S, H, D]. With `return_attn_probs`, returns (out, lse [B, H, S], None)."""
+    """Computes attention on a padded batch, with flash-attn's arguments.
+
+    Unlike flash-attn's, it also takes float32 and any head size, and has no gradient.
+
+    Args:
+        q: `[B, S, H, D]`, in float32, float16 or bfloat16.
+        k: `[B, Sk, Hkv, D]`, of the same dtype.
+        v: Laid out as `k`.
+
+    Returns:
+        `[B, S, H, D]`. With `return_attn_probs` it is `(out, lse, None)`, where `lse` is float32
+            `[B, H, S]`.
+
+    Raises:
+        tilery.Error: If `dropout_p` is not 0, an argument is not supported, or shapes disagree.
+    """
     _refuse_unsupported("flash_attn_func", dropout_p, others)
     options = {"scale": softmax_scale, "causal": causal, "alibi_slopes": alibi_slopes}
     result = _attend(q, k, v, window_size, softcap, return_attn_probs, **options)
@@ -181,7 +196,30 @@ def flash_attn_varlen_func(
     s_aux: Tensor | None = None,
     **others: Any,
 ) -> Any:
-    """q is [tokens, H, D], and an lse [H, tokens]. The keyword-only arguments are vLLM's."""
+    """Computes attention on packed requests, and is otherwise as `flash_attn_func`.
+
+    The keyword-only arguments are vLLM's. Rows past the last offset give zeros.
+
+    Args:
+        q: `[tokens, H, D]`, in float32, float16 or bfloat16.
+        k: `[keys, Hkv, D]` or, with `block_table`, `[pages, page_size, Hkv, D]`.
+        v: Laid out as `k`.
+        cu_seqlens_q: `[B + 1]`, where each request's queries begin.
+        cu_seqlens_k: The same for keys.
+        max_seqlen_q: Not needed.
+        max_seqlen_k: Not needed.
+        block_table: `[B, max_pages]`, each request's pages.
+        seqused_k: `[B]`, how many keys each request uses.
+        s_aux: `[H]`, the `sinks` of `tilery.attention`.
+
+    Returns:
+        `[tokens, H, D]`. With `return_softmax_lse` it is `(out, lse)`, and with `return_attn_probs`
+            it is `(out, lse, None)`. `lse` is float32 `[H, tokens]`.
+
+    Raises:
+        tilery.Error: As `flash_attn_func` does. Also if the offsets do not start at 0, or end past
+            the rows.
+    """
     _refuse_unsupported("flash_attn_varlen_func", dropout_p, others)
     q_lens, spare_queries = _split("cu_seqlens_q", cu_seqlens_q, q)
     kv_lens, kv_starts, spare_keys = seqused_k, None, None
@@ -226,7 +264,26 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
     **others: Any,
 ) -> Any:
-    """Appends k and v, if given, to the cache in place; then attends to the cache."""
+    """Appends `k` and `v`, if they are given, to the cache in place. Then attends to the cache.
+
+    It takes flash-attn's arguments, and also float32 and any head size or page size.
+
+    Args:
+        q: `[B, S, H, D]`, in float32, float16 or bfloat16.
+        k_cache: `[B, capacity, Hkv, D]` or, with `block_table`, `[pages, page_size, Hkv, D]`.
+        v_cache: Laid out as `k_cache`.
+        k: `[B, new tokens, Hkv, D]`.
+        v: Laid out as `k`.
+        cache_seqlens: One integer or `[B]`, how many tokens each request holds so far.
+
+    Returns:
+        `[B, S, H, D]`. With `return_softmax_lse` it is `(out, lse)`, where `lse` is float32
+            `[B, H, S]`.
+
+    Raises:
+        tilery.Error: If an argument is not supported, a token would not fit, or two requests would
+            append to the same place.
+    """
     call = "flash_attn_with_kvcache"
     _refuse_unsupported(call, 0, others)
     for cache in (k_cache, v_cache):
@@ -289,11 +346,13 @@ def _unpacked(name: str, packed: Tensor, count: int) -> tuple[Tensor, ...]:
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **options: Any) -> Any:
+    """Calls `flash_attn_func` on the parts of `qkv`, which is `[B, S, 3, H, D]`."""
     q, k, v = _unpacked("qkv", qkv, 3)
     return flash_attn_func(q, k, v, *args, **options)
 
 
 def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) -> Any:
+    """Calls `flash_attn_func` on `q` and the parts of `kv`, which is `[B, Sk, 2, Hkv, D]`."""
     k, v = _unpacked("kv", kv, 2)
     return flash_attn_func(q, k, v, *args, **options)
 
@@ -301,11 +360,13 @@ def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) 
 def flash_attn_varlen_qkvpacked_func(
     qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **options: Any
 ) -> Any:
+    """Calls `flash_attn_varlen_func` on the parts of `qkv`, which is `[tokens, 3, H, D]`."""
     q, k, v = _unpacked("qkv", qkv, 3)
     lengths = (cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
     return flash_attn_varlen_func(q, k, v, *lengths, *args, **options)
 
 
 def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) -> Any:
+    """Calls `flash_attn_varlen_func` on `q` and the parts of `kv`, `[keys, 2, Hkv, D]`."""
     k, v = _unpacked("kv", kv, 2)
     return flash_attn_varlen_func(q, k, v, *args, **options)

@@ -24,7 +24,15 @@ __all__ = [
 
 
 def rotate_half(x: Tensor, interleaved: bool = False) -> Tensor:
-    """Turns each pair (a, b) of the last axis into (-b, a)."""
+    """Turns each pair `(a, b)` of the last axis into `(-b, a)`.
+
+    Args:
+        x: `[..., D]`.
+        interleaved: A pair is two neighbours, and not one element from each half.
+
+    Raises:
+        tilery.Error: If D is odd.
+    """
     require_tensor("rotate_half", "x", x, "size", "...")
     if x.shape[-1] % 2:
         raise tilery.Error(f"rotate_half: x's last axis has {x.shape[-1]} elements, an odd number")
@@ -37,7 +45,17 @@ def rotate_half(x: Tensor, interleaved: bool = False) -> Tensor:
 def apply_rotary_emb_torch(
     x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False
 ) -> Tensor:
-    """The definition, in PyTorch. A table has a row for each token, and may have a batch axis."""
+    """Rotates `x` in plain PyTorch, so that the tables get gradients too.
+
+    Args:
+        x: `[B, S, H, D]`.
+        cos: `[S, pairs]` or `[B, S, pairs]`, with a row for each token.
+        sin: Of the same shape.
+        interleaved: A pair is two neighbours, and not one element from each half.
+
+    Raises:
+        tilery.Error: If the tables do not fit `x`.
+    """
     call = "apply_rotary_emb_torch"
     for name, value in (("x", x), ("cos", cos), ("sin", sin)):
         require_tensor(call, name, value, "size", "...")
@@ -66,12 +84,23 @@ def apply_rotary_emb(
     cu_seqlens: Tensor | None = None,
     max_seqlen: int | None = None,
 ) -> Tensor:
-    """Rotates x [B, S, H, D] or, with `cu_seqlens`, [tokens, H, D].
+    """Rotates each token's heads by its position. It computes in float32, and rounds once.
 
     Args:
-        interleaved: pairs are neighbours, not one element from each half.
-        seqlen_offsets: the position of each sequence's first token.
-        max_seqlen: not needed.
+        x: `[B, S, H, D]` or, with `cu_seqlens`, `[tokens, H, D]`, in float32, float16 or bfloat16.
+        cos: `[positions, pairs]`. It gets no gradient.
+        sin: Of the same shape.
+        interleaved: A pair is two neighbours, and not one element from each half.
+        inplace: Write the result into `x`.
+        seqlen_offsets: One integer or `[B]`, the position of each sequence's first token.
+        cu_seqlens: `[B + 1]`, where each packed sequence begins.
+        max_seqlen: Not needed.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    Raises:
+        tilery.Error: If a position is outside the tables, or `2 * pairs` is more than D.
     """
     rotation = Rotation("apply_rotary_emb", interleaved, seqlen_offsets, cu_seqlens)
     return rotation.in_place(x, [(..., cos, sin)]) if inplace else rotation.of(x, cos, sin)
@@ -107,7 +136,17 @@ def apply_rotary_emb_qkv_(
     seqlen_offsets: int | Tensor = 0,
     num_heads_q: int | None = None,
 ) -> Tensor:
-    """Rotates q and k in place, in [B, S, 3, H, D] or [B, S, num_heads_q + 2 * Hkv, D]."""
+    """Rotates q and k in place, as `apply_rotary_emb` would, and returns `qkv`.
+
+    Args:
+        qkv: `[B, S, 3, H, D]` or `[B, S, num_heads_q + 2 * Hkv, D]`.
+        cos_k: The cosines for k, if they are not `cos`.
+        sin_k: The sines for k, if they are not `sin`.
+        num_heads_q: How many heads are q's, if `qkv` has four axes.
+
+    Raises:
+        tilery.Error: As `apply_rotary_emb` does, or if `qkv` has neither shape.
+    """
     call = "apply_rotary_emb_qkv_"
     if isinstance(qkv, Tensor) and qkv.ndim == 4:
         heads = qkv.shape[2]
@@ -132,17 +171,34 @@ def apply_rotary_emb_kv_(
     interleaved: bool = False,
     seqlen_offsets: int | Tensor = 0,
 ) -> Tensor:
-    """Rotates k in place, in [B, S, 2, H, D]."""
+    """Rotates k in place, as `apply_rotary_emb` would, and returns `kv`.
+
+    Args:
+        kv: `[B, S, 2, H, D]`.
+
+    Raises:
+        tilery.Error: As `apply_rotary_emb` does, or if `kv` has another shape.
+    """
     call = "apply_rotary_emb_kv_"
     _require_stacked(call, "kv", kv, 2)
     return Rotation(call, interleaved, seqlen_offsets).in_place(kv, [(_heads(0), cos, sin)])
 
 
 class RotaryEmbedding(torch.nn.Module):
-    """Keeps the tables, and rotates the first `dim` elements of each head in place.
+    """Keeps the tables of cosines and sines, and rotates q and k in place.
 
-    With `scale_base` it is xPos: q grows with position as k shrinks, or the reverse.
     Models subclass it, and use or replace its private members, so those have flash-attn's names.
+
+    Args:
+        dim: How many of each head's first elements are rotated.
+        base: Pair `i` turns by `base ** (-2 * i / dim)` for each position.
+        interleaved: A pair is two neighbours, and not one element from each half.
+        scale_base: Turns on xPos, in which q grows with position as k shrinks, or the reverse.
+        device: Where the buffers are made.
+        pos_idx_in_fp32: For models that were written for older releases. It must be true.
+
+    Raises:
+        tilery.Error: If `dim` is not a count, or `pos_idx_in_fp32` is false.
     """
 
     inv_freq: Tensor
@@ -217,7 +273,22 @@ class RotaryEmbedding(torch.nn.Module):
         max_seqlen: int | None = None,
         num_heads_q: int | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """Returns qkv or, given kv, (q, kv). For tensor offsets, `max_seqlen` sizes the tables."""
+        """Rotates q and k in place.
+
+        Args:
+            qkv: As in `apply_rotary_emb_qkv_`. With `kv` it is just q, `[B, S, H, D]`.
+            kv: `[B, S, 2, Hkv, D]`.
+            seqlen_offset: One integer or `[B]`, the position of each sequence's first token.
+            max_seqlen: How many positions the tables need, if `seqlen_offset` is a tensor.
+            num_heads_q: As in `apply_rotary_emb_qkv_`.
+
+        Returns:
+            `qkv` or, with `kv`, `(q, kv)`.
+
+        Raises:
+            tilery.Error: As `apply_rotary_emb` does. Also if the first call has a tensor for
+                `seqlen_offset`, and no `max_seqlen`.
+        """
         require_tensor("RotaryEmbedding", "qkv", qkv, "batch", "length", "...")
         if max_seqlen is None and not isinstance(seqlen_offset, Tensor):
             max_seqlen = qkv.shape[1] + seqlen_offset

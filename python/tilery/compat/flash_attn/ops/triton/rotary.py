@@ -18,6 +18,9 @@ def apply_rotary(
     inplace: bool = False,
     conjugate: bool = False,
 ) -> Tensor:
-    """`apply_rotary_emb`, which with `conjugate` turns the other way."""
+    """Rotates `x` as `apply_rotary_emb` does, with the same shapes and errors.
+
+    With `conjugate` it turns the other way. It needs no Triton.
+    """
     rotation = Rotation("apply_rotary", interleaved, seqlen_offsets, cu_seqlens, conjugate)
     return rotation.in_place(x, [(..., cos, sin)]) if inplace else rotation.of(x, cos, sin)

@@ -19,6 +19,9 @@ PUBLIC_MODULES = [
     "tilery.compat.transformers",
 ]
 
+# Its submodules repeat its own names, beside stand-ins for spconv's internals.
+WITHOUT_SUBMODULES = ["tilery.compat.spconv"]
+
 
 def is_ours(thing):
     return (getattr(thing, "__module__", None) or "").partition(".")[0] == "tilery"
@@ -41,7 +44,9 @@ def public_things(module):
     for name in getattr(module, "__all__", ()):
         thing, path = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(thing):
-            if thing.__name__.startswith(f"{module.__name__}."):
+            if module.__name__ in WITHOUT_SUBMODULES:
+                yield path, thing
+            elif thing.__name__.startswith(f"{module.__name__}."):
                 yield from public_things(thing)
         elif inspect.isclass(thing):
             yield path, thing
@@ -71,12 +76,9 @@ def parameters_of(thing):
 def stray_names(thing):
     stray = [name for name in documented(thing, "Args") if name not in parameters_of(thing)]
     if dataclasses.is_dataclass(thing):
-        stray += [name for name in documented(thing, "Attributes") if name not in dir_of(thing)]
+        fields = [field.name for field in dataclasses.fields(thing)]
+        stray += [name for name in documented(thing, "Attributes") if name not in fields]
     return stray
-
-
-def dir_of(kind):
-    return {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
 
 
 @pytest.fixture(params=PUBLIC_MODULES)

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tilery VERSION 0.1.0 LANGUAGES CXX)
+project(tilery VERSION 0.2.0 LANGUAGES CXX)
 
 option(TILERY_PYTHON "Build the Python module" OFF)
 option(TILERY_TESTS "Build the C++ tests and examples" OFF)
@@ -24,7 +24,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_library(tilery_settings INTERFACE)
 target_include_directories(tilery_settings INTERFACE include src)
 target_compile_options(tilery_settings INTERFACE
-  -Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${TILERY_WERROR}>:-Werror>)
+  -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-semantic-interposition
+  $<$<BOOL:${TILERY_WERROR}>:-Werror>)
 
 # The folders of src/ops that hold `file`, as a list and as a macro for C++.
 function(tilery_list_operators list file macro)
@@ -79,39 +80,16 @@ if(TILERY_OPENMP)
   endif()
 endif()
 
-# The Python module and the tests use private code too, so they link the objects themselves.
+# The tests use private code too, so they link the objects themselves.
 set(TILERY_PARTS tilery_objects tilery_gpu ${TILERY_KERNEL_TARGETS})
 
-# Hidden visibility does not reach the standard library's templates, so the linker hides those.
-function(tilery_export_only target patterns)
-  set(script ${PROJECT_BINARY_DIR}/generated/${target}.map)
-  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${patterns}; local: *; };\n")
-  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
-  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
-endfunction()
-
-add_library(tilery SHARED)
-add_library(tilery::tilery ALIAS tilery)
-target_link_libraries(tilery PRIVATE ${TILERY_PARTS})
-# C's functions; then C++'s, its const methods, and its classes' type information.
-tilery_export_only(tilery "tilery_*; _ZN6tilery*; _ZNK6tilery*; _ZT?N6tilery*")
-target_compile_features(tilery INTERFACE cxx_std_20)
-target_include_directories(tilery INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-
-include(CMakePackageConfigHelpers)
-write_basic_package_version_file(tilery-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(TARGETS tilery EXPORT tilery-config LIBRARY DESTINATION lib)
-install(DIRECTORY include/tilery DESTINATION include)
-install(EXPORT tilery-config NAMESPACE tilery:: DESTINATION lib/cmake/tilery)
-install(FILES ${PROJECT_BINARY_DIR}/tilery-config-version.cmake DESTINATION lib/cmake/tilery)
+include(cmake/library.cmake)
 
 if(NOT TILERY_FUZZ)
   add_subdirectory(src/ggml)
 endif()
 if(TILERY_PYTHON)
   add_subdirectory(src/bindings/python)
-  tilery_export_only(_core PyInit__core)
   add_subdirectory(cann)
 endif()
 if(TILERY_FUZZ)

@@ -79,4 +79,4 @@ $(VENV)/build-tools: pyproject.toml
 	@$(PIP) 'pip>=23.1' 'cmake>=3.25' ninja 'scikit-build-core>=0.10' 'nanobind>=2.12,<4'
 	@touch $@
 
-include cann/lint.mk tests/arm.mk tests/oldest.mk tests/proof.mk
+include cann/lint.mk cmake/wheel.mk tests/arm.mk tests/oldest.mk tests/proof.mk

@@ -35,7 +35,7 @@ enum {
 /* The text of this thread's latest failure, valid until its next; "" if there has been none. */
 TILERY_API const char* tilery_last_error(void);
 
-TILERY_API const char* tilery_version(void); /* The library's, such as "0.1.0". */
+TILERY_API const char* tilery_version(void); /* The library's, such as "0.2.0". */
 
 /* ---- Tensors and threads ---- */
 
@@ -54,6 +54,10 @@ enum {
   TILERY_FLOAT32 = 12,
   TILERY_FLOAT64 = 13
 };
+
+/* For a code that is no dtype, these give 0 and NULL. Names are NumPy's. */
+TILERY_API int64_t tilery_dtype_size(int64_t dtype);
+TILERY_API const char* tilery_dtype_name(int64_t dtype);
 
 #define TILERY_MAX_RANK 8
 
@@ -111,6 +115,34 @@ TILERY_API TileryStatus tilery_set_target_memory(TileryTarget* target, const cha
                                                  int64_t bytes);
 TILERY_API void tilery_free_target(TileryTarget* target);
 
+/* The names in `tilery targets`, in turn; NULL past the last. */
+TILERY_API const char* tilery_target_name(int64_t index);
+
+enum { TILERY_TARGET_CPU = 0, TILERY_TARGET_ASCEND = 1, TILERY_TARGET_CUDA = 2 };
+
+#define TILERY_MAX_MEMORIES 8
+
+typedef struct TileryTargetInfo {
+  size_t struct_size;
+  const char* name;
+  int64_t kind;
+  int64_t cores;
+  int64_t vector_cores;
+  int64_t num_memories;
+  const char* memory_names[TILERY_MAX_MEMORIES];
+  int64_t memory_bytes[TILERY_MAX_MEMORIES];
+  /* Optional from here on. */
+  int64_t shared_cache_bytes;
+  int64_t system_workspace_bytes;
+  const char* isa;
+  uint64_t features;
+  const char* core_family;
+} TileryTargetInfo;
+
+TILERY_API TileryStatus tilery_new_target(const TileryTargetInfo* info, TileryTarget** target);
+/* This target may not be NULL, since the description's pointers belong to it. */
+TILERY_API TileryStatus tilery_describe_target(const TileryTarget* target, TileryTargetInfo* info);
+
 /* Pointers in a description belong to the handle that it describes. */
 typedef struct TileryPlanInfo {
   size_t struct_size;
@@ -143,6 +175,76 @@ TILERY_API int64_t tilery_num_findings(const TileryFindings* findings); /* -1 fo
 TILERY_API const char* tilery_finding_kind(const TileryFindings* findings, int64_t index);
 TILERY_API const char* tilery_finding_message(const TileryFindings* findings, int64_t index);
 TILERY_API void tilery_free_findings(TileryFindings* findings);
+
+/* ---- Tilings: a plan as plain data, or your own operator's ----
+ *
+ * Each struct serves both to add a part and to read one. Adding ends the life of the pointers in
+ * earlier descriptions. */
+
+typedef struct TileryTiling TileryTiling;
+
+typedef struct TileryTilingInfo {
+  size_t struct_size;
+  int64_t cores;
+  int64_t num_axes;
+  const char* axes[TILERY_MAX_RANK];
+  /* Optional from here on. */
+  int64_t align[TILERY_MAX_RANK];
+  int64_t reduced[TILERY_MAX_RANK]; /* These two are true or false. */
+  int64_t merged;
+  int64_t merge_bytes;
+  int64_t block[TILERY_MAX_RANK];
+  int64_t workspace_bytes;
+  const char* op; /* Default: "custom". */
+  /* Only written. */
+  int64_t num_regions;
+  int64_t num_buffers;
+  int64_t num_tiles;
+} TileryTilingInfo;
+
+typedef struct TileryRegionInfo {
+  size_t struct_size;
+  int64_t begin[TILERY_MAX_RANK];
+  int64_t end[TILERY_MAX_RANK];
+  /* If true, the work is only the points with low <= point[column_axis] - point[row_axis] <= high.
+   */
+  int64_t banded;
+  int64_t row_axis;
+  int64_t column_axis;
+  int64_t low;
+  int64_t high;
+} TileryRegionInfo;
+
+typedef struct TileryBufferInfo {
+  size_t struct_size;
+  const char* memory;
+  const char* name;
+  int64_t bytes;
+  int64_t copies; /* Default: 1. */
+} TileryBufferInfo;
+
+TILERY_API TileryStatus tilery_new_tiling(const TileryTilingInfo* info, const TileryTarget* target,
+                                          TileryTiling** tiling);
+TILERY_API TileryStatus tilery_tiling_of_plan(const TileryPlan* plan, TileryTiling** tiling);
+TILERY_API TileryStatus tilery_add_region(TileryTiling* tiling, const TileryRegionInfo* info);
+TILERY_API TileryStatus tilery_add_buffer(TileryTiling* tiling, const TileryBufferInfo* info);
+TILERY_API TileryStatus tilery_add_tile(TileryTiling* tiling, const TileryTileInfo* info);
+
+TILERY_API TileryStatus tilery_describe_tiling(const TileryTiling* tiling, TileryTilingInfo* info);
+TILERY_API TileryStatus tilery_tiling_region(const TileryTiling* tiling, int64_t index,
+                                             TileryRegionInfo* info);
+TILERY_API TileryStatus tilery_tiling_buffer(const TileryTiling* tiling, int64_t index,
+                                             TileryBufferInfo* info);
+TILERY_API TileryStatus tilery_tiling_tile(const TileryTiling* tiling, int64_t index,
+                                           TileryTileInfo* info);
+TILERY_API TileryStatus tilery_tiling_target(const TileryTiling* tiling, TileryTarget** target);
+/* The kernel that runs the tiles, and then the others that a call may need; NULL past the last. */
+TILERY_API const char* tilery_tiling_kernel(const TileryTiling* tiling, int64_t index);
+
+TILERY_API TileryStatus tilery_check_tiling(const TileryTiling* tiling, TileryFindings** findings);
+/* `count` must be the number of cores. */
+TILERY_API TileryStatus tilery_core_loads(const TileryTiling* tiling, double* loads, int64_t count);
+TILERY_API void tilery_free_tiling(TileryTiling* tiling);
 
 /* ---- Attention ----
  *
@@ -247,6 +349,31 @@ TILERY_API TileryStatus tilery_lut_quantize(const TileryTensor* weight, int64_t 
 /* blocks: uint8 [N, bytes of a row], or [E, N, bytes of a row]. type: such as "Q4_K" or "Q8_0". */
 TILERY_API TileryStatus tilery_lut_from_gguf(const TileryTensor* blocks, const char* type,
                                              TileryLutWeights** weights);
+/* The types that it takes, in turn; NULL past the last. */
+TILERY_API const char* tilery_lut_gguf_type(int64_t index);
+/* Writes the blocks that the weights were made of. */
+TILERY_API TileryStatus tilery_lut_to_gguf(const TileryLutWeights* weights, const char* type,
+                                           const TileryTensor* blocks);
+
+/* The arguments of one of tilery_lut_pack, tilery_lut_quantize and tilery_lut_from_gguf, for a
+ * caller that lends threads. Set exactly one of `codes`, `weight` and `blocks`. */
+typedef struct TileryLutSource {
+  size_t struct_size;
+  const TileryTensor* codes;
+  const TileryTensor* tables;
+  const TileryTensor* scales;
+  const TileryTensor* weight;
+  int64_t bits;
+  int64_t group_n;
+  int64_t group_k; /* With `weight`, the group size. */
+  const TileryTensor* blocks;
+  const char* type;
+} TileryLutSource;
+
+TILERY_API TileryStatus tilery_lut_from_source(const TileryLutSource* source,
+                                               const TileryContext* context,
+                                               TileryLutWeights** weights);
+
 /* The stored form. codes: uint8 [N, ceil(K * bits / 8)]. tables: int8 [ceil(N / group_n),
  * ceil(K / group_k), 2^bits]. scales: floats [N, ceil(K / group_k)]. */
 TILERY_API TileryStatus tilery_lut_from_arrays(const TileryTensor* codes,
@@ -287,6 +414,11 @@ TILERY_API TileryStatus tilery_lut_to_planes(const TileryLutWeights* weights,
                                              const TileryLutPlanes* planes);
 TILERY_API TileryStatus tilery_lut_dequantize(const TileryLutWeights* weights,
                                               const TileryTensor* out);
+TILERY_API TileryStatus tilery_lut_dequantize_rows(const TileryLutWeights* weights,
+                                                   const TileryTensor* rows,
+                                                   const TileryTensor* out);
+TILERY_API TileryStatus tilery_lut_expert(const TileryLutWeights* weights, int64_t index,
+                                          TileryLutWeights** expert);
 TILERY_API TileryStatus tilery_lut_to_device(const TileryLutWeights* weights, int64_t device,
                                              TileryLutWeights** moved);
 
@@ -302,6 +434,7 @@ typedef struct TileryLutWeightsInfo {
   int64_t device;
   int64_t experts; /* 0 for a plain matrix. */
   int64_t format;
+  int64_t table_range[2];
 } TileryLutWeightsInfo;
 
 TILERY_API TileryStatus tilery_describe_lut_weights(const TileryLutWeights* weights,
@@ -520,6 +653,43 @@ TILERY_API TileryStatus tilery_sparse_max_pool_grad(const TilerySparsePoolGradAr
 TILERY_API TileryStatus tilery_sparse_avg_pool_grad(const TilerySparsePoolGradArgs* args,
                                                     const TileryContext* context);
 
+enum {
+  TILERY_VOXEL_MEAN = 0,
+  TILERY_VOXEL_SUM = 1,
+  TILERY_VOXEL_FIRST = 2,
+  TILERY_VOXEL_NONE = 3 /* Lists the points, and needs max_points. */
+};
+
+typedef struct TileryVoxels TileryVoxels;
+
+typedef struct TileryVoxelizeArgs {
+  size_t struct_size;
+  const TileryTensor* points;
+  double voxel_size[3]; /* These three are (x, y, z). */
+  double lowest[3];
+  double highest[3];
+  /* Optional from here on. */
+  int64_t reduce;
+  int64_t max_points;
+  int64_t max_voxels;
+} TileryVoxelizeArgs;
+
+/* Each array is dense. */
+typedef struct TileryVoxelsInfo {
+  size_t struct_size;
+  int64_t num_voxels;
+  const float* features;       /* [num_voxels, C], or [num_voxels, max_points, C] */
+  const int32_t* indices;      /* [num_voxels, 4] */
+  const int32_t* counts;       /* [num_voxels] */
+  const int32_t* point_voxels; /* [points] */
+  int64_t spatial_shape[3];
+  int64_t dropped;
+} TileryVoxelsInfo;
+
+TILERY_API TileryStatus tilery_voxelize(const TileryVoxelizeArgs* args, TileryVoxels** voxels);
+TILERY_API TileryStatus tilery_describe_voxels(const TileryVoxels* voxels, TileryVoxelsInfo* info);
+TILERY_API void tilery_free_voxels(TileryVoxels* voxels);
+
 typedef struct TilerySparseConv3dPairsProblem {
   size_t struct_size;
   int64_t num_voxels;
@@ -680,6 +850,37 @@ TILERY_API TileryStatus tilery_ascend_put_tensor(TileryAscendProblem* problem, c
                                                  int64_t rank, const char* format);
 TILERY_API void tilery_ascend_free_problem(TileryAscendProblem* problem);
 
+enum {
+  TILERY_ASCEND_INTEGER = 1,
+  TILERY_ASCEND_NUMBER = 2,
+  TILERY_ASCEND_STRING = 3,
+  TILERY_ASCEND_INTEGERS = 4,
+  TILERY_ASCEND_STRINGS = 5,
+  TILERY_ASCEND_TENSOR = 6
+};
+
+/* One key of a problem. Its pointers last until the problem is changed or freed. */
+typedef struct TileryAscendValueInfo {
+  size_t struct_size;
+  const char* key;
+  int64_t kind;
+  int64_t count;           /* Of integers, of strings, or of a tensor's axes. */
+  const int64_t* integers; /* One, a list, or a tensor's shape. */
+  double number;
+  const char* text;   /* A string, the one at `item` in a list, or a tensor's dtype. */
+  const char* format; /* A tensor's. */
+} TileryAscendValueInfo;
+
+TILERY_API int64_t tilery_ascend_num_keys(const TileryAscendProblem* problem); /* -1 for NULL. */
+/* Keys come in alphabetical order. `item` is 0 unless the value is a list of strings. */
+TILERY_API TileryStatus tilery_ascend_describe_value(const TileryAscendProblem* problem,
+                                                     int64_t index, int64_t item,
+                                                     TileryAscendValueInfo* info);
+
+/* The operator's outputs, as tensors under the keys "0", "1" and so on. */
+TILERY_API TileryStatus tilery_ascend_outputs(const char* op, const TileryAscendProblem* problem,
+                                              TileryAscendProblem** outputs);
+
 /* With `repair` false, the vendor rule's own record, faults and all. */
 TILERY_API TileryStatus tilery_ascend_tiling(const char* op, const TileryAscendProblem* problem,
                                              const TileryTarget* target, int64_t repair,
@@ -692,6 +893,9 @@ typedef struct TileryAscendRecordInfo {
   int64_t workspace_bytes;
   const void* bytes; /* Exactly what the kernel reads. */
   int64_t num_bytes;
+  /* Only written. */
+  const char* op;
+  int64_t num_fields;
 } TileryAscendRecordInfo;
 
 TILERY_API TileryStatus tilery_ascend_describe_record(const TileryAscendRecord* record,
@@ -699,6 +903,18 @@ TILERY_API TileryStatus tilery_ascend_describe_record(const TileryAscendRecord* 
 /* The reverse, for a record made by anyone. */
 TILERY_API TileryStatus tilery_ascend_decode(const char* op, const TileryAscendRecordInfo* info,
                                              TileryAscendRecord** record);
+
+typedef struct TileryAscendFieldInfo {
+  size_t struct_size;
+  const char* part; /* The inner struct that it is in, or "". */
+  const char* name;
+  int64_t dtype;
+  int64_t count;
+  int64_t offset;
+} TileryAscendFieldInfo;
+
+TILERY_API TileryStatus tilery_ascend_describe_field(const TileryAscendRecord* record,
+                                                     int64_t index, TileryAscendFieldInfo* info);
 
 /* By the vendor's names. index is 0 unless the field is an array. */
 TILERY_API TileryStatus tilery_ascend_get_field(const TileryAscendRecord* record, const char* name,
@@ -715,6 +931,49 @@ TILERY_API TileryStatus tilery_ascend_check(const char* op, const TileryAscendPr
                                             const TileryAscendRecord* record,
                                             TileryFindings** findings);
 TILERY_API void tilery_ascend_free_record(TileryAscendRecord* record);
+
+/* A record, walked as the device kernel would walk it. Its pointers belong to the handle. */
+typedef struct TileryAscendExpansion TileryAscendExpansion;
+
+typedef struct TileryAscendExpansionInfo {
+  size_t struct_size;
+  const TileryTiling* tiling;
+  const TileryAscendProblem* problem; /* By the keys of tilery's own planner. */
+  const TileryFindings* findings;
+  int64_t num_advice;
+  const char* const* advice;
+} TileryAscendExpansionInfo;
+
+TILERY_API TileryStatus tilery_ascend_expand(const char* op, const TileryAscendProblem* problem,
+                                             const TileryTarget* target,
+                                             const TileryAscendRecord* record,
+                                             TileryAscendExpansion** expansion);
+TILERY_API TileryStatus tilery_ascend_describe_expansion(const TileryAscendExpansion* expansion,
+                                                         TileryAscendExpansionInfo* info);
+TILERY_API void tilery_ascend_free_expansion(TileryAscendExpansion* expansion);
+
+/* ---- The matmul's operands as Ascend's kernel takes them; see ascend_operands.hpp ---- */
+
+/* Gives the dtype and the shape of x2, with no data. */
+TILERY_API TileryStatus tilery_ascend_nz_shape(int64_t n, int64_t k, int64_t bits,
+                                               TileryTensor* x2);
+TILERY_API TileryStatus tilery_ascend_table_bytes(int64_t bits, int64_t* bytes);
+
+/* A pack call reads `plain` and writes `packed`; an unpack call does the reverse. */
+typedef struct TileryAscendOperandArgs {
+  size_t struct_size;
+  const TileryTensor* plain;  /* codes, tables or scale */
+  const TileryTensor* packed; /* x2, x2_table or words */
+  int64_t bits;               /* For codes and tables. */
+  const TileryTensor* offset; /* For scales, and optional. */
+} TileryAscendOperandArgs;
+
+TILERY_API TileryStatus tilery_ascend_pack_codes(const TileryAscendOperandArgs* args);
+TILERY_API TileryStatus tilery_ascend_unpack_codes(const TileryAscendOperandArgs* args);
+TILERY_API TileryStatus tilery_ascend_pack_tables(const TileryAscendOperandArgs* args);
+TILERY_API TileryStatus tilery_ascend_unpack_tables(const TileryAscendOperandArgs* args);
+TILERY_API TileryStatus tilery_ascend_pack_scales(const TileryAscendOperandArgs* args);
+TILERY_API TileryStatus tilery_ascend_unpack_scales(const TileryAscendOperandArgs* args);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,17 @@
-"""Inference operators with tilings that can be planned, proved and run.
+"""Neural network operators, with tilings that can be planned, proved and run.
 
 Operators take NumPy arrays or PyTorch tensors without copying, and return the same kind.
 """
+
+try:
+    from tilery import _core  # noqa: F401
+except ImportError as error:
+    if "libgomp" not in str(error):
+        raise
+    raise ImportError(
+        "tilery needs GNU's OpenMP runtime, libgomp.so.1. Install it with `apt install libgomp1`, "
+        "`dnf install libgomp` or `conda install libgomp`."
+    ) from error
 
 from tilery import ascend
 from tilery._core import Error, Finding, LutWeights, Plan, SparseMap, check_gpu_inputs, gpu_count

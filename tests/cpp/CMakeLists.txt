@@ -28,8 +28,12 @@ endif()
 add_subdirectory(gpu)
 include(thread_sanitizer.cmake)
 
+set(module "")
+if(TILERY_PYTHON)
+  set(module $<TARGET_FILE:_core>)
+endif()
 add_test(NAME only_the_interface_is_exported
-  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:tilery>
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:tilery> -DMODULE=${module}
           -DHEADERS=${PROJECT_SOURCE_DIR}/include/tilery -P ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake)
 
 # The examples are projects of their own. This target is only for the linter's compile database.

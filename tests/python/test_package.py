@@ -1,8 +1,12 @@
 """The installed package, as C and C++ projects see it."""
 
+import ctypes
+import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,3 +52,57 @@ def test_a_caller_with_another_standard_library_does_not_link(flag, tmp_path):
     result = subprocess.run([*build, *link], capture_output=True, text=True)
     assert result.returncode != 0
     assert "compile_with_the_same_standard_library_as_tilery" in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="pkg-config is not installed")
+def test_a_c_library_built_with_pkg_config_shares_pythons_copy(cli, tmp_path):
+    assert cli("path").out == f"{PACKAGE.resolve()}\n"
+    environment = os.environ | {"PKG_CONFIG_PATH": cli("path", "--pkg-config").out.strip()}
+
+    def ask(*questions):
+        command = ["pkg-config", *questions, "tilery"]
+        return shlex.split(subprocess.check_output(command, env=environment, text=True))
+
+    assert ask("--modversion") == [tilery.__version__]
+    source, library = tmp_path / "user.c", tmp_path / "user.so"
+    source.write_text(
+        "#include <tilery/tilery.h>\nint count(void) { return tilery_num_threads(); }"
+    )
+    subprocess.check_call(
+        ["cc", "-shared", "-fPIC", source, *ask("--cflags", "--libs"), "-o", library]
+    )
+    assert "[libtilery.so.0]" in subprocess.check_output(["readelf", "-d", library], text=True)
+
+    tilery.set_num_threads(5)
+    assert ctypes.CDLL(str(library)).count() == 5
+    ctypes.CDLL(str(PACKAGE / "lib/libtilery.so")).tilery_set_num_threads(ctypes.c_int64(3))
+    assert tilery.get_num_threads() == 3
+
+
+def test_without_an_openmp_runtime_the_import_says_what_to_install(tmp_path):
+    (tmp_path / "libgomp.so.1").touch()  # The loader gives up on it, as it would on finding none.
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    command = [sys.executable, "-c", "import tilery"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "apt install libgomp1" in result.stderr.splitlines()[-1]
+
+
+def test_every_cpp_function_has_a_c_call():
+    headers = PACKAGE / "include/tilery"
+    in_c = set(re.findall(r"tilery_(?:ascend_)?(\w+)\(", (headers / "tilery.h").read_text()))
+    text = "".join(header.read_text() for header in headers.glob("*.hpp"))
+    in_cpp = set(re.findall(r"^TILERY_API [^(]*?(\w+)\(", text, re.MULTILINE))
+    renamed = {
+        "size_of": "dtype_size",
+        "name_of": "dtype_name",
+        "host_target": "find_target",
+        "gpu_target": "find_target",
+        "target_names": "target_name",
+        "gpu_target_names": "target_name",
+        "lut_gguf_types": "lut_gguf_type",
+    }
+    # In C, an operator's own call takes the plan, a problem is filled in, and no strides are dense.
+    needless = {"run", "problem_of", "dense_strides"}
+    needless.add("compile_with_the_same_standard_library_as_tilery")
+    assert len(in_cpp) > 50
+    assert {renamed.get(name, name) for name in in_cpp - needless} - in_c == set()

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from tilery import _core
 
+PACKAGE = Path(_core.__file__).resolve().parent
+
 
 def library_path(name: str) -> Path:
-    return Path(_core.__file__).parent / "lib" / f"lib{name}.so"
+    return PACKAGE / "lib" / f"lib{name}.so"

@@ -129,12 +129,33 @@ def plan_attention(
     shared_prefix: int = 0,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for one batch. It serves every layer, whatever the layout, scale, cap or mask.
+    """Plans `attention` for one batch.
 
-    `cache_dtype` is that of k and v: `dtype`, or "int8". Without it, the plan serves either.
+    The plan serves every layer, whatever the layout, scale, cap or mask.
 
-    With `upper_bounds`, a GPU's plan serves every batch whose lengths are at most these, and add up
-    to at most `max_queries` queries. The kernels read the true lengths, so a graph can replay it.
+    Args:
+        q_lens: `[B]`, each request's number of queries.
+        kv_lens: `[B]`, each request's number of keys.
+        q_heads: H, the heads of `q`.
+        kv_heads: Hkv, the heads of `k` and `v`. It must divide `q_heads`.
+        head_dim: D, the last axis of `q` and `k`.
+        dtype: That of `q`, which is float32, float16 or bfloat16.
+        causal: As in `attention`.
+        window: As in `attention`.
+        kv_starts: As in `attention`.
+        value_dim: The last axis of `v`, if it is not `head_dim`.
+        upper_bounds: For a GPU. The plan serves every batch whose lengths are at most these. The
+            kernels read the true lengths, so a CUDA graph can replay the call.
+        max_queries: With `upper_bounds`, the most queries that a batch has in all.
+        cache_dtype: That of `k` and `v`, such as `"int8"`. Without it, the plan serves a cache of
+            `dtype` or of int8.
+        invariant: As in `attention`.
+        kv_origins: As in `attention`.
+        shared_prefix: As in `attention`.
+        target: `"host"`, `"cuda"`, a chip's name, an `.ini` or `.json` file, or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
     """
     return make_plan("attention", locals())
 

@@ -65,5 +65,17 @@ def plan_dispatch_layout(
     uneven: bool = False,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan that gives each core an equal run of tokens. `uneven` goes with `expert_ranks`."""
+    """Plans `dispatch_layout`. Each core gets an equal run of tokens.
+
+    Args:
+        num_tokens: The rows of `topk_idx`.
+        num_topk: Its columns.
+        num_experts: How many experts there are.
+        num_ranks: How many ranks there are.
+        uneven: The call will have `expert_ranks`, so the ranks need not divide the experts.
+        target: `"host"`, `"cuda"`, a chip's name, an `.ini` or `.json` file, or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("dispatch_layout", locals())

@@ -186,9 +186,20 @@ def plan_lut_matmul(
     table_range: Sequence[int] | None = None,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for [m, k] activations and [n, k] weights, whatever the output's dtype.
+    """Plans `lut_matmul`, whatever the dtype of its result.
 
-    With `table_range`, as `LutWeights.table_range` gives it, it serves only tables within that.
+    Args:
+        m: The rows of `x`.
+        n: The rows of the weights.
+        k: The columns of both.
+        bits: 1, 2 or 4.
+        group: `(gN, gK)`, as `LutWeights.group` gives it.
+        table_range: As `LutWeights.table_range` gives it. The plan then serves only tables within
+            that range.
+        target: `"host"`, `"cuda"`, a chip's name, an `.ini` or `.json` file, or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
     """
     return make_plan("lut_matmul", locals())
 
@@ -235,8 +246,20 @@ def plan_lut_linear(
     format: int | None = None,
     target: Target = "host",
 ) -> _core.Plan:
-    """A plan for m rows of x in all, whatever its dtype. The target must be a CPU or a GPU.
+    """Plans `lut_linear` for a CPU or a GPU, whatever the dtype of `x`.
 
-    A GPU's plan serves weights of one `format`, as `LutWeights.format` gives it. Default: 1.
+    Args:
+        m: The rows of `x`, over all of its leading axes.
+        n: The rows of the weights.
+        k: The columns of both.
+        bits: As `LutWeights.bits` gives it.
+        group: `(gN, gK)`, as `LutWeights.group` gives it.
+        table_range: As in `plan_lut_matmul`.
+        format: As `LutWeights.format` gives it. A GPU's plan serves only that format. The default
+            is 1 for codes of 1, 2 or 4 bits.
+        target: A CPU or a GPU, as `"host"`, `"cuda"`, a name, a `.json` file or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
     """
     return make_plan("lut_linear", locals())

@@ -335,5 +335,14 @@ def sparse_conv3d_pairs(
 def plan_sparse_conv3d_pairs(
     *, num_voxels: int, kernel_size: Size3, target: Target = "host"
 ) -> _core.Plan:
-    """A plan for `sparse_conv3d_pairs`, whatever the stride, padding and grid."""
+    """Plans `sparse_conv3d_pairs`, whatever the stride, padding and grid.
+
+    Args:
+        num_voxels: N, the rows of `indices`.
+        kernel_size: The taps along each axis, as one integer or three.
+        target: A CPU or an Ascend chip, as `"host"`, a name, a file or a dict.
+
+    Raises:
+        Error: If a size is invalid, or the target is unknown or cannot take the problem.
+    """
     return make_plan("sparse_conv3d_pairs", locals())

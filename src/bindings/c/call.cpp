@@ -18,6 +18,9 @@ static_assert(TILERY_MAX_RANK == kMaxAxes);
 constexpr size_t kMaxStructBytes = 4096;
 constexpr int64_t kMaxGpuIndex = 0xffff;
 
+bool is_dtype(int64_t code) { return code >= TILERY_BOOL && code <= TILERY_FLOAT64; }
+DType dtype_with(int64_t code) { return static_cast<DType>(code - TILERY_BOOL); }
+
 thread_local const char* last_error = "";
 
 TileryStatus note_failure(TileryStatus status, std::string_view op, const char* text) noexcept {
@@ -36,10 +39,18 @@ TileryStatus note_failure(TileryStatus status, std::string_view op, const char* 
 int64_t code_of(DType dtype) { return TILERY_BOOL + static_cast<int64_t>(dtype); }
 int64_t code_of_device(int device) { return device == kOnHost ? TILERY_CPU : TILERY_CUDA(device); }
 
+TileryTensor form_of(DType dtype, const Dims& shape) {
+  TileryTensor form{};
+  form.dtype = code_of(dtype);
+  form.rank = shape.size();
+  std::ranges::copy(shape, form.shape);
+  return form;
+}
+
 DType Call::dtype_of(std::string_view name, int64_t code) const {
-  require(code >= TILERY_BOOL && code <= TILERY_FLOAT64, name, " has dtype ", code,
+  require(is_dtype(code), name, " has dtype ", code,
           ", but must have one of TILERY_BOOL to TILERY_FLOAT64");
-  return static_cast<DType>(code - TILERY_BOOL);
+  return dtype_with(code);
 }
 
 int Call::device_of(std::string_view name, int64_t code) const {
@@ -123,3 +134,12 @@ TileryStatus guarded(std::string_view op, FunctionRef<void(const Call&)> body) n
 
 const char* tilery_last_error() { return tilery::c::last_error; }
 const char* tilery_version() { return TILERY_VERSION; }
+
+int64_t tilery_dtype_size(int64_t dtype) {
+  return tilery::c::is_dtype(dtype) ? size_of(tilery::c::dtype_with(dtype)) : 0;
+}
+
+const char* tilery_dtype_name(int64_t dtype) {
+  using namespace tilery::c;
+  return is_dtype(dtype) ? literal(name_of(dtype_with(dtype))) : nullptr;
+}

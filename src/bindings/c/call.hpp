@@ -14,6 +14,10 @@ struct TileryPlan {
   tilery::Plan value;
 };
 
+struct TileryTiling {
+  tilery::Tiling value;
+};
+
 struct TileryFindings {
   std::vector<tilery::Finding> value;
 };
@@ -53,6 +57,13 @@ class Call : public Checks {
   }
 
   std::string_view text(std::string_view name, const char* text) const { return &at(name, text); }
+  // An index into one of a handle's lists.
+  template <class List>
+  auto& item(const List& list, int64_t index) const {
+    in_range("index", index, 0, std::ssize(list) - 1);
+    return *std::next(list.begin(), index);
+  }
+
   DType dtype_of(std::string_view name, int64_t code) const;
   int device_of(std::string_view name, int64_t code) const;
   MutableTensorView tensor(std::string_view name, const TileryTensor* tensor) const;
@@ -65,6 +76,13 @@ class Call : public Checks {
   void write_struct(void* to, const void* own, size_t own_size) const;
   void check_list(std::string_view name, bool is_null, int64_t count) const;
 };
+
+// For the names that are views of literals, and so end in a zero.
+// NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+inline const char* literal(std::string_view name) { return name.empty() ? "" : name.data(); }
+
+// A tensor's dtype and shape, with no data.
+TileryTensor form_of(DType dtype, const Dims& shape);
 
 inline Target target_or_host(const TileryTarget* target) {
   return target != nullptr ? target->value : host_target();

@@ -51,6 +51,44 @@ TileryStatus tilery_lut_from_gguf(const TileryTensor* blocks, const char* type,
   });
 }
 
+const char* tilery_lut_gguf_type(int64_t index) {
+  const char* name = nullptr;
+  guarded("lut_gguf_types", [&](const Call&) {
+    const std::vector<std::string_view> names = lut_gguf_types();
+    if (index >= 0 && index < std::ssize(names)) name = literal(names[index]);
+  });
+  return name;
+}
+
+TileryStatus tilery_lut_to_gguf(const TileryLutWeights* weights, const char* type,
+                                const TileryTensor* blocks) {
+  return guarded("lut_to_gguf", [&](const Call& call) {
+    lut_to_gguf(call.at("weights", weights).value, call.text("type", type),
+                call.tensor("blocks", blocks));
+  });
+}
+
+TileryStatus tilery_lut_from_source(const TileryLutSource* source, const TileryContext* context,
+                                    TileryLutWeights** weights) {
+  return create("lut_from_source", weights, [&](const Call& call) {
+    const TileryLutSource given = call.read("source", source);
+    call.require(
+        std::ranges::count(std::array{given.codes, given.weight, given.blocks}, nullptr) == 2,
+        "exactly one of codes, weight and blocks must be set");
+    LentContext lent(call, context);
+    if (given.weight != nullptr)
+      return lut_quantize(call.tensor("weight", given.weight), given.bits, given.group_k,
+                          lent.get());
+    if (given.blocks != nullptr) {
+      return lut_from_gguf(call.tensor("blocks", given.blocks), call.text("type", given.type),
+                           lent.get());
+    }
+    return lut_pack(call.tensor("codes", given.codes), call.tensor("tables", given.tables),
+                    given.bits, {given.group_n, given.group_k},
+                    call.optional("scales", given.scales), lent.get());
+  });
+}
+
 TileryStatus tilery_lut_from_arrays(const TileryTensor* codes, const TileryTensor* tables,
                                     const TileryTensor* scales, int64_t k, int64_t bits,
                                     int64_t group_n, int64_t group_k, TileryLutWeights** weights) {
@@ -85,13 +123,9 @@ TileryStatus tilery_describe_lut_plane(const TileryLutWeights* weights, const ch
     const auto* found = std::ranges::find(kPlaneNames, call.text("name", name));
     call.require(found != kPlaneNames.end(), "name is ", name, ", but must be ",
                  one_of({kPlaneNames.begin(), kPlaneNames.end()}));
-    TileryTensor& own = call.at("plane", plane) = {};
-    if (const auto* array =
-            array_of(shapes, static_cast<PlaneIndex>(found - kPlaneNames.begin()))) {
-      own.dtype = code_of(array->dtype);
-      own.rank = array->rank();
-      std::ranges::copy(array->shape, own.shape);
-    }
+    const auto* array = array_of(shapes, static_cast<PlaneIndex>(found - kPlaneNames.begin()));
+    call.at("plane", plane) =
+        array != nullptr ? form_of(array->dtype, array->shape) : TileryTensor{};
   });
 }
 
@@ -106,6 +140,20 @@ TileryStatus tilery_lut_dequantize(const TileryLutWeights* weights, const Tilery
   return guarded("dequantize", [&](const Call& call) {
     call.at("weights", weights).value.dequantize(call.tensor("out", out));
   });
+}
+
+TileryStatus tilery_lut_dequantize_rows(const TileryLutWeights* weights, const TileryTensor* rows,
+                                        const TileryTensor* out) {
+  return guarded("dequantize", [&](const Call& call) {
+    call.at("weights", weights)
+        .value.dequantize_rows(call.tensor("rows", rows), call.tensor("out", out));
+  });
+}
+
+TileryStatus tilery_lut_expert(const TileryLutWeights* weights, int64_t index,
+                               TileryLutWeights** expert) {
+  return create("expert", expert,
+                [&](const Call& call) { return call.at("weights", weights).value.expert(index); });
 }
 
 TileryStatus tilery_lut_to_device(const TileryLutWeights* weights, int64_t device,
@@ -130,7 +178,8 @@ TileryStatus tilery_describe_lut_weights(const TileryLutWeights* weights,
                       .nbytes = own.nbytes(),
                       .device = code_of_device(own.device()),
                       .experts = own.experts(),
-                      .format = own.format()});
+                      .format = own.format(),
+                      .table_range = {own.table_range().lowest, own.table_range().highest}});
   });
 }
 

@@ -47,7 +47,7 @@ bool is_numpy(nb::handle value) { return is_instance(value, numpy_type()); }
 
 // With no bound method made on the way.
 nb::object call_method(nb::handle object, nb::handle name) {
-  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name.ptr());
+  PyObject* result = PyObject_CallMethodObjArgs(object.ptr(), name.ptr(), nullptr);
   if (result == nullptr) nb::raise_python_error();
   return nb::steal(result);
 }
@@ -181,9 +181,8 @@ class Borrower {
       case 'f': return Code::Float;
       default: break;
     }
-    const nb::object type = array_.attr("dtype").attr("type");
-    const std::string_view name = reinterpret_cast<PyTypeObject*>(type.ptr())->tp_name;
-    return name.ends_with("bfloat16") ? Code::Bfloat : Code::Complex;
+    const nb::str name(array_.attr("dtype").attr("type").attr("__name__"));
+    return std::string_view(name.c_str()) == "bfloat16" ? Code::Bfloat : Code::Complex;
   }
 
   DType known(std::optional<DType> dtype) const {

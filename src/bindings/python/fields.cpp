@@ -144,7 +144,7 @@ std::vector<int64_t> Fields::integers(const char* name) const {
   const auto items = nb::tuple(values);  // Which no conversion below can change.
   std::vector<int64_t> integers(items.size());
   for (size_t i = 0; i < integers.size(); ++i) {
-    PyObject* item = PyTuple_GET_ITEM(items.ptr(), i);
+    PyObject* item = PyTuple_GetItem(items.ptr(), static_cast<Py_ssize_t>(i));
     int overflow = 1;
     if (PyLong_CheckExact(item)) integers[i] = PyLong_AsLongLongAndOverflow(item, &overflow);
     if (overflow != 0) integers[i] = as_integer(concat(name, "[", i, "]"), item);

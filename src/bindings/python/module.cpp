@@ -4,6 +4,8 @@
 
 #include "base/elements.hpp"
 #include "bindings/python/operators.hpp"
+#include "tilery/tilery.h"
+#include "version.hpp"
 
 namespace tilery::python {
 namespace {
@@ -31,6 +33,11 @@ const Operator& find_operator(std::string_view name) {
 NB_MODULE(_core, module) {
   using namespace tilery;
   using namespace tilery::python;
+
+  // The loader gives us whichever library of this name the process has already.
+  require(std::string_view(tilery_version()) == TILERY_VERSION,
+          "this process has loaded libtilery ", tilery_version(),
+          ", but the Python package is version " TILERY_VERSION);
 
   nb::set_leak_warnings(false);  // They fire for any object that a daemon thread holds at exit.
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);

@@ -11,6 +11,7 @@ from tilery._tools.cli import (
     check,
     emulate,
     llama,
+    path,
     plan,
     quantize,
     run,
@@ -22,13 +23,13 @@ from tilery._tools.cli import (
 from tilery._tools.cli.options import Parser
 from tilery._tools.show.console import print_error
 
-_COMMANDS = (bench, llama, run, quantize, plan, tiling, check, sweep, emulate, targets, selftest)
+_COMMANDS = (bench, llama, run, quantize, plan, tiling, check, sweep, emulate, targets, path, selftest)
 
 
 def _make_parser() -> argparse.ArgumentParser:
     parser = Parser(
         prog="tilery",
-        description="Plan, check, run and time inference operators.",
+        description="Plan, check, run and time neural network operators.",
         epilog="Exit codes: 0 success; 1 a wrong result or a faulty plan; 2 bad input.",
     )
     parser.add_argument("--version", action="version", version=f"tilery {tilery.__version__}")

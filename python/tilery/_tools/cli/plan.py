@@ -15,7 +15,7 @@ def add_to(commands: options.Commands) -> None:
     parser = commands.add_parser("plan", help="plan a problem for a target, and check the plan")
     operators = parser.add_subparsers(title="operators", dest="op", metavar="OP", required=True)
     for name, command in COMMANDS.items():
-        summary = command.plan.__doc__
+        summary = (command.plan.__doc__ or "").partition("Args:")[0]
         own = operators.add_parser(name, help=summary, description=summary)
         options.add_flags(own, command.plan)
         own.add_argument("--target", default="host", help=f"{options.TARGET_HELP} (default: host)")

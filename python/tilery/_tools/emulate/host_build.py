@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilery._core import Error
+from tilery._files.libraries import PACKAGE
 from tilery._tools.emulate import toolchain
 from tilery._tools.emulate.cache import cached, digest
 from tilery._tools.emulate.errors import BuildError
@@ -18,7 +19,7 @@ from tilery._tools.emulate.vendor_paths import write_vendor_headers
 # Debug information gives the names of a plain tiling struct's fields.
 _FLAGS = (*toolchain.FLAGS, "-g", f"-I{toolchain.HEADERS}")
 _OURS = toolchain.PACKAGE / "include"
-_OUR_LIBRARY = (f"-L{toolchain.PACKAGE}/lib", f"-Wl,-rpath,{toolchain.PACKAGE}/lib", "-ltilery")
+_OUR_LIBRARY = (f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-ltilery")
 
 
 @dataclass(frozen=True)

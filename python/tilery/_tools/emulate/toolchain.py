@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import tilery
 from tilery._core import Error
+from tilery._files.libraries import PACKAGE
 from tilery._tools.emulate.cache import digest
 from tilery._tools.emulate.diagnostics import explain
 from tilery._tools.emulate.errors import BuildError
 
-PACKAGE = Path(tilery.__file__).resolve().parent
 HEADERS = (PACKAGE / "cann/include").resolve()
 RUNNER = PACKAGE / "cann/lib/tilery_cann_runner"
 

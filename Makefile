@@ -2,6 +2,7 @@
 # make test   the C++ and Python tests
 # make test-all   those, every model and workload, and every case under qemu, the sanitizers and the fuzzers: hours
 # make gpu-check   on a GPU, offline: build for it, test, and time beside PyTorch
+# make docs   the manual as a site, in build/site
 # make lint   the formatters, the linters and the type checker
 
 PYTHON ?= python3
@@ -19,7 +20,7 @@ C_FILES = $(shell find include examples -name '*.h' -o -name '*.c')
 CUDA_TO_RUN = $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
 CUDA_TO_TEST ?= AUTO
 
-.PHONY: run test test-all gpu-check lint format clean
+.PHONY: run test test-all gpu-check docs lint format clean
 
 run: $(VENV)/build-tools
 	@echo "Building tilery. The first time takes a few minutes."
@@ -31,14 +32,14 @@ test: $(VENV)/build-tools
 	$(PIP) --no-deps nvidia-cutlass==4.2.0.0  # Only its headers, for one test.
 	$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=ON \
 	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_TEST) '.[test]'
-	$(VENV)/bin/ctest --test-dir build/main --output-on-failure
-	$(VENV)/bin/pytest
+	$(VENV)/bin/ctest --test-dir build/main --output-on-failure --parallel 2
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 test-all: test
 	$(PIP) llama-cpp-python
 	FULL=1 $(VENV)/bin/pytest tests/python/test_llama.py -k llama_cpp_python
 	FULL=1 $(VENV)/bin/pytest tests/python/test_bench.py tests/python/test_*_architectures.py
-	$(MAKE) test-arm proof FULL=1
+	$(MAKE) test-arm proof test-wheel FULL=1
 
 # Uses the packages that this Python has: PyTorch, pytest, Hypothesis and those of pyproject.toml.
 gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site
@@ -51,6 +52,10 @@ gpu-check:
 	$(PYTHON) -m tilery selftest
 	$(PYTHON) -m pytest tests/python/gpu
 	$(PYTHON) -m tilery bench --gpu --peers
+
+docs: $(VENV)/build-tools
+	$(INSTALL) '.[docs,transformers]'
+	$(VENV)/bin/mkdocs build --strict
 
 lint: $(VENV)/build-tools
 	$(INSTALL) '.[lint,test]'
@@ -71,7 +76,7 @@ format:
 	$(VENV)/bin/ruff format .
 
 clean:
-	rm -rf build .venv
+	rm -rf build dist .venv
 
 $(VENV)/build-tools: pyproject.toml
 	@echo "Setting up .venv."

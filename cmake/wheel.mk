@@ -1,4 +1,5 @@
 # make wheel   dist/tilery-*.whl: one wheel for every x86-64 Linux with glibc 2.28, and every Python from 3.10
+# make test-wheel   installs it, and runs it on glibc 2.28 and g++ 8's libstdc++
 #
 # It needs micromamba. With WHEEL_CUDA=OFF, it leaves the CUDA kernels out even if nvcc is there.
 
@@ -7,8 +8,9 @@ MANYLINUX := $(CURDIR)/build/manylinux
 WHEEL_TOOLS := $(MANYLINUX)/tools
 WHEEL_PYTHON := $(WHEEL_TOOLS)/bin/python
 WHEEL_CXX := $(WHEEL_TOOLS)/bin/x86_64-conda-linux-gnu-g++
+OLD_GLIBC := $(WHEEL_TOOLS)/x86_64-conda-linux-gnu/sysroot/lib64
 
-.PHONY: wheel
+.PHONY: wheel test-wheel
 
 # The stable ABI needs nanobind's backend, which a build from source has inside it. OpenMP's runtime
 # stays out: PyTorch must share it.
@@ -23,6 +25,12 @@ wheel: $(MANYLINUX)/ready
 	  $(WHEEL_PYTHON) -m wheel pack tilery-*/
 	PATH=$(WHEEL_TOOLS)/bin:$$PATH auditwheel repair --exclude libgomp.so.1 --only-plat \
 	  --plat manylinux_2_28_x86_64 --wheel-dir dist $(MANYLINUX)/wheel/*.whl
+
+test-wheel: wheel $(VENV)/build-tools
+	$(call try_package,dist/tilery-*.whl)
+	$(WHEEL_PYTHON) -m pip install --quiet --force-reinstall dist/tilery-*.whl
+	$(OLD_GLIBC)/ld-linux-x86-64.so.2 --library-path $(OLD_GLIBC):$(MANYLINUX)/old/lib \
+	  $(WHEEL_PYTHON) tests/on_old_glibc.py
 
 # Such a system has g++ 8's libstdc++. We link against that one, and take the few newer functions from
 # g++ 12's archive. conda's compiler would also write its own folder into each library's search path.

@@ -1,6 +1,6 @@
 """Importing this registers tilery's operators with PyTorch, as `torch.ops.tilery.*`.
 
-docs/fronts.md lists them, and says which calls turn into them under `torch.compile` by themselves.
+docs/compile.md lists them, and says which calls turn into them under `torch.compile` by themselves.
 """
 
 from tilery._torch import calls as _calls  # noqa: F401

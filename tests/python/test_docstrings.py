@@ -19,9 +19,6 @@ PUBLIC_MODULES = [
     "tilery.compat.transformers",
 ]
 
-# Its submodules repeat its own names, beside stand-ins for spconv's internals.
-WITHOUT_SUBMODULES = ["tilery.compat.spconv"]
-
 
 def is_ours(thing):
     return (getattr(thing, "__module__", None) or "").partition(".")[0] == "tilery"
@@ -44,11 +41,9 @@ def public_things(module):
     for name in getattr(module, "__all__", ()):
         thing, path = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(thing):
-            if module.__name__ in WITHOUT_SUBMODULES:
-                yield path, thing
-            elif thing.__name__.startswith(f"{module.__name__}."):
+            if thing.__name__.startswith(f"{module.__name__}."):
                 yield from public_things(thing)
-        elif inspect.isclass(thing):
+        elif inspect.isclass(thing) and is_ours(thing):
             yield path, thing
             yield from members_of(path, thing)
         elif callable(thing):

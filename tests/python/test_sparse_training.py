@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as dense
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import tilery
 import tilery.compat.spconv as spconv
@@ -149,10 +149,18 @@ def test_results_and_gradients_have_the_same_bits_on_any_number_of_threads():
     assert all(all(map(torch.equal, runs[0], run)) for run in runs)
 
 
-@pytest.mark.parametrize("reentrant", [True, False])
-def test_checkpointing_changes_no_bit(reentrant):
+def selectively():
+    return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+
+
+@pytest.mark.parametrize(
+    ("reentrant", "options"), [(True, {}), (False, {}), (False, {"context_fn": selectively})]
+)
+def test_checkpointing_changes_no_bit(reentrant, options):
     model, inputs = small_net(), random_input((9, 10, 11), share=0.2)
-    found = gradients(model, inputs, lambda f, x: checkpoint(f, x, use_reentrant=reentrant))
+    found = gradients(
+        model, inputs, lambda f, x: checkpoint(f, x, use_reentrant=reentrant, **options)
+    )
     assert all(map(torch.equal, found, gradients(model, inputs)))
 
 
@@ -197,6 +205,14 @@ def test_only_the_features_and_the_weight_are_kept_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.data_ptr()), id):
         layer(spconv.SparseConvTensor(features.requires_grad_(), *others))
     assert kept == [features.data_ptr(), layer.weight.data_ptr()]
+
+
+def test_indices_may_be_scaled_in_place_after_dense():
+    features, *others = random_input((4, 5, 6), share=0.3)
+    x = spconv.SparseConvTensor(features.requires_grad_(), *others)
+    loss = x.dense().square().sum()
+    x.indices[:, 1:] *= 2
+    assert torch.equal(torch.autograd.grad(loss, features)[0], 2 * features)
 
 
 def test_a_long_sum_of_one_sign_does_not_drift():

@@ -170,6 +170,7 @@ ONE = [[0, 1, 1, 1]]
             lambda: run(ONE, ours.SparseInverseConv3d(1, 1, 3, "b")),
             "earlier strided layer, but has 'b'",
         ),
+        (lambda: run(ONE, ours.SubMConv3d(2, 1, 3)), r"\[1, 1\], but the layer takes \[N, 2\]"),
         (lambda: run(ONE, ours.SubMConv2d(1, 1, 3)), "the layer is 2-D"),
         (lambda: ours.SubMConv3d(4, 4, 3, groups=2), "groups=2 is not supported"),
         (lambda: ours.conv.SparseConvolution(5, 4, 4), "ndim=5 is not supported"),

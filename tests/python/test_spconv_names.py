@@ -152,13 +152,22 @@ def test_rows_are_listed_by_their_item_of_the_batch():
     assert (rows.tolist(), counts.tolist()) == ([[1, -1, -1], [-1] * 3, [0, 2, -1]], [1, 0, 2])
 
 
-def test_a_layer_follows_pairs_that_the_caller_has_replaced():
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_layer_follows_pairs_that_the_caller_has_changed(in_place):
     x = ours.SparseConvTensor(*random_input((6, 6, 6), share=0.3))
     layer = ours.SubMConv3d(4, 4, 3, bias=False, indice_key="a")
     x = layer(x)
-    x.indice_dict["a"].indice_pair_num = torch.zeros(27, dtype=torch.int32)
+    if in_place:
+        x.indice_dict["a"].indice_pair_num.zero_()
+    else:
+        x.indice_dict["a"].indice_pair_num = torch.zeros(27, dtype=torch.int32)
     for y in (x, pickle.loads(pickle.dumps(layer(x))).replace_feature(x.features)):
         assert_close(layer(y).features, x.features @ layer.weight[:, 1, 1, 1].T)
+
+
+def test_a_kernel_of_1_does_not_look_at_the_voxels():
+    x, layer = ours.SparseConvTensor(*random_input((6, 6, 6))), ours.SubMConv3d(4, 2, 1)
+    assert torch.equal(layer(x.replace_feature(x.features[:3])).features, layer(x).features[:3])
 
 
 def test_tables_and_sums_of_tensors():

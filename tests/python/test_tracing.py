@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import tilery
@@ -43,9 +44,14 @@ def compiled(function, arguments, **options):
     return traced
 
 
+class PassingMode(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, arguments=(), options=None):
+        return op(*arguments, **(options or {}))
+
+
 def under_a_mode(function, arguments):
     def run(*others):
-        with FlopCounterMode(display=False):
+        with PassingMode():
             return function(*others)
 
     run(*arguments)
@@ -94,6 +100,15 @@ def test_a_call_that_has_no_op_is_refused(name, tracer):
 )
 def test_a_call_that_has_no_op_runs_between_compiled_graphs(name):
     assert_same_as_eager(name, compiled(*prepared(name), fullgraph=False))
+
+
+@pytest.mark.parametrize("name", ["sparse_conv3d", "voxelize"])
+def test_a_call_that_has_no_op_runs_while_flops_are_counted(name):
+    def counted(*arguments):
+        with FlopCounterMode(display=False):
+            return prepared(name)[0](*arguments)
+
+    assert_same_as_eager(name, counted)
 
 
 @pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])

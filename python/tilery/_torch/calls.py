@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 from tilery._ops._calls import Run, run_now
 from tilery._torch import attention, lut_calls, routing, sparse_conv3d
+from tilery._torch.outside import outside_graphs
 
 # Each takes the public call's arguments, but for the plan.
 _RECORDERS: dict[str, Callable[..., Any]] = {
@@ -31,8 +31,7 @@ _RECORDERS: dict[str, Callable[..., Any]] = {
     "sparse_conv3d_pairs": sparse_conv3d.record_pairs,
 }
 
-# torch.compile ends its graph before this. Under any other tracer, C++ refuses the call.
-_run_outside_graph = _disable_dynamo(run_now)
+_run_outside_graph = outside_graphs(run_now)
 
 
 def _fits_op(op: str, arguments: dict[str, Any]) -> bool:

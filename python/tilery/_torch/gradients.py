@@ -75,6 +75,11 @@ def _pool_backward(grad: Tensor, wanted: set[str], sparse_map: Any, features: An
     return {"features": sparse_conv3d.pool_grad(grad.contiguous(), sparse_map, features)}
 
 
+def _keep_for_dense(given: Values, wanted: set[str]) -> Values:
+    """Models go on to scale their indices in place."""
+    return {"indices": given["indices"].clone(), "channels_first": given["channels_first"]}
+
+
 def _dense_backward(grad: Tensor, wanted: set[str], indices: Any, channels_first: bool) -> Values:
     return {"features": sparse_conv3d.dense_grad(grad, indices, channels_first)}
 
@@ -121,7 +126,7 @@ def _sums_backward(grad: Tensor, wanted: set[str], repeats: Any, size: int) -> V
 
 _DERIVATIVES = {
     "combine": _Derivative(("rows", "weights"), _keep_for_combine, _combine_backward),
-    "dense": _Derivative(("features",), _keeping("indices", "channels_first"), _dense_backward),
+    "dense": _Derivative(("features",), _keep_for_dense, _dense_backward),
     "feeds_repeat": _Derivative(("feeds",), _keeping("repeats"), _repeat_backward),
     "feeds_repeat_grad": _Derivative(("grad_out",), _keep_for_sums, _sums_backward),
     "permute": _Derivative(("x",), _keeping("slots", "sources"), _permute_backward),
@@ -175,7 +180,8 @@ def run_with_autograd(
     """run(), after which a backward pass through its results is either right or refused."""
     derivative = _DERIVATIVES.get(op)
     if not (derivative and wanting_gradients([arguments.get(name) for name in derivative.inputs])):
-        return run_forward_only(op, run, inputs, written)
+        when = "for a second derivative" if op.endswith("_grad") else "for this call"
+        return run_forward_only(op, run, inputs, written, when)
     if written:
         return run_forward_only(op, run, inputs, written, "for a call with out=")
     if not isinstance(arguments[derivative.inputs[0]], Tensor):

@@ -92,7 +92,7 @@ DispatchSlots dispatch_slots(const DispatchSlotsArgs& args) {
   for (const int32_t group : result.slots) {
     if (group >= 0) ++result.counts[group];
   }
-  result.offsets = {0};
+  result.offsets.push_back(0);
   for (const int32_t count : result.counts) {
     const int64_t end = result.offsets.back() + round_up(count, args.alignment);
     checks.in_range("the number of rows, with their padding,", end, 0, kInt32Max);

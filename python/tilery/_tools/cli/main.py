@@ -23,7 +23,20 @@ from tilery._tools.cli import (
 from tilery._tools.cli.options import Parser
 from tilery._tools.show.console import print_error
 
-_COMMANDS = (bench, llama, run, quantize, plan, tiling, check, sweep, emulate, targets, path, selftest)
+_COMMANDS = (
+    bench,
+    llama,
+    run,
+    quantize,
+    plan,
+    tiling,
+    check,
+    sweep,
+    emulate,
+    targets,
+    path,
+    selftest,
+)
 
 
 def _make_parser() -> argparse.ArgumentParser:

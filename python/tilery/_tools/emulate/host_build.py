@@ -18,7 +18,7 @@ from tilery._tools.emulate.vendor_paths import write_vendor_headers
 
 # Debug information gives the names of a plain tiling struct's fields.
 _FLAGS = (*toolchain.FLAGS, "-g", f"-I{toolchain.HEADERS}")
-_OURS = toolchain.PACKAGE / "include"
+_OURS = PACKAGE / "include"
 _OUR_LIBRARY = (f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-ltilery")
 
 

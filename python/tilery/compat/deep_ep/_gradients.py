@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import tilery
+from tilery._torch.outside import outside_graphs
 from tilery.compat.deep_ep._checks import FLOATS
 from tilery.compat.deep_ep._exchange import Agreement, Exchange, is_recorded
 from tilery.compat.deep_ep._route import Route
@@ -99,6 +100,7 @@ class _Recorded(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @outside_graphs
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors
         return None, None, *ctx.trip.carry_back(gradients), *[gradients[0]] * ctx.biases

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 import tilery
+from tilery._torch.outside import outside_graphs
 from tilery.compat.deep_ep import _absent, _low_latency, _normal
 from tilery.compat.deep_ep._exchange import Exchange
 from tilery.compat.deep_ep._float8 import Float8
@@ -147,7 +147,7 @@ class Buffer:
         per_rank, per_expert, flags = tilery.dispatch_layout(topk_idx, num_experts, self.group_size)
         return per_rank, None, per_expert, flags, self.capture()
 
-    @_disable_dynamo  # What is sent depends on values, which a graph cannot hold.
+    @outside_graphs  # What is sent depends on values, which a graph cannot hold.
     def dispatch(
         self,
         x: Tensor | tuple[Tensor, Tensor],
@@ -200,7 +200,7 @@ class Buffer:
         results = _normal.dispatch(self._exchange, x, layout, expert_alignment, num_worst_tokens)
         return *results, self.capture()
 
-    @_disable_dynamo
+    @outside_graphs
     def combine(
         self,
         x: Tensor,
@@ -235,7 +235,7 @@ class Buffer:
     ) -> None:
         """Does nothing, since no call leaves anything that the next one reads."""
 
-    @_disable_dynamo
+    @outside_graphs
     def low_latency_dispatch(
         self,
         x: Tensor,
@@ -289,7 +289,7 @@ class Buffer:
         )
         return *results, self.capture(), _hook(return_recv_hook)
 
-    @_disable_dynamo
+    @outside_graphs
     def low_latency_combine(
         self,
         x: Tensor,

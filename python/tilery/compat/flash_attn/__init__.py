@@ -1,4 +1,4 @@
-"""flash-attn 2's calls, on the CPU or a GPU. See docs/fronts.md for what differs."""
+"""flash-attn 2's calls, on the CPU or a GPU. See docs/flash_attn.md for what differs."""
 
 from tilery.compat.flash_attn import bert_padding, flash_attn_interface, layers, ops
 from tilery.compat.flash_attn.flash_attn_interface import (

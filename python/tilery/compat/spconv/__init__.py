@@ -118,6 +118,7 @@ __all__ = [
 pytorch = sys.modules[__name__]
 cppconstants, identity, spatial = constants, modules, tables
 _absent.add_to(pytorch)
+sys.modules[f"{__name__}.__version__"] = pytorch  # In spconv, a module holds it.
 AlgoHint = vars(core)["AlgoHint"]
 
 for _name, _module in list(vars(pytorch).items()):

@@ -68,6 +68,7 @@ _MODULES = {
         "algocore",
         "benchmark",
         "build",
+        "core_cc",
         "cppcore",
         "debug_utils",
         "gencode",
@@ -90,7 +91,7 @@ def _refusing(name: str, reason: str) -> type:
 class _AbsentModule(ModuleType):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name)
-        self._reason = reason
+        self.__path__, self._reason = [], reason
 
     def __getattr__(self, name: str) -> type:
         if name.startswith("_"):

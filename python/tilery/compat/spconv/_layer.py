@@ -84,8 +84,14 @@ class MappedLayer(SparseModule):
         return data
 
     def _row_by_row(self, x: SparseConvTensor) -> Neighbours:
+        """The voxels do not matter to a kernel of 1, so the rows are put on a line."""
         self._require_axes(x)
-        return find_neighbours(x.indices, x.batch_size, x.spatial_shape, 1, subm=True)[0]
+        rows = len(x.features)
+        line = x.indices.new_zeros(rows, 3)
+        line[:, 2] = torch.arange(rows, device=line.device)
+        return Neighbours(
+            find_neighbours(line, 1, [1, max(rows, 1)], 1, subm=True)[0].map, taps_in_a_row=True
+        )
 
     def _result(self, x: SparseConvTensor, data: IndiceData, features: Tensor) -> SparseConvTensor:
         """The layer's output, which remembers the map if the layer has a key."""

@@ -12,6 +12,7 @@ from tilery import _core
 from tilery._ops._arrays import is_autocast
 from tilery._ops._calls import call, run_unplanned
 from tilery._torch.layers import aligned
+from tilery._torch.outside import outside_graphs
 
 
 def per_axis(name: str, value: Any, ndim: int) -> list[int]:
@@ -31,17 +32,22 @@ def computing_dtype(features: Tensor) -> torch.dtype:
 @dataclass(frozen=True)
 class Neighbours:
     map: tilery.SparseMap
-    tabled: bool  # Such a map has its taps in one row.
+    taps_in_a_row: bool  # Its kernel is (1, 1, taps), whatever that of the weight is.
 
     def inverse(self) -> "Neighbours":
-        return Neighbours(self.map.inverse(), self.tabled)
+        return Neighbours(self.map.inverse(), self.taps_in_a_row)
 
     def convolve(
         self, features: Tensor, weight: Tensor, bias: Tensor | None, *, relu: bool = False
     ) -> Tensor:
+        if features.shape[1:] != weight.shape[-1:]:
+            raise tilery.Error(
+                f"spconv: the features have shape {list(features.shape)}, but the layer takes "
+                f"[N, {weight.shape[-1]}]"
+            )
         dtype = computing_dtype(features)
         weight = aligned(weight).to(dtype)
-        if self.tabled:
+        if self.taps_in_a_row:
             weight = weight.flatten(1, -2)[:, None, None]
         if weight.stride(0) != 1:
             weight = weight.contiguous()
@@ -49,6 +55,7 @@ class Neighbours:
         features = features.to(dtype).contiguous()
         return tilery.sparse_conv3d(features, weight, self.map, bias, relu=relu)
 
+    @outside_graphs
     def table(self, device: torch.device) -> Tensor:
         """int32 [2, taps, inputs]: input rows and output rows, padded with -1."""
         return _core.table_of_map(self.map).to(device)
@@ -57,14 +64,13 @@ class Neighbours:
 def pair_counts(table: Tensor, subm: bool) -> Tensor:
     """spconv counts only the taps before a submanifold kernel's centre. The others mirror those."""
     counts = (table[0] >= 0).sum(1, dtype=torch.int32)
-    if subm:
-        counts[len(counts) // 2 :] = 0
-    return counts
+    taps = torch.arange(len(counts), device=counts.device)
+    return counts.where(taps < len(counts) // 2, 0) if subm else counts
 
 
 def _of_table(table: Tensor, inputs: int, outputs: int, like: Tensor) -> Neighbours:
     arguments = {"indice_pairs": table, "num_inputs": inputs, "num_outputs": outputs, "like": like}
-    return Neighbours(call("map_of_table", run_unplanned, arguments), tabled=True)
+    return Neighbours(call("map_of_table", run_unplanned, arguments), taps_in_a_row=True)
 
 
 def neighbours_of_pairs(
@@ -84,6 +90,7 @@ def neighbours_of_pairs(
     return _of_table(table.where(live, -1), inputs, int(outputs), like.detach())
 
 
+@outside_graphs
 def find_neighbours(
     indices: Tensor,
     batch_size: int,
@@ -114,7 +121,7 @@ def find_neighbours(
         found = tilery.sparse_map(indices, **geometry, allow_duplicates=True)
         require_in_batch(indices, batch_size)
         out_indices = indices if subm else found.out_indices
-        return Neighbours(found, tabled=False), out_indices, list(found.out_shape)
+        return Neighbours(found, taps_in_a_row=False), out_indices, list(found.out_shape)
     geometry |= {"indices": indices.cpu(), "batch_size": batch_size}
     (out_indices, table), out_shape = call("grid_pairs", run_unplanned, geometry)
     out_indices = indices if subm else out_indices.to(indices.device)

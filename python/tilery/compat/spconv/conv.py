@@ -59,11 +59,19 @@ def _folded(norm: Any, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Ten
 
 
 class SparseConvolution(MappedLayer):
-    """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels]."""
+    """The base of every convolution.
+
+    It takes spconv's arguments. Each size is one integer, or one for each axis.
+    `weight` is `[out_channels, *kernel_size, in_channels]`, and `bias` is `[out_channels]`.
+
+    Raises:
+        Error: If `groups` is not 1, or there are more than four axes.
+    """
 
     act_type: Any = Activation.None_
     act_alpha: float = 0
     act_beta: float = 0
+    scale, zero_point = 1.0, 0  # Those of a layer that is not quantised.
 
     def __init__(
         self,
@@ -126,6 +134,7 @@ class SparseConvolution(MappedLayer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weight and the bias as spconv does."""
         bound = max(self._calculate_fan_in_and_fan_out()[0], 1) ** -0.5
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
@@ -136,18 +145,32 @@ class SparseConvolution(MappedLayer):
         return self.in_channels * taps, self.out_channels * taps
 
     def extra_repr(self) -> str:
+        """The channels, the sizes and the key."""
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
             f"stride={self.stride}, padding={self.padding}, indice_key={self.indice_key!r}"
         )
 
     def is_inverseable(self) -> bool:
+        """Whether an inverse convolution can follow this layer."""
         return self.indice_key is not None and not self.subm
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        """`add_input` has the output's voxels, and is added before the activation."""
+        """Convolves the features.
+
+        Args:
+            input: Has float32, float16 or bfloat16 features, `[N, in_channels]`.
+            add_input: Has the output's voxels. It is added before the activation.
+
+        Returns:
+            A tensor with features `[outputs, out_channels]`, in the input's dtype or autocast's.
+
+        Raises:
+            Error: If a voxel is outside the grid or the batch, or if `indice_key` was made for
+                another kernel or other voxels.
+        """
         activation = {"act_type": self.act_type, "act_alpha": self.act_alpha}
         return self._conv_forward(
             self.training, input, self.weight, self.bias, add_input, **activation
@@ -276,66 +299,98 @@ class _InverseConvolution(_Convolution):
 
 
 class SparseConv1d(_Convolution):
+    """A 1-D convolution, with an output at each cell that some input reaches."""
+
     _KIND: ClassVar = {"ndim": 1}
 
 
 class SparseConv2d(_Convolution):
+    """A 2-D convolution, with an output at each cell that some input reaches."""
+
     _KIND: ClassVar = {"ndim": 2}
 
 
 class SparseConv3d(_Convolution):
+    """A 3-D convolution, with an output at each cell that some input reaches."""
+
     _KIND: ClassVar = {"ndim": 3}
 
 
 class SparseConv4d(_Convolution):
+    """A 4-D convolution, with an output at each cell that some input reaches."""
+
     _KIND: ClassVar = {"ndim": 4}
 
 
 class SubMConv1d(_Convolution):
+    """A 1-D convolution whose outputs are its input voxels."""
+
     _KIND: ClassVar = {"ndim": 1, "subm": True}
 
 
 class SubMConv2d(_Convolution):
+    """A 2-D convolution whose outputs are its input voxels."""
+
     _KIND: ClassVar = {"ndim": 2, "subm": True}
 
 
 class SubMConv3d(_Convolution):
+    """A 3-D convolution whose outputs are its input voxels."""
+
     _KIND: ClassVar = {"ndim": 3, "subm": True}
 
 
 class SubMConv4d(_Convolution):
+    """A 4-D convolution whose outputs are its input voxels."""
+
     _KIND: ClassVar = {"ndim": 4, "subm": True}
 
 
 class SparseConvTranspose1d(_Convolution):
+    """A 1-D transposed convolution, with an output at each cell that it reaches."""
+
     _KIND: ClassVar = {"ndim": 1, "transposed": True}
 
 
 class SparseConvTranspose2d(_Convolution):
+    """A 2-D transposed convolution, with an output at each cell that it reaches."""
+
     _KIND: ClassVar = {"ndim": 2, "transposed": True}
 
 
 class SparseConvTranspose3d(_Convolution):
+    """A 3-D transposed convolution, with an output at each cell that it reaches."""
+
     _KIND: ClassVar = {"ndim": 3, "transposed": True}
 
 
 class SparseConvTranspose4d(_Convolution):
+    """A 4-D transposed convolution, with an output at each cell that it reaches."""
+
     _KIND: ClassVar = {"ndim": 4, "transposed": True}
 
 
 class SparseInverseConv1d(_InverseConvolution):
+    """Goes back to the voxels that the 1-D layer with the same `indice_key` was given."""
+
     _KIND: ClassVar = {"ndim": 1, "inverse": True}
 
 
 class SparseInverseConv2d(_InverseConvolution):
+    """Goes back to the voxels that the 2-D layer with the same `indice_key` was given."""
+
     _KIND: ClassVar = {"ndim": 2, "inverse": True}
 
 
 class SparseInverseConv3d(_InverseConvolution):
+    """Goes back to the voxels that the 3-D layer with the same `indice_key` was given."""
+
     _KIND: ClassVar = {"ndim": 3, "inverse": True}
 
 
 class SparseInverseConv4d(_InverseConvolution):
+    """Goes back to the voxels that the 4-D layer with the same `indice_key` was given."""
+
     _KIND: ClassVar = {"ndim": 4, "inverse": True}
 
 

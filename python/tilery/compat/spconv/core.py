@@ -54,6 +54,7 @@ class IndiceData:
         self.ksize, self.stride, self.dilation, self.padding = ksize, stride, dilation, padding
         self._pairs, self._counts = indice_pairs, indice_pair_num
         self._map: Neighbours | None = None
+        self._writes_seen = 0
 
     @property
     def indice_pairs(self) -> Tensor:
@@ -80,7 +81,11 @@ class IndiceData:
         self._pairs, self._counts, self._map = self.indice_pairs, counts, None
 
     def _neighbours(self) -> Neighbours:
-        if self._map is None:
+        """The map, made anew if the caller has written to the table."""
+        given = [x for x in (self._pairs, self._counts) if x is not None and not x.is_inference()]
+        writes = sum(x._version for x in given)
+        if self._map is None or writes != self._writes_seen:
+            self._writes_seen = writes
             table = (self.indice_pairs, self.indice_pair_num)
             rows = (len(self.indices), len(self.out_indices))
             self._map = neighbours_of_pairs(*table, *rows, subm=self.is_subm, like=self.indices)
@@ -88,7 +93,18 @@ class IndiceData:
 
 
 class SparseConvTensor:
-    """features [N, C] at indices int32 [N, 1 + axes]: the batch, then 1 to 4 coordinates."""
+    """Features at some cells of a batch of grids. The arguments that are not listed do nothing.
+
+    Args:
+        features: `[N, C]`.
+        indices: int32 `[N, 1 + axes]`: the item of the batch, then one to four coordinates.
+        spatial_shape: The size of each axis.
+        batch_size: How many grids there are.
+        indice_dict: The maps that earlier layers have left, by `indice_key`.
+
+    Raises:
+        Error: If the features or the indices have another form.
+    """
 
     def __init__(
         self,
@@ -140,6 +156,7 @@ class SparseConvTensor:
 
     @property
     def features(self) -> Tensor:
+        """`[N, C]`: a row for each row of `indices`."""
         return self._features
 
     @features.setter
@@ -148,22 +165,28 @@ class SparseConvTensor:
 
     @property
     def spatial_size(self) -> int:
+        """The number of cells in one grid."""
         return torch.Size(self.spatial_shape).numel()
 
     @property
     def is_quantized(self) -> bool:
+        """Whether the features are one of PyTorch's quantised tensors. No layer takes those."""
         return self.features.is_quantized
 
     def q_scale(self) -> float:
+        """The scale of quantised features."""
         return self.features.q_scale()
 
     def dequantize(self) -> "SparseConvTensor":
+        """The same tensor, with quantised features turned into floats."""
         return self.replace_feature(self.features.dequantize())
 
     def shadow_copy(self) -> "SparseConvTensor":
+        """Another tensor that shares all of this one's parts."""
         return copy.copy(self)
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
+        """The same voxels and maps, with other features `[N, C]`."""
         other = self.shadow_copy()
         other._features = feature
         return other
@@ -175,13 +198,22 @@ class SparseConvTensor:
         return other
 
     def minus(self) -> "SparseConvTensor":
+        """The same voxels, with the features negated."""
         return self.replace_feature(-self.features)
 
     def find_indice_pair(self, key: str | None) -> Any:
+        """The entry of `indice_dict` with this key, or None."""
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """[batch, C, *grid], or [batch, *grid, C]. Of the rows at one voxel, the last is kept."""
+        """The features in a grid of zeros. Of the rows at one voxel, the last is kept.
+
+        Returns:
+            `[batch, C, *grid]` or, without `channels_first`, `[batch, *grid, C]`.
+
+        Raises:
+            Error: If a voxel is outside the grid or the batch.
+        """
         indices = self.indices.to(self.features.device, torch.int32)
         extent = [self.batch_size, *self.spatial_shape]
         grid: Tensor = dense(self.features, indices, extent, bool(channels_first))

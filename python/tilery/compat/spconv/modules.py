@@ -25,7 +25,10 @@ __all__ = [
 
 
 class Identity(nn.Identity):
+    """Returns its input."""
+
     def input_spatial_size(self, out_size: Any) -> Any:
+        """Returns the size that it is given."""
         return out_size
 
 
@@ -43,12 +46,18 @@ class SparseModule(nn.Module):
 
 
 class ToDense(SparseModule):
+    """Turns a sparse tensor into `[batch, C, *grid]`."""
+
     def forward(self, x: SparseConvTensor) -> Tensor:
+        """Calls `x.dense()`."""
         return x.dense()
 
 
 class RemoveGrid(SparseModule):
+    """Clears a tensor's `grid`, which tilery never uses."""
+
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        """Returns the same tensor."""
         x.grid = None
         return x
 
@@ -57,44 +66,50 @@ class _OnFeatures(nn.Module):
     """Goes before a plain module, to let it take a sparse tensor too."""
 
     def forward(self, input: Any) -> Any:
+        """Returns the kind of tensor that it is given."""
         if isinstance(input, SparseConvTensor):
             return input.replace_feature(super().forward(input.features))
         return super().forward(input)
 
 
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
-    pass
+    """`BatchNorm1d`, on a sparse tensor's features or on a plain tensor."""
 
 
 class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
-    pass
+    """`SyncBatchNorm`, on a sparse tensor's features or on a plain tensor."""
 
 
 class SparseReLU(_OnFeatures, nn.ReLU):
-    pass
+    """`ReLU`, on a sparse tensor's features or on a plain tensor."""
 
 
 class SparseIdentity(_OnFeatures, nn.Identity):
-    pass
+    """Returns its input's features unchanged."""
 
 
 def is_spconv_module(module: nn.Module) -> bool:
+    """Whether the module takes a whole sparse tensor."""
     return isinstance(module, SparseModule | _OnFeatures)
 
 
 def is_sparse_conv(module: nn.Module) -> bool:
+    """Whether the module is a sparse convolution."""
     from tilery.compat.spconv.conv import SparseConvolution  # Which imports this module.
 
     return isinstance(module, SparseConvolution)
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    """Tells each sparse module its name within `module`."""
     for name, part in module.named_modules():
         if isinstance(part, SparseModule):
             part._sparse_unique_name = name
 
 
 class SparseSequential(SparseModule):
+    """Runs modules in turn. They are given by position, by keyword, or as one `OrderedDict`."""
+
     def __init__(self, *args: Any, **named: nn.Module) -> None:
         super().__init__()
         is_dict = len(args) == 1 and isinstance(args[0], OrderedDict)
@@ -102,6 +117,7 @@ class SparseSequential(SparseModule):
             SparseSequential.add(self, module, str(name))
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
+        """Appends a module. Raises `KeyError` if the name is taken."""
         name = str(len(self)) if name is None else name
         if name in self._modules:
             raise KeyError(f"SparseSequential already has a module {name!r}")
@@ -114,6 +130,7 @@ class SparseSequential(SparseModule):
         return list(self._modules.values())[index]
 
     def forward(self, input: Any) -> Any:
+        """A sparse module gets the whole tensor, and any other gets its features `[N, C]`."""
         x = input
         left: list[Any] = list(self._modules.values())
         while left:

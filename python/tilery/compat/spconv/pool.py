@@ -51,6 +51,7 @@ class _Pool(MappedLayer):
         self.dilation = per_axis("dilation", dilation, ndim)
 
     def extra_repr(self) -> str:
+        """The sizes."""
         return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
 
     def _pooled(self, x: SparseConvTensor, pool: Any) -> SparseConvTensor:
@@ -62,6 +63,7 @@ class SparseMaxPool(_Pool):
     """Each output's largest input."""
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """From features `[N, C]` to `[outputs, C]`, in float32, float16 or bfloat16."""
         return self._pooled(input, tilery.sparse_max_pool)
 
 
@@ -69,6 +71,7 @@ class SparseAvgPool(_Pool):
     """The mean of the inputs that each output has. Empty cells do not count."""
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """From features `[N, C]` to `[outputs, C]`, in float32, float16 or bfloat16."""
         return self._pooled(input, tilery.sparse_avg_pool)
 
 
@@ -93,30 +96,44 @@ class _WithAxes(_Pool):
 
 
 class SparseMaxPool1d(_WithAxes, SparseMaxPool):
+    """A 1-D max pool. The stride is the kernel's size by default."""
+
     ndim = 1
 
 
 class SparseMaxPool2d(_WithAxes, SparseMaxPool):
+    """A 2-D max pool. The stride is the kernel's size by default."""
+
     ndim = 2
 
 
 class SparseMaxPool3d(_WithAxes, SparseMaxPool):
+    """A 3-D max pool. The stride is the kernel's size by default."""
+
     ndim = 3
 
 
 class SparseMaxPool4d(_WithAxes, SparseMaxPool):
+    """A 4-D max pool. The stride is the kernel's size by default."""
+
     ndim = 4
 
 
 class SparseAvgPool1d(_WithAxes, SparseAvgPool):
+    """A 1-D mean over occupied cells. The stride is the kernel's size by default."""
+
     ndim = 1
 
 
 class SparseAvgPool2d(_WithAxes, SparseAvgPool):
+    """A 2-D mean over occupied cells. The stride is the kernel's size by default."""
+
     ndim = 2
 
 
 class SparseAvgPool3d(_WithAxes, SparseAvgPool):
+    """A 3-D mean over occupied cells. The stride is the kernel's size by default."""
+
     ndim = 3
 
 
@@ -128,6 +145,7 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
         self.is_mean = is_mean
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        """From features `[N, C]` to a plain `[batch, C]` of the same dtype."""
         require_in_batch(input.indices, input.batch_size)
         items = input.indices[:, 0]
         rows = input.features[items.argsort(stable=True)]
@@ -141,11 +159,15 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
 
 
 class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
+    """The mean of each item of the batch, or zeros if it has no voxels."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(True, name)
 
 
 class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
+    """The largest value in each item of the batch, or zeros if it has no voxels."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(False, name)
 

@@ -12,10 +12,13 @@ class CUDAKernelTimer:
         self.enable = False
 
     def namespace(self, name: str) -> AbstractContextManager[None]:
+        """A context that does nothing."""
         return nullcontext()
 
     def record(self, name: str, stream: int = 0) -> AbstractContextManager[None]:
+        """A context that does nothing."""
         return nullcontext()
 
     def get_all_pair_time(self) -> dict[str, float]:
+        """Always empty."""
         return {}

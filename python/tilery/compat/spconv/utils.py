@@ -98,9 +98,11 @@ class Point2VoxelCPU3d:
         self.grid_size = self._generator.grid_size
 
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        """From float `[N, C]` to padded points, int32 coordinates and int32 counts."""
         return self._voxelize(points, empty_mean=False)
 
     def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        """The same, padded with each voxel's mean and not with zeros."""
         return self._voxelize(points, empty_mean=True)
 
     def _voxelize(self, points: Any, *, empty_mean: bool) -> tuple[Any, ...]:

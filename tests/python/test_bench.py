@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import tilery
-from tilery._tools.bench import ggml, lut_linear, measure
+from tilery._tools.bench import attention_batch, ggml, lut_linear, measure
 from tilery._tools.cli import bench
 
 
@@ -81,6 +81,13 @@ def test_peers_outside_the_tour_do_the_same_job(cli, op, only, peers):
     row = result.json()["results"][0]
     assert (result.code, len(row["peers"]) >= peers) == (0, True)
     assert all(peer["error"] <= row["tolerance"] for peer in row["peers"])
+
+
+def test_peers_gather_no_more_copies_of_common_keys_than_rotation_needs():
+    shape = attention_batch.Shape([1] * 32, [528] * 32, "bfloat16", common_keys=512)
+    batch = attention_batch.make_batch(shape)
+    assert len(batch.page_tables) == 64
+    assert len(batch.tables_to_gather()) == 4  # Of 66 MiB each.
 
 
 def test_the_users_files_run_and_peers_do_the_same_job(cli, tmp_path, routing, rng):

@@ -61,6 +61,11 @@ class Batch:
     def arguments(self, table: NDArray[np.int32]) -> dict[str, Any]:
         return {"q": self.q, "page_table": table} | self.cache | self.shape.problem()
 
+    def tables_to_gather(self) -> list[NDArray[np.int32]]:
+        """Gathering gives each request its own copy of common keys, so fewer tables may do."""
+        gathered_bytes = 2 * self.cache["k"][0, 0].nbytes * sum(self.shape.kv_lens)
+        return self.page_tables[: common.copies_to_rotate(gathered_bytes)]
+
     def requests(self, table: NDArray[np.int32]) -> Iterator[list[NDArray[Any]]]:
         """Each request's q, k and v as [tokens, heads, size], gathered for a peer."""
         queries = np.split(self.q, np.cumsum(self.shape.q_lens)[:-1])

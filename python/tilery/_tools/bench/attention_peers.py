@@ -19,7 +19,7 @@ def _per_request(batch: Batch, prepare: Callable[..., Call], join: Callable[[Any
         calls = [prepare(*request) for request in batch.requests(table)]
         return calls[0] if len(calls) == 1 else lambda: join([call() for call in calls])
 
-    return common.in_turn([batch_call(table) for table in batch.page_tables])
+    return common.in_turn([batch_call(table) for table in batch.tables_to_gather()])
 
 
 def _sdpa(batch: Batch, dtype: str, torch: Any) -> Call:

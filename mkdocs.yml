@@ -25,6 +25,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/compiled_docstrings.py]
             filters: ["!^_"]
             separate_signature: true
             show_bases: false

@@ -29,6 +29,18 @@ CallSizes random_sizes(Random& random) {
   return sizes;
 }
 
+void expect_the_reference_on_any_cores(Random& random, RandomCall& call) {
+  Target target = random_cpu(random);
+  const auto [out, lse] = call.expect_the_reference(
+      [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
+
+  target.cores = target.cores == 1 ? 29 : 1;
+  const auto [again, lse_again] = call.new_outputs(call.dtype);
+  run_checked(plan_attention(problem_of(call.args), target), call.args);
+  EXPECT_TRUE(all_near(again, out, 0));
+  EXPECT_TRUE(all_near(lse_again, lse, 0));
+}
+
 TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
   for_each_kernel("attention", 150, [](Random& random) {
     const CallSizes sizes = random_sizes(random);
@@ -39,15 +51,7 @@ TEST(AttentionKernels, MatchTheReferenceAndKeepTheirBitsOnAnyNumberOfCores) {
       origins.push_back(random.between(random.pick({-100, -300'000}), length));
     }
     if (random.chance(30)) call.args.kv_origins = origins;
-    Target target = random_cpu(random);
-    const auto [out, lse] = call.expect_the_reference(
-        [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
-
-    target.cores = target.cores == 1 ? 29 : 1;
-    const auto [again, lse_again] = call.new_outputs(call.dtype);
-    run_checked(plan_attention(problem_of(call.args), target), call.args);
-    EXPECT_TRUE(all_near(again, out, 0));
-    EXPECT_TRUE(all_near(lse_again, lse, 0));
+    expect_the_reference_on_any_cores(random, call);
   });
 }
 
@@ -64,15 +68,7 @@ TEST(AttentionKernels, MatchTheReferenceWithASharedPrefix) {
       sizes.kv_lens.push_back(sizes.shared_prefix + random.pick({0, 1, 5, 40, 600}));
     }
     RandomCall call(random, sizes);
-    Target target = random_cpu(random);
-    const auto [out, lse] = call.expect_the_reference(
-        [&] { run_checked(plan_attention(problem_of(call.args), target), call.args); });
-
-    target.cores = target.cores == 1 ? 29 : 1;
-    const auto [again, lse_again] = call.new_outputs(call.dtype);
-    run_checked(plan_attention(problem_of(call.args), target), call.args);
-    EXPECT_TRUE(all_near(again, out, 0));
-    EXPECT_TRUE(all_near(lse_again, lse, 0));
+    expect_the_reference_on_any_cores(random, call);
   });
 }
 

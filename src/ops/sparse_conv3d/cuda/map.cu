@@ -378,7 +378,7 @@ class Builder {
     wait(queue_);
     if (tally.faulty > 0 || (tally.twins > 0 && !map_->geometry.allow_duplicates)) explain_fault();
     map_->layers = tally.twins + 1;
-    data_.pairs_before = {static_cast<int64_t>(tally.pairs)};
+    data_.pairs_before.assign(1, static_cast<int64_t>(tally.pairs));
     return tally;
   }
 

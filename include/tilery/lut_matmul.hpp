@@ -96,9 +96,12 @@ TILERY_API LutWeights lut_pack(const TensorView& codes, const TensorView& tables
 TILERY_API LutWeights lut_from_arrays(const LutArrays& arrays, int64_t k, int64_t bits,
                                       LutGroup group, const Context& context = {});
 
+inline constexpr int64_t kDefaultGroupSize = 32;
+
 // Fits codes and scales to float weights [N, K] or [E, N, K], with a scale to each `group_size`
 // along K. bits: 1, 2, 3, 4, 5, 6 or 8.
-TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits, int64_t group_size = 32,
+TILERY_API LutWeights lut_quantize(const TensorView& weight, int64_t bits,
+                                   int64_t group_size = kDefaultGroupSize,
                                    const Context& context = {});
 
 // blocks: uint8 [N, bytes of a row], or [E, N, bytes of a row]. type: such as "Q4_K" or "Q8_0".

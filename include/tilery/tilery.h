@@ -4,8 +4,11 @@
  * meanings are those of the C++ headers beside this one, which give each tensor's layout.
  *
  * A struct that begins with `struct_size` may gain members at its end. Zero all of it, set
- * struct_size to its sizeof, and fill in what you need: zero or NULL always means the default.
- * No call keeps a pointer to anything that it was given.
+ * struct_size to its sizeof, and fill in what you need: what has a default takes it if it is zero
+ * or NULL. No call keeps a pointer to anything that it was given.
+ *
+ * tilery_plan_<operator> plans from sizes. tilery_plan_<operator>_for checks a call's inputs and
+ * plans from them, as C++ does with problem_of.
  */
 #ifndef TILERY_TILERY_H
 #define TILERY_TILERY_H
@@ -229,6 +232,7 @@ TILERY_API TileryStatus tilery_tiling_of_plan(const TileryPlan* plan, TileryTili
 TILERY_API TileryStatus tilery_add_region(TileryTiling* tiling, const TileryRegionInfo* info);
 TILERY_API TileryStatus tilery_add_buffer(TileryTiling* tiling, const TileryBufferInfo* info);
 TILERY_API TileryStatus tilery_add_tile(TileryTiling* tiling, const TileryTileInfo* info);
+TILERY_API TileryStatus tilery_add_kernel(TileryTiling* tiling, const char* name);
 
 TILERY_API TileryStatus tilery_describe_tiling(const TileryTiling* tiling, TileryTilingInfo* info);
 TILERY_API TileryStatus tilery_tiling_region(const TileryTiling* tiling, int64_t index,
@@ -304,6 +308,8 @@ typedef struct TileryAttentionArgs {
 
 TILERY_API TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
                                               const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_attention_for(const TileryAttentionArgs* args,
+                                                  const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs* args,
                                          const TileryContext* context);
 
@@ -365,7 +371,7 @@ typedef struct TileryLutSource {
   const TileryTensor* weight;
   int64_t bits;
   int64_t group_n;
-  int64_t group_k; /* With `weight`, the group size. */
+  int64_t group_k; /* With `weight`, the group size. Default: 32. */
   const TileryTensor* blocks;
   const char* type;
 } TileryLutSource;
@@ -466,6 +472,8 @@ typedef struct TileryLutMatmulArgs {
 
 TILERY_API TileryStatus tilery_plan_lut_matmul(const TileryLutMatmulProblem* problem,
                                                const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_lut_matmul_for(const TileryLutMatmulArgs* args,
+                                                   const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_lut_matmul(const TileryPlan* plan, const TileryLutMatmulArgs* args,
                                           const TileryContext* context);
 
@@ -479,6 +487,8 @@ typedef struct TileryLutLinearArgs {
 
 TILERY_API TileryStatus tilery_plan_lut_linear(const TileryLutMatmulProblem* problem,
                                                const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_lut_linear_for(const TileryLutLinearArgs* args,
+                                                   const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_lut_linear(const TileryPlan* plan, const TileryLutLinearArgs* args,
                                           const TileryContext* context);
 
@@ -514,6 +524,9 @@ typedef struct TileryLutGroupedLinearArgs {
 TILERY_API TileryStatus tilery_plan_lut_grouped_linear(const TileryLutGroupedLinearProblem* problem,
                                                        const TileryTarget* target,
                                                        TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_lut_grouped_linear_for(const TileryLutGroupedLinearArgs* args,
+                                                           const TileryTarget* target,
+                                                           TileryPlan** plan);
 TILERY_API TileryStatus tilery_lut_grouped_linear(const TileryPlan* plan,
                                                   const TileryLutGroupedLinearArgs* args,
                                                   const TileryContext* context);
@@ -549,6 +562,8 @@ typedef struct TileryLutMoeArgs {
 
 TILERY_API TileryStatus tilery_plan_lut_moe(const TileryLutMoeProblem* problem,
                                             const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_lut_moe_for(const TileryLutMoeArgs* args,
+                                                const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_lut_moe(const TileryPlan* plan, const TileryLutMoeArgs* args,
                                        const TileryContext* context);
 
@@ -614,6 +629,9 @@ typedef struct TilerySparseConv3dArgs {
 
 TILERY_API TileryStatus tilery_plan_sparse_conv3d(const TilerySparseConv3dProblem* problem,
                                                   const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_sparse_conv3d_for(const TilerySparseConv3dArgs* args,
+                                                      const TileryTarget* target,
+                                                      TileryPlan** plan);
 TILERY_API TileryStatus tilery_sparse_conv3d(const TileryPlan* plan,
                                              const TilerySparseConv3dArgs* args,
                                              const TileryContext* context);
@@ -629,6 +647,8 @@ typedef struct TilerySparseConv3dWeightGradArgs {
 
 TILERY_API TileryStatus tilery_plan_sparse_conv3d_weight_grad(
     const TilerySparseConv3dProblem* problem, const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_sparse_conv3d_weight_grad_for(
+    const TilerySparseConv3dWeightGradArgs* args, const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_sparse_conv3d_weight_grad(
     const TileryPlan* plan, const TilerySparseConv3dWeightGradArgs* args,
     const TileryContext* context);
@@ -711,6 +731,9 @@ typedef struct TilerySparseConv3dPairsArgs {
 
 TILERY_API TileryStatus tilery_plan_sparse_conv3d_pairs(
     const TilerySparseConv3dPairsProblem* problem, const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_sparse_conv3d_pairs_for(const TilerySparseConv3dPairsArgs* args,
+                                                            const TileryTarget* target,
+                                                            TileryPlan** plan);
 TILERY_API TileryStatus tilery_sparse_conv3d_pairs(const TileryPlan* plan,
                                                    const TilerySparseConv3dPairsArgs* args,
                                                    const TileryContext* context);
@@ -741,6 +764,9 @@ typedef struct TileryDispatchLayoutArgs {
 
 TILERY_API TileryStatus tilery_plan_dispatch_layout(const TileryDispatchLayoutProblem* problem,
                                                     const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_dispatch_layout_for(const TileryDispatchLayoutArgs* args,
+                                                        const TileryTarget* target,
+                                                        TileryPlan** plan);
 TILERY_API TileryStatus tilery_dispatch_layout(const TileryPlan* plan,
                                                const TileryDispatchLayoutArgs* args,
                                                const TileryContext* context);
@@ -809,6 +835,8 @@ typedef struct TileryFeedsRepeatArgs {
 
 TILERY_API TileryStatus tilery_plan_feeds_repeat(const TileryFeedsRepeatProblem* problem,
                                                  const TileryTarget* target, TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_feeds_repeat_for(const TileryFeedsRepeatArgs* args,
+                                                     const TileryTarget* target, TileryPlan** plan);
 TILERY_API TileryStatus tilery_feeds_repeat(const TileryPlan* plan,
                                             const TileryFeedsRepeatArgs* args,
                                             const TileryContext* context);
@@ -823,6 +851,9 @@ typedef struct TileryFeedsRepeatGradArgs {
 TILERY_API TileryStatus tilery_plan_feeds_repeat_grad(const TileryFeedsRepeatProblem* problem,
                                                       const TileryTarget* target,
                                                       TileryPlan** plan);
+TILERY_API TileryStatus tilery_plan_feeds_repeat_grad_for(const TileryFeedsRepeatGradArgs* args,
+                                                          const TileryTarget* target,
+                                                          TileryPlan** plan);
 TILERY_API TileryStatus tilery_feeds_repeat_grad(const TileryPlan* plan,
                                                  const TileryFeedsRepeatGradArgs* args,
                                                  const TileryContext* context);

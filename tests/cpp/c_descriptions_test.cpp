@@ -56,6 +56,10 @@ TEST_F(CInterface, APlansTilingIsCopiedPartByPartAndChecked) {
   EXPECT_OK(tilery_describe_tiling(planned, &info));
   EXPECT_OK(tilery_tiling_target(planned, &target));
   EXPECT_OK(tilery_new_tiling(&info, target, &own));
+  EXPECT_OK(tilery_add_kernel(own, "first"));
+  EXPECT_OK(tilery_add_kernel(own, "second"));
+  EXPECT_STREQ(tilery_tiling_kernel(own, 0), "first");
+  EXPECT_STREQ(tilery_tiling_kernel(own, 1), "second");
   auto region = sized<TileryRegionInfo>();
   EXPECT_OK(tilery_tiling_region(planned, 0, &region));
   EXPECT_EQ(region.banded, 1);
@@ -86,7 +90,7 @@ TEST_F(CInterface, APlansTilingIsCopiedPartByPartAndChecked) {
 }
 
 TEST_F(CInterface, Voxelize) {
-  const Tensor points = integers(DType::float32, {50, 4}, -1, 5);
+  const Tensor points = integers(DType::float32, {200, 4}, -1, 5);
   const Voxels own = voxelize({points, {2, 2, 1}, {}, {4, 6, 5}, VoxelReduce::sum, 2, 9});
   const TileryVoxelizeArgs args{sizeof args, c(points),        {2, 2, 1}, {},
                                 {4, 6, 5},   TILERY_VOXEL_SUM, 2,         9};
@@ -98,10 +102,26 @@ TEST_F(CInterface, Voxelize) {
   EXPECT_EQ(std::vector(info.features, info.features + 36), own.features);
   EXPECT_EQ(std::vector(info.indices, info.indices + 36), own.indices);
   EXPECT_EQ(std::vector(info.counts, info.counts + 9), own.counts);
-  EXPECT_EQ(std::vector(info.point_voxels, info.point_voxels + 50), own.point_voxels);
+  EXPECT_EQ(std::vector(info.point_voxels, info.point_voxels + 200), own.point_voxels);
   EXPECT_EQ(std::tuple(std::to_array(info.spatial_shape), info.dropped),
             std::tuple(own.spatial_shape, own.dropped));
   tilery_free_voxels(voxels);
+}
+
+TEST_F(CInterface, ASourceOfFloatsHasGroupsOf32UnlessItSays) {
+  const Tensor weight = integers(DType::float32, {3, 64}, -9, 9);
+  auto source = sized<TileryLutSource>();
+  source.weight = c(weight);
+  source.bits = 4;
+  for (const auto& [given, wanted] : {std::pair{0, 32}, std::pair{64, 64}}) {
+    source.group_k = given;
+    TileryLutWeights* weights = nullptr;
+    auto info = sized<TileryLutWeightsInfo>();
+    EXPECT_OK(tilery_lut_from_source(&source, nullptr, &weights));
+    EXPECT_OK(tilery_describe_lut_weights(weights, &info));
+    EXPECT_EQ(info.group_k, wanted);
+    tilery_free_lut_weights(weights);
+  }
 }
 
 TEST_F(CInterface, AnExpertGoesBackToItsBlocksAndGivesSomeOfItsRows) {

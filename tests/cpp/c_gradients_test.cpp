@@ -27,7 +27,8 @@ TEST_F(CInterface, SparseGradientsOnDuplicateVoxels) {
   EXPECT_OK(tilery_plan_sparse_conv3d_weight_grad(&problem, nullptr, new_plan()));
   const TilerySparseConv3dWeightGradArgs args{sizeof args, c(features),   c(grad_out),
                                               map,         c(weights[1]), c(biases[1])};
-  expect_result(tilery_sparse_conv3d_weight_grad, args, weights[1], weights[0]);
+  expect_result(tilery_sparse_conv3d_weight_grad, tilery_plan_sparse_conv3d_weight_grad_for, args,
+                weights[1], weights[0]);
   EXPECT_TRUE(all_near(biases[1], biases[0], 0));
 
   const auto means = two(grad_out.shape);
@@ -53,7 +54,8 @@ TEST_F(CInterface, GradientsOfRows) {
   const TileryFeedsRepeatProblem problem{sizeof problem, 3, 4, 9, TILERY_FLOAT32};
   EXPECT_OK(tilery_plan_feeds_repeat_grad(&problem, nullptr, new_plan()));
   const TileryFeedsRepeatGradArgs args{sizeof args, c(grad_out), c(repeats), c(sums[1])};
-  expect_result(tilery_feeds_repeat_grad, args, sums[1], sums[0]);
+  expect_result(tilery_feeds_repeat_grad, tilery_plan_feeds_repeat_grad_for, args, sums[1],
+                sums[0]);
 
   const DispatchSlots found =
       dispatch_slots({.topk_idx = integers(DType::int32, {9, 2}, -1, 3), .num_experts = 4});

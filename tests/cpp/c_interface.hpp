@@ -44,12 +44,24 @@ class CInterface : public testing::Test {
     return &plan_;
   }
 
-  // Runs with no plan, and then with the latest one, a workspace and lent threads.
+  // Runs with no plan, with one made from the arguments, and then with the latest one, a
+  // workspace and lent threads.
   template <class Args>
   void expect_result(TileryStatus (*call)(const TileryPlan*, const Args*, const TileryContext*),
+                     TileryStatus (*plan_for)(const Args*, const TileryTarget*, TileryPlan**),
                      const Args& args, const Tensor& out, const Tensor& expected) {
     EXPECT_OK(call(nullptr, &args, nullptr));
     EXPECT_TRUE(all_near(out, expected, 0));
+
+    TileryPlan* fitted = nullptr;
+    EXPECT_OK(plan_for(&args, nullptr, &fitted));
+    EXPECT_NE(fitted, nullptr);
+    out.fill([] { return 1; });
+    EXPECT_OK(call(fitted, &args, nullptr));
+    EXPECT_TRUE(all_near(out, expected, 0));
+    tilery_free_plan(fitted);
+    const auto blank = sized<Args>();
+    EXPECT_EQ(plan_for(&blank, nullptr, &fitted), TILERY_REFUSED);
 
     TileryFindings* findings = nullptr;
     EXPECT_OK(tilery_check(plan_, &findings));

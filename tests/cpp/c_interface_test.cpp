@@ -70,7 +70,7 @@ TEST_F(CInterface, AttentionWithEveryOption) {
                                    a.invariant ? 1 : 0,
                                    lengths(a.kv_origins),
                                    a.shared_prefix};
-    expect_result(tilery_attention, args, out, expected);
+    expect_result(tilery_attention, tilery_plan_attention_for, args, out, expected);
     EXPECT_TRUE(all_near(lse, expected_lse, 0));
   });
 }
@@ -133,7 +133,7 @@ TEST_F(CInterface, MatmulWithWeightsThatWentThroughTheirStoredForm) {
   const TileryLutMatmulProblem problem{sizeof problem, 3, 7, 20, 2, 4, 8, table_range.data(), 0};
   EXPECT_OK(tilery_plan_lut_matmul(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
-  expect_result(tilery_lut_matmul,
+  expect_result(tilery_lut_matmul, tilery_plan_lut_matmul_for,
                 {sizeof(TileryLutMatmulArgs), c(x), weights, c(out), c(bias), c(scale), c(offset)},
                 out, expected);
   tilery_free_lut_weights(weights);
@@ -165,8 +165,8 @@ TEST_F(CInterface, LinearWithQuantisedWeights) {
                                        info.group_k,   nullptr,   info.format};
   EXPECT_OK(tilery_plan_lut_linear(&problem, nullptr, new_plan()));
   const Tensor out(expected.dtype, expected.shape);
-  expect_result(tilery_lut_linear, {sizeof(TileryLutLinearArgs), c(x), weights, c(out), c(bias)},
-                out, expected);
+  expect_result(tilery_lut_linear, tilery_plan_lut_linear_for,
+                {sizeof(TileryLutLinearArgs), c(x), weights, c(out), c(bias)}, out, expected);
   tilery_free_lut_weights(weights);
 }
 
@@ -227,7 +227,7 @@ TEST_F(CInterface, Experts) {
   lut_grouped_linear({x, own, offsets, expected, bias});
   const TileryLutGroupedLinearProblem grouped{sizeof grouped, 4, 3, 32, 32, &form};
   EXPECT_OK(tilery_plan_lut_grouped_linear(&grouped, nullptr, new_plan()));
-  expect_result(tilery_lut_grouped_linear,
+  expect_result(tilery_lut_grouped_linear, tilery_plan_lut_grouped_linear_for,
                 {sizeof(TileryLutGroupedLinearArgs), c(x), weights, c(offsets), c(out), c(bias)},
                 out, expected);
 
@@ -236,7 +236,7 @@ TEST_F(CInterface, Experts) {
   lut_moe({x, ids, shares, own, own, own, expected, Activation::swiglu_oai, 3, bias, {}, bias});
   const TileryLutMoeProblem layer{sizeof layer, 4, 2, 3, 32, 32, &form, &form, &form};
   EXPECT_OK(tilery_plan_lut_moe(&layer, nullptr, new_plan()));
-  expect_result(tilery_lut_moe,
+  expect_result(tilery_lut_moe, tilery_plan_lut_moe_for,
                 {sizeof(TileryLutMoeArgs), c(x), c(ids), c(shares), weights, weights, weights,
                  c(out), "swiglu_oai", 3, c(bias), nullptr, c(bias)},
                 out, expected);
@@ -275,7 +275,7 @@ TEST_F(CInterface, ConvolutionOnAnyGeometry) {
     const TilerySparseConv3dProblem problem{sizeof problem, map, 2, 3, TILERY_FLOAT32};
     EXPECT_OK(tilery_plan_sparse_conv3d(&problem, nullptr, new_plan()));
     const Tensor out(expected.dtype, expected.shape);
-    expect_result(tilery_sparse_conv3d,
+    expect_result(tilery_sparse_conv3d, tilery_plan_sparse_conv3d_for,
                   {sizeof(TilerySparseConv3dArgs), c(features), c(weight), map, c(out), c(bias), 1},
                   out, expected);
 
@@ -301,7 +301,8 @@ TEST_F(CInterface, PairSlots) {
   const Tensor out(expected.dtype, expected.shape);
   const TilerySparseConv3dPairsArgs args{sizeof args, c(indices), c(out),    c(pairs), {1, 2, 3},
                                          4,           {5, 6, 7},  {1, 1, 2}, {0, 1, 2}};
-  expect_result(tilery_sparse_conv3d_pairs, args, out, expected);
+  expect_result(tilery_sparse_conv3d_pairs, tilery_plan_sparse_conv3d_pairs_for, args, out,
+                expected);
 }
 
 TEST_F(CInterface, TokensGoToTheirExpertsAndBack) {
@@ -316,7 +317,7 @@ TEST_F(CInterface, TokensGoToTheirExpertsAndBack) {
   const Tensor counts(expected.dtype, expected.shape);
   const TileryDispatchLayoutArgs layout{sizeof layout, c(ids),   5, 2,       c(per_rank),
                                         c(counts),     c(flags), 1, c(ranks)};
-  expect_result(tilery_dispatch_layout, layout, counts, expected);
+  expect_result(tilery_dispatch_layout, tilery_plan_dispatch_layout_for, layout, counts, expected);
 
   const Tensor slots(DType::int32, ids.shape);
   const Tensor offsets(DType::int32, {6});
@@ -353,7 +354,7 @@ TEST_F(CInterface, RepeatsOnTheCoresOfItsTargetAndTheThreadsThatItIsLent) {
   EXPECT_OK(tilery_plan_feeds_repeat(&problem, target, new_plan()));
   tilery_free_target(target);
   const Tensor out(expected.dtype, expected.shape);
-  expect_result(tilery_feeds_repeat,
+  expect_result(tilery_feeds_repeat, tilery_plan_feeds_repeat_for,
                 {sizeof(TileryFeedsRepeatArgs), c(feeds), c(repeats), 600, c(out)}, out, expected);
   EXPECT_EQ(lent_workers_, 3);
 

@@ -192,3 +192,9 @@ def test_pcd_and_ply_are_read_whole_or_refused(tmp_path, name):
     for length in range(len(whole) - 5):
         with pytest.raises(tilery.Error, match=name):
             read_points(saved(tmp_path, whole[:length], name))
+
+
+def test_a_missing_reader_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypcd4.pypcd4", None)
+    with pytest.raises(tilery.Error, match="needs `pip install pypcd4`"):
+        read_points(saved(tmp_path, PCD.format("ascii").encode(), "scan.pcd"))

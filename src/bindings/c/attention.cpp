@@ -31,6 +31,38 @@ Lengths lengths_of(const Call& call, std::string_view name, const TileryTensor* 
   return {.on_host = std::span(static_cast<const int64_t*>(lengths.data), lengths.shape[0])};
 }
 
+AttentionArgs read_args(const Call& call, const TileryAttentionArgs* args) {
+  const TileryAttentionArgs given = call.read("args", args);
+  const Lengths q_lens = lengths_of(call, "q_lens", given.q_lens);
+  const Lengths kv_lens = lengths_of(call, "kv_lens", given.kv_lens);
+  const Lengths kv_starts = lengths_of(call, "kv_starts", given.kv_starts);
+  const Lengths kv_origins = lengths_of(call, "kv_origins", given.kv_origins);
+  call.require(!kv_origins.on_device, "kv_origins has no GPU kernel");
+  AttentionArgs own{.q = call.tensor("q", given.q),
+                    .k = call.tensor("k", given.k),
+                    .v = call.tensor("v", given.v),
+                    .out = call.tensor("out", given.out),
+                    .lse = call.optional("lse", given.lse),
+                    .q_lens = q_lens.on_host,
+                    .kv_lens = kv_lens.on_host,
+                    .page_table = call.optional("page_table", given.page_table),
+                    .causal = causal_of(call, given.causal),
+                    .window = window_of(given.window),
+                    .kv_starts = kv_starts.on_host,
+                    .mask = call.optional("mask", given.mask),
+                    .alibi_slopes = call.optional("alibi_slopes", given.alibi_slopes),
+                    .sinks = call.optional("sinks", given.sinks),
+                    .k_scale = call.optional("k_scale", given.k_scale),
+                    .v_scale = call.optional("v_scale", given.v_scale),
+                    .device_lengths = {q_lens.on_device, kv_lens.on_device, kv_starts.on_device},
+                    .invariant = given.invariant != 0,
+                    .kv_origins = kv_origins.on_host,
+                    .shared_prefix = given.shared_prefix};
+  if (given.softcap != nullptr) own.softcap = *given.softcap;
+  if (given.scale != nullptr) own.scale = *given.scale;
+  return own;
+}
+
 }  // namespace
 
 TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
@@ -61,37 +93,17 @@ TileryStatus tilery_plan_attention(const TileryAttentionProblem* problem,
   });
 }
 
+TileryStatus tilery_plan_attention_for(const TileryAttentionArgs* args, const TileryTarget* target,
+                                       TileryPlan** plan) {
+  return create("attention", plan, [&](const Call& call) {
+    return ops::attention::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_attention(const TileryPlan* plan, const TileryAttentionArgs* args,
                               const TileryContext* context) {
   return guarded("attention", [&](const Call& call) {
-    const TileryAttentionArgs given = call.read("args", args);
-    const Lengths q_lens = lengths_of(call, "q_lens", given.q_lens);
-    const Lengths kv_lens = lengths_of(call, "kv_lens", given.kv_lens);
-    const Lengths kv_starts = lengths_of(call, "kv_starts", given.kv_starts);
-    const Lengths kv_origins = lengths_of(call, "kv_origins", given.kv_origins);
-    call.require(!kv_origins.on_device, "kv_origins has no GPU kernel");
-    AttentionArgs own{.q = call.tensor("q", given.q),
-                      .k = call.tensor("k", given.k),
-                      .v = call.tensor("v", given.v),
-                      .out = call.tensor("out", given.out),
-                      .lse = call.optional("lse", given.lse),
-                      .q_lens = q_lens.on_host,
-                      .kv_lens = kv_lens.on_host,
-                      .page_table = call.optional("page_table", given.page_table),
-                      .causal = causal_of(call, given.causal),
-                      .window = window_of(given.window),
-                      .kv_starts = kv_starts.on_host,
-                      .mask = call.optional("mask", given.mask),
-                      .alibi_slopes = call.optional("alibi_slopes", given.alibi_slopes),
-                      .sinks = call.optional("sinks", given.sinks),
-                      .k_scale = call.optional("k_scale", given.k_scale),
-                      .v_scale = call.optional("v_scale", given.v_scale),
-                      .device_lengths = {q_lens.on_device, kv_lens.on_device, kv_starts.on_device},
-                      .invariant = given.invariant != 0,
-                      .kv_origins = kv_origins.on_host,
-                      .shared_prefix = given.shared_prefix};
-    if (given.softcap != nullptr) own.softcap = *given.softcap;
-    if (given.scale != nullptr) own.scale = *given.scale;
+    AttentionArgs own = read_args(call, args);
     if (plan != nullptr) ops::attention::fill_in(own, plan->value);
     run_operator({call, context}, plan, ops::attention::resolve(own));
   });

@@ -15,6 +15,18 @@ DispatchSlotsArgs inputs_of(const Call& call, const TileryDispatchSlotsArgs& giv
           .ignore_invalid = given.ignore_invalid != 0};
 }
 
+DispatchLayoutArgs read_args(const Call& call, const TileryDispatchLayoutArgs* args) {
+  const TileryDispatchLayoutArgs given = call.read("args", args);
+  return {.topk_idx = call.tensor("topk_idx", given.topk_idx),
+          .num_experts = given.num_experts,
+          .num_ranks = given.num_ranks,
+          .per_rank = call.tensor("per_rank", given.per_rank),
+          .per_expert = call.tensor("per_expert", given.per_expert),
+          .is_token_in_rank = call.tensor("is_token_in_rank", given.is_token_in_rank),
+          .ignore_invalid = given.ignore_invalid != 0,
+          .expert_ranks = call.optional("expert_ranks", given.expert_ranks)};
+}
+
 }  // namespace
 
 TileryStatus tilery_plan_dispatch_layout(const TileryDispatchLayoutProblem* problem,
@@ -27,20 +39,17 @@ TileryStatus tilery_plan_dispatch_layout(const TileryDispatchLayoutProblem* prob
   });
 }
 
+TileryStatus tilery_plan_dispatch_layout_for(const TileryDispatchLayoutArgs* args,
+                                             const TileryTarget* target, TileryPlan** plan) {
+  return create("dispatch_layout", plan, [&](const Call& call) {
+    return ops::dispatch_layout::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_dispatch_layout(const TileryPlan* plan, const TileryDispatchLayoutArgs* args,
                                     const TileryContext* context) {
   return guarded("dispatch_layout", [&](const Call& call) {
-    const TileryDispatchLayoutArgs given = call.read("args", args);
-    const DispatchLayoutArgs own{
-        .topk_idx = call.tensor("topk_idx", given.topk_idx),
-        .num_experts = given.num_experts,
-        .num_ranks = given.num_ranks,
-        .per_rank = call.tensor("per_rank", given.per_rank),
-        .per_expert = call.tensor("per_expert", given.per_expert),
-        .is_token_in_rank = call.tensor("is_token_in_rank", given.is_token_in_rank),
-        .ignore_invalid = given.ignore_invalid != 0,
-        .expert_ranks = call.optional("expert_ranks", given.expert_ranks)};
-    run_operator({call, context}, plan, ops::dispatch_layout::resolve(own));
+    run_operator({call, context}, plan, ops::dispatch_layout::resolve(read_args(call, args)));
   });
 }
 

@@ -15,6 +15,24 @@ LutMatmulProblem read_problem(const Call& call, const TileryLutMatmulProblem* pr
   return own;
 }
 
+LutMatmulArgs read_args(const Call& call, const TileryLutMatmulArgs* args) {
+  const TileryLutMatmulArgs given = call.read("args", args);
+  return {.x = call.tensor("x", given.x),
+          .weights = call.at("weights", given.weights).value,
+          .out = call.tensor("out", given.out),
+          .bias = call.optional("bias", given.bias),
+          .scale = call.optional("scale", given.scale),
+          .offset = call.optional("offset", given.offset)};
+}
+
+LutLinearArgs read_args(const Call& call, const TileryLutLinearArgs* args) {
+  const TileryLutLinearArgs given = call.read("args", args);
+  return {.x = call.tensor("x", given.x),
+          .weights = call.at("weights", given.weights).value,
+          .out = call.tensor("out", given.out),
+          .bias = call.optional("bias", given.bias)};
+}
+
 }  // namespace
 
 TileryStatus tilery_plan_lut_matmul(const TileryLutMatmulProblem* problem,
@@ -24,17 +42,17 @@ TileryStatus tilery_plan_lut_matmul(const TileryLutMatmulProblem* problem,
   });
 }
 
+TileryStatus tilery_plan_lut_matmul_for(const TileryLutMatmulArgs* args, const TileryTarget* target,
+                                        TileryPlan** plan) {
+  return create("lut_matmul", plan, [&](const Call& call) {
+    return ops::lut_matmul::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_lut_matmul(const TileryPlan* plan, const TileryLutMatmulArgs* args,
                                const TileryContext* context) {
   return guarded("lut_matmul", [&](const Call& call) {
-    const TileryLutMatmulArgs given = call.read("args", args);
-    const LutMatmulArgs own{.x = call.tensor("x", given.x),
-                            .weights = call.at("weights", given.weights).value,
-                            .out = call.tensor("out", given.out),
-                            .bias = call.optional("bias", given.bias),
-                            .scale = call.optional("scale", given.scale),
-                            .offset = call.optional("offset", given.offset)};
-    run_operator({call, context}, plan, ops::lut_matmul::resolve(own));
+    run_operator({call, context}, plan, ops::lut_matmul::resolve(read_args(call, args)));
   });
 }
 
@@ -45,14 +63,16 @@ TileryStatus tilery_plan_lut_linear(const TileryLutMatmulProblem* problem,
   });
 }
 
+TileryStatus tilery_plan_lut_linear_for(const TileryLutLinearArgs* args, const TileryTarget* target,
+                                        TileryPlan** plan) {
+  return create("lut_linear", plan, [&](const Call& call) {
+    return ops::lut_matmul::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_lut_linear(const TileryPlan* plan, const TileryLutLinearArgs* args,
                                const TileryContext* context) {
   return guarded("lut_linear", [&](const Call& call) {
-    const TileryLutLinearArgs given = call.read("args", args);
-    const LutLinearArgs own{.x = call.tensor("x", given.x),
-                            .weights = call.at("weights", given.weights).value,
-                            .out = call.tensor("out", given.out),
-                            .bias = call.optional("bias", given.bias)};
-    run_operator({call, context}, plan, ops::lut_matmul::resolve(own));
+    run_operator({call, context}, plan, ops::lut_matmul::resolve(read_args(call, args)));
   });
 }

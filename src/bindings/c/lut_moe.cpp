@@ -14,6 +14,33 @@ LutForm read_form(const Call& call, std::string_view name, const TileryLutForm* 
   return own;
 }
 
+LutGroupedLinearArgs read_args(const Call& call, const TileryLutGroupedLinearArgs* args) {
+  const TileryLutGroupedLinearArgs given = call.read("args", args);
+  return {.x = call.tensor("x", given.x),
+          .weights = call.at("weights", given.weights).value,
+          .offsets = call.tensor("offsets", given.offsets),
+          .out = call.tensor("out", given.out),
+          .bias = call.optional("bias", given.bias)};
+}
+
+LutMoeArgs read_args(const Call& call, const TileryLutMoeArgs* args) {
+  const TileryLutMoeArgs given = call.read("args", args);
+  LutMoeArgs own{.x = call.tensor("x", given.x),
+                 .topk_idx = call.tensor("topk_idx", given.topk_idx),
+                 .topk_weights = call.tensor("topk_weights", given.topk_weights),
+                 .gate = call.at("gate", given.gate).value,
+                 .up = call.at("up", given.up).value,
+                 .down = call.at("down", given.down).value,
+                 .out = call.tensor("out", given.out),
+                 .gate_bias = call.optional("gate_bias", given.gate_bias),
+                 .up_bias = call.optional("up_bias", given.up_bias),
+                 .down_bias = call.optional("down_bias", given.down_bias)};
+  if (given.activation != nullptr)
+    own.activation = ops::lut_matmul::experts::activation_named(given.activation);
+  if (given.limit != 0) own.limit = static_cast<float>(given.limit);
+  return own;
+}
+
 }  // namespace
 
 TileryStatus tilery_plan_lut_grouped_linear(const TileryLutGroupedLinearProblem* problem,
@@ -26,17 +53,18 @@ TileryStatus tilery_plan_lut_grouped_linear(const TileryLutGroupedLinearProblem*
   });
 }
 
+TileryStatus tilery_plan_lut_grouped_linear_for(const TileryLutGroupedLinearArgs* args,
+                                                const TileryTarget* target, TileryPlan** plan) {
+  return create("lut_grouped_linear", plan, [&](const Call& call) {
+    return ops::lut_matmul::experts::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_lut_grouped_linear(const TileryPlan* plan,
                                        const TileryLutGroupedLinearArgs* args,
                                        const TileryContext* context) {
   return guarded("lut_grouped_linear", [&](const Call& call) {
-    const TileryLutGroupedLinearArgs given = call.read("args", args);
-    const LutGroupedLinearArgs own{.x = call.tensor("x", given.x),
-                                   .weights = call.at("weights", given.weights).value,
-                                   .offsets = call.tensor("offsets", given.offsets),
-                                   .out = call.tensor("out", given.out),
-                                   .bias = call.optional("bias", given.bias)};
-    run_operator({call, context}, plan, ops::lut_matmul::experts::resolve(own));
+    run_operator({call, context}, plan, ops::lut_matmul::experts::resolve(read_args(call, args)));
   });
 }
 
@@ -56,23 +84,16 @@ TileryStatus tilery_plan_lut_moe(const TileryLutMoeProblem* problem, const Tiler
   });
 }
 
+TileryStatus tilery_plan_lut_moe_for(const TileryLutMoeArgs* args, const TileryTarget* target,
+                                     TileryPlan** plan) {
+  return create("lut_moe", plan, [&](const Call& call) {
+    return ops::lut_matmul::experts::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_lut_moe(const TileryPlan* plan, const TileryLutMoeArgs* args,
                             const TileryContext* context) {
   return guarded("lut_moe", [&](const Call& call) {
-    const TileryLutMoeArgs given = call.read("args", args);
-    LutMoeArgs own{.x = call.tensor("x", given.x),
-                   .topk_idx = call.tensor("topk_idx", given.topk_idx),
-                   .topk_weights = call.tensor("topk_weights", given.topk_weights),
-                   .gate = call.at("gate", given.gate).value,
-                   .up = call.at("up", given.up).value,
-                   .down = call.at("down", given.down).value,
-                   .out = call.tensor("out", given.out),
-                   .gate_bias = call.optional("gate_bias", given.gate_bias),
-                   .up_bias = call.optional("up_bias", given.up_bias),
-                   .down_bias = call.optional("down_bias", given.down_bias)};
-    if (given.activation != nullptr)
-      own.activation = ops::lut_matmul::experts::activation_named(given.activation);
-    if (given.limit != 0) own.limit = static_cast<float>(given.limit);
-    run_operator({call, context}, plan, ops::lut_matmul::experts::resolve(own));
+    run_operator({call, context}, plan, ops::lut_matmul::experts::resolve(read_args(call, args)));
   });
 }

@@ -77,8 +77,8 @@ TileryStatus tilery_lut_from_source(const TileryLutSource* source, const TileryC
         "exactly one of codes, weight and blocks must be set");
     LentContext lent(call, context);
     if (given.weight != nullptr)
-      return lut_quantize(call.tensor("weight", given.weight), given.bits, given.group_k,
-                          lent.get());
+      return lut_quantize(call.tensor("weight", given.weight), given.bits,
+                          given.group_k != 0 ? given.group_k : kDefaultGroupSize, lent.get());
     if (given.blocks != nullptr) {
       return lut_from_gguf(call.tensor("blocks", given.blocks), call.text("type", given.type),
                            lent.get());

@@ -21,6 +21,38 @@ SparseConv3dProblem read_problem(const Call& call, const TilerySparseConv3dProbl
   return {call.at("map", given.map).value, given.in_channels, given.out_channels, dtype};
 }
 
+SparseConv3dArgs read_args(const Call& call, const TilerySparseConv3dArgs* args) {
+  const TilerySparseConv3dArgs given = call.read("args", args);
+  return {.features = call.tensor("features", given.features),
+          .weight = call.tensor("weight", given.weight),
+          .map = call.at("map", given.map).value,
+          .out = call.tensor("out", given.out),
+          .bias = call.optional("bias", given.bias),
+          .relu = given.relu != 0};
+}
+
+SparseConv3dWeightGradArgs read_args(const Call& call,
+                                     const TilerySparseConv3dWeightGradArgs* args) {
+  const TilerySparseConv3dWeightGradArgs given = call.read("args", args);
+  return {.features = call.tensor("features", given.features),
+          .grad_out = call.tensor("grad_out", given.grad_out),
+          .map = call.at("map", given.map).value,
+          .grad_weight = call.tensor("grad_weight", given.grad_weight),
+          .grad_bias = call.optional("grad_bias", given.grad_bias)};
+}
+
+SparseConv3dPairsArgs read_args(const Call& call, const TilerySparseConv3dPairsArgs* args) {
+  const TilerySparseConv3dPairsArgs given = call.read("args", args);
+  return {.indices = call.tensor("indices", given.indices),
+          .kernel_size = std::to_array(given.kernel_size),
+          .batch_size = given.batch_size,
+          .out_spatial_shape = std::to_array(given.out_spatial_shape),
+          .stride = ones_if_unset(given.stride),
+          .padding = std::to_array(given.padding),
+          .indices_out = call.tensor("indices_out", given.indices_out),
+          .indices_pair = call.tensor("indices_pair", given.indices_pair)};
+}
+
 }  // namespace
 
 TileryStatus tilery_sparse_map(const TileryTensor* indices, const TilerySparseGeometry* geometry,
@@ -70,17 +102,17 @@ TileryStatus tilery_plan_sparse_conv3d(const TilerySparseConv3dProblem* problem,
   });
 }
 
+TileryStatus tilery_plan_sparse_conv3d_for(const TilerySparseConv3dArgs* args,
+                                           const TileryTarget* target, TileryPlan** plan) {
+  return create("sparse_conv3d", plan, [&](const Call& call) {
+    return ops::sparse_conv3d::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_sparse_conv3d(const TileryPlan* plan, const TilerySparseConv3dArgs* args,
                                   const TileryContext* context) {
   return guarded("sparse_conv3d", [&](const Call& call) {
-    const TilerySparseConv3dArgs given = call.read("args", args);
-    const SparseConv3dArgs own{.features = call.tensor("features", given.features),
-                               .weight = call.tensor("weight", given.weight),
-                               .map = call.at("map", given.map).value,
-                               .out = call.tensor("out", given.out),
-                               .bias = call.optional("bias", given.bias),
-                               .relu = given.relu != 0};
-    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(read_args(call, args)));
   });
 }
 
@@ -91,18 +123,19 @@ TileryStatus tilery_plan_sparse_conv3d_weight_grad(const TilerySparseConv3dProbl
   });
 }
 
+TileryStatus tilery_plan_sparse_conv3d_weight_grad_for(const TilerySparseConv3dWeightGradArgs* args,
+                                                       const TileryTarget* target,
+                                                       TileryPlan** plan) {
+  return create("sparse_conv3d_weight_grad", plan, [&](const Call& call) {
+    return ops::sparse_conv3d::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_sparse_conv3d_weight_grad(const TileryPlan* plan,
                                               const TilerySparseConv3dWeightGradArgs* args,
                                               const TileryContext* context) {
   return guarded("sparse_conv3d_weight_grad", [&](const Call& call) {
-    const TilerySparseConv3dWeightGradArgs given = call.read("args", args);
-    const SparseConv3dWeightGradArgs own{
-        .features = call.tensor("features", given.features),
-        .grad_out = call.tensor("grad_out", given.grad_out),
-        .map = call.at("map", given.map).value,
-        .grad_weight = call.tensor("grad_weight", given.grad_weight),
-        .grad_bias = call.optional("grad_bias", given.grad_bias)};
-    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(read_args(call, args)));
   });
 }
 
@@ -152,20 +185,17 @@ TileryStatus tilery_plan_sparse_conv3d_pairs(const TilerySparseConv3dPairsProble
   });
 }
 
+TileryStatus tilery_plan_sparse_conv3d_pairs_for(const TilerySparseConv3dPairsArgs* args,
+                                                 const TileryTarget* target, TileryPlan** plan) {
+  return create("sparse_conv3d_pairs", plan, [&](const Call& call) {
+    return ops::sparse_conv3d::resolve(read_args(call, args)).plan(target_or_host(target));
+  });
+}
+
 TileryStatus tilery_sparse_conv3d_pairs(const TileryPlan* plan,
                                         const TilerySparseConv3dPairsArgs* args,
                                         const TileryContext* context) {
   return guarded("sparse_conv3d_pairs", [&](const Call& call) {
-    const TilerySparseConv3dPairsArgs given = call.read("args", args);
-    const SparseConv3dPairsArgs own{
-        .indices = call.tensor("indices", given.indices),
-        .kernel_size = std::to_array(given.kernel_size),
-        .batch_size = given.batch_size,
-        .out_spatial_shape = std::to_array(given.out_spatial_shape),
-        .stride = ones_if_unset(given.stride),
-        .padding = std::to_array(given.padding),
-        .indices_out = call.tensor("indices_out", given.indices_out),
-        .indices_pair = call.tensor("indices_pair", given.indices_pair)};
-    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(own));
+    run_operator({call, context}, plan, ops::sparse_conv3d::resolve(read_args(call, args)));
   });
 }

@@ -94,6 +94,14 @@ TileryStatus tilery_add_tile(TileryTiling* tiling, const TileryTileInfo* info) {
   });
 }
 
+TileryStatus tilery_add_kernel(TileryTiling* tiling, const char* name) {
+  return guarded("tiling", [&](const Call& call) {
+    Tiling& own = call.at("tiling", tiling).value;
+    const std::string_view text = call.text("name", name);
+    (own.kernel.empty() ? own.kernel : own.other_kernels.emplace_back()) = text;
+  });
+}
+
 TileryStatus tilery_describe_tiling(const TileryTiling* tiling, TileryTilingInfo* info) {
   return guarded("tiling", [&](const Call& call) {
     const Tiling& own = call.at("tiling", tiling).value;

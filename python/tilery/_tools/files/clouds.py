@@ -100,8 +100,11 @@ def _read_with_header(path: Path, suffix: str) -> NDArray[Any]:
     file = io.BytesIO(read_bytes(path, _MAX_BYTES))
     try:
         points, stated = _PARSERS[suffix](file)
-    except (ImportError, MemoryError):
+    except MemoryError:
         raise
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0]
+        raise Error(f"{path}: reading {suffix} needs `pip install {package}`") from error
     except Exception as error:  # Neither library has an error of its own for a damaged file.
         reason = " ".join(str(error).split())[:200]
         raise Error(f"{path}: cannot be read as {suffix} with x, y and z: {reason}") from None

@@ -125,4 +125,4 @@ def test_real_inputs_agree_with_the_reference(cli, shared):
     flags += [f"--cloud={shared}/data/lidar/pcl_room_scan1.xyz.bin"]
     flags += [f"--trace={shared}/data/traces/azure2023_conv.csv"]
     result = cli("bench", *flags, "--json")
-    assert (result.code, len(result.json()["results"])) == (0, 28)
+    assert (result.code, len(result.json()["results"])) == (0, 33)

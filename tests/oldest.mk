@@ -5,7 +5,8 @@
 OLDEST := build/oldest
 OLDEST_PIP = $(VENV)/bin/python -m pip --python $(OLDEST)/venv/bin/python install --quiet --no-compile
 OLDEST_TESTS := $(patsubst %,tests/python/test_%.py,arrays cli files gradients lut_linear_module \
-  imported_checkpoints odd_tensors page quantize quantized_experts quantizer torch_ops tracing versions)
+  imported_checkpoints odd_tensors page quantize quantized_experts quantizer torch_ops tracing versions \
+  flash_attn_layers sparse_training)
 # The fronts' other tests need newer architectures, or a newer compiler.
 OLDEST_TESTS += $(addprefix tests/python/test_transformers.py::test_, \
   windows_caps_sinks_and_encoders_match_eager_attention an_additive_mask_works_unless_it_holds_biases \
@@ -13,7 +14,7 @@ OLDEST_TESTS += $(addprefix tests/python/test_transformers.py::test_, \
 OLDEST_TESTS += $(addprefix tests/python/test_flash_attn.py::test_, \
   varlen_packed_with_gaps_and_as_vllm_calls_it the_cache_call_rotates_appends_and_attends)
 # These start processes or fetch models, which takes long and shows nothing more.
-OLDEST_SLOW := example or sigterm or spawned or real_process or generates
+OLDEST_SLOW := example or sigterm or spawned or real_process or generates or two_ranks
 
 .PHONY: test-oldest oldest-suite
 

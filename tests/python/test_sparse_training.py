@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as dense
-from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.checkpoint import checkpoint
 
 import tilery
 import tilery.compat.spconv as spconv
@@ -150,7 +150,9 @@ def test_results_and_gradients_have_the_same_bits_on_any_number_of_threads():
 
 
 def selectively():
-    return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+    if torch.__version__ < "2.5":
+        pytest.skip("selective checkpointing needs PyTorch 2.5")
+    return torch.utils.checkpoint.create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,8 @@ class GridPairFinder {
     for (int64_t tap = 0; tap < taps_; ++tap)
       for_each_moved(tap, [&](int64_t, int64_t number) { outputs.push_back(number); });
     std::ranges::sort(outputs);
-    outputs.erase(std::ranges::unique(outputs).begin(), outputs.end());
+    // NOLINTNEXTLINE(modernize-use-ranges): clang 14 cannot compile libstdc++'s subrange.
+    outputs.erase(std::unique(outputs.begin(), outputs.end()), outputs.end());
     for (int64_t tap = 0; tap < taps_; ++tap) {
       int64_t at = 0;
       for_each_moved(tap, [&](int64_t row, int64_t number) {

@@ -26,23 +26,28 @@ class _Recorded(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(cos, sin, starts)
         ctx.interleaved = interleaved
-        return _turn(x, cos, sin, starts, interleaved)
+        return _turn(x.detach(), cos, sin, starts, interleaved)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         cos, sin, starts = ctx.saved_tensors
-        return _turn(gradient, cos, -sin, starts, ctx.interleaved), None, None, None, None
+        return (
+            _turn(gradient.contiguous(), cos, -sin, starts, ctx.interleaved),
+            None,
+            None,
+            None,
+            None,
+        )
 
 
 def _turn(x: Tensor, cos: Tensor, sin: Tensor, starts: Tensor, interleaved: bool) -> Tensor:
     if _is_recorded(x):
         return cast(Tensor, _Recorded.apply(x, cos, sin, starts, interleaved))
-    rows = x.detach() if x.stride(-1) == 1 else x.detach().contiguous()
-    return cast(Tensor, rotate(rows, cos, sin, starts, interleaved=interleaved, advance=True))
+    return cast(Tensor, rotate(x.detach(), cos, sin, starts, interleaved=interleaved, advance=True))
 
 
 def _is_recorded(x: Tensor) -> bool:
-    return x.requires_grad and torch.is_grad_enabled()
+    return torch.is_grad_enabled() and x.requires_grad
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,7 @@ class Rotation:
         dtype = x.dtype if cos.dtype == sin.dtype == x.dtype else torch.float32
         cosines, sines = (table.detach().to(dtype).contiguous() for table in (cos, sin))
         rows = x if x.is_cpu else x.to(dtype)  # Only the CPU's kernel takes wider tables.
+        rows = rows if rows.stride(-1) == 1 else rows.contiguous()
         sines = -sines if self.conjugate else sines
         turned = _turn(rows, cosines, sines, starts, bool(self.interleaved)).to(x.dtype)
         refuse_backward(f"{self.call}'s cos and sin", turned, [cos, sin])

@@ -59,12 +59,6 @@ foreach(isa IN LISTS TILERY_COMMON_ISAS TILERY_EXTRA_ISAS)
   list(APPEND TILERY_KERNEL_TARGETS tilery_${isa})
 endforeach()
 
-if(TILERY_UNITY)
-  foreach(isa IN LISTS TILERY_COMMON_ISAS)
-    target_precompile_headers(tilery_${isa} PRIVATE src/simd/floats.hpp include/tilery/tensor.hpp)
-  endforeach()
-endif()
-
 # tilery_add_kernel(source [extra instruction sets that it makes use of...])
 # The extras must be those that its rows name.
 function(tilery_add_kernel source)

@@ -33,7 +33,8 @@ target_link_options(tilery PRIVATE LINKER:-Bsymbolic-functions)
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tilery/*.hpp)
 set(module_objects "")
 if(TILERY_PYTHON)
-  set(module_objects $<TARGET_OBJECTS:tilery_python>)
+  # CMake counts a precompiled header among the objects, and nm cannot read it.
+  set(module_objects "$<FILTER:$<TARGET_OBJECTS:tilery_python>,INCLUDE,[.]o$>")
 endif()
 set(exports ${PROJECT_BINARY_DIR}/generated/tilery.map)
 add_custom_command(OUTPUT ${exports} VERBATIM

@@ -6,6 +6,7 @@ option(TILERY_TESTS "Build the C++ tests and examples" OFF)
 option(TILERY_OPENMP "Use OpenMP, if the compiler has it, for the default threads" ON)
 option(TILERY_WERROR "Treat warnings as errors" OFF)
 option(TILERY_UNITY "Compile each folder as one unit and precompile headers, which builds faster from nothing" ON)
+option(TILERY_ALL_CPUS "Also build the kernels that this machine's CPU cannot run" ON)
 option(TILERY_FUZZ "With clang: build the fuzzers and the CPU tests, under ASan and UBSan" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

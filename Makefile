@@ -16,7 +16,7 @@ INSTALL := $(PIP) --no-build-isolation --config-settings=build-dir=build/main
 CXX_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cu*') cmake/nvcc_probe.cu
 CANN_FILES = $(shell find cann -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 C_FILES = $(shell find include examples -name '*.h' -o -name '*.c')
-# With no driver the CUDA kernels could not run, so `make run` saves the minutes that they take.
+# `make run` saves minutes by leaving out the kernels that this machine could not run.
 CUDA_TO_RUN = $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
 CUDA_TO_TEST ?= AUTO
 
@@ -25,12 +25,14 @@ CUDA_TO_TEST ?= AUTO
 run: $(VENV)/build-tools
 	@echo "Building tilery. The first time takes a few minutes."
 	@$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=OFF \
+	  --config-settings=cmake.define.TILERY_ALL_CPUS=OFF \
 	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_RUN) .
 	@$(VENV)/bin/tilery bench
 
 test: $(VENV)/build-tools
 	$(PIP) --no-deps nvidia-cutlass==4.2.0.0  # Only its headers, for one test.
 	$(INSTALL) --config-settings=cmake.define.TILERY_TESTS=ON \
+	  --config-settings=cmake.define.TILERY_ALL_CPUS=ON \
 	  --config-settings=cmake.define.TILERY_CUDA=$(CUDA_TO_TEST) '.[test]'
 	$(VENV)/bin/ctest --test-dir build/main --output-on-failure --parallel 2
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile

@@ -5,6 +5,10 @@ set(TILERY_ISAS "")         # Of every architecture: a plan can be made for any.
 set(TILERY_COMMON_ISAS "")  # Those of this one that every kernel is built for ...
 set(TILERY_EXTRA_ISAS "")   # ... and those that add an instruction which only some use.
 set(each_isa "")
+if(NOT TILERY_ALL_CPUS)
+  file(STRINGS /proc/cpuinfo host_features REGEX "^(flags|Features)" LIMIT_COUNT 1)
+  separate_arguments(host_features)
+endif()
 
 # tilery_isa(name processor [EXTRA] [AFTER name] FEATURES ... FLAGS ...)
 # It also has the features and flags of the one that it comes AFTER. src/target/features.hpp names
@@ -14,8 +18,10 @@ macro(tilery_isa name processor)
   set(TILERY_FEATURES_${name} ${TILERY_FEATURES_${own_AFTER}} ${own_FEATURES})
   set(TILERY_FLAGS_${name} ${TILERY_FLAGS_${own_AFTER}} ${own_FLAGS})
   list(APPEND TILERY_ISAS ${name})
+  set(lacking ${TILERY_FEATURES_${name}})
+  list(REMOVE_ITEM lacking "" ${host_features})
   set(built true)
-  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "${processor}")
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "${processor}" OR (lacking AND NOT TILERY_ALL_CPUS))
     set(built false)
   elseif(own_EXTRA)
     list(APPEND TILERY_EXTRA_ISAS ${name})

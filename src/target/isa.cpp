@@ -8,11 +8,18 @@
 namespace tilery {
 namespace {
 
+// A build may lack the kernels for some of what this CPU can do.
+Features usable_features() {
+  Features features = 0;
+  for (const Isa isa : supported_isas()) features |= facts_of(isa).features;
+  return features;
+}
+
 std::atomic<Features>& chosen_features() {
   static std::atomic<Features> features = [] {
     const char* forced = std::getenv("TILERY_ISA");
     return forced != nullptr && *forced != '\0' ? facts_of(supported_isa_named(forced)).features
-                                                : cpu_features();
+                                                : usable_features();
   }();
   return features;
 }

@@ -49,7 +49,8 @@ Isa best_isa_with(Features features);
 std::vector<Isa> supported_isas();
 Isa supported_isa_named(std::string_view name);
 
-// All of this CPU's, unless TILERY_ISA or force_isa() names an instruction set.
+// All of this CPU's that the build has kernels for, unless TILERY_ISA or force_isa() names an
+// instruction set.
 Features active_features();
 Isa active_isa();
 void force_isa(Isa isa);

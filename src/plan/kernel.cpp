@@ -21,6 +21,10 @@ void admit(const Kernel& kernel, const Checks& checks) {
     checks.fail("the plan's kernel is ", kernel.name(), ", but this CPU lacks ",
                 name_of(kernel.isa), "; make the plan for the target 'host'");
   }
+  if (kernel.kind == TargetKind::cpu && !facts_of(kernel.isa).built) {
+    checks.fail("the plan's kernel is ", kernel.name(), ", but this build has none for ",
+                name_of(kernel.isa), "; install tilery again on this machine");
+  }
   for (KernelLog* log = innermost_log; log != nullptr; log = log->outer_) {
     log->kernels_.insert(&kernel);
   }

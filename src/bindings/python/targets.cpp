@@ -50,7 +50,7 @@ nb::dict runnable_kernels() {
     nb::list names;
     for (const Kernel* kernel : list.kernels) {
       const bool runs = kernel->kind == TargetKind::cpu
-                            ? runs_with(*kernel, cpu_features())
+                            ? facts_of(kernel->isa).built && runs_with(*kernel, cpu_features())
                             : kernel->kind == TargetKind::cuda && gpu_count() > 0;
       if (runs) names.append(to_python(kernel->name()));
     }

@@ -31,6 +31,11 @@ def second_backbone(torch: Any, spconv: Any) -> Any:
     return spconv.SparseSequential(*layers).eval().requires_grad_(False)
 
 
+def libraries() -> list[Any]:
+    """PyTorch and the spconv front, which only these workloads need."""
+    return [importlib.import_module(name) for name in ("torch", "tilery.compat.spconv")]
+
+
 def tensor_parts(torch: Any, voxels: NDArray[np.int32], channels: int) -> tuple[Any, ...]:
     """The arguments of a SparseConvTensor, with random features."""
     torch.set_num_threads(_core.num_threads())
@@ -45,7 +50,7 @@ def backbone_inputs(torch: Any, voxels: NDArray[np.int32]) -> tuple[Any, ...]:
 
 
 def set_up(voxels: Callable[[], NDArray[np.int32]]) -> Setup:
-    torch, ours = map(importlib.import_module, ("torch", "tilery.compat.spconv"))
+    torch, ours = libraries()
     inputs = backbone_inputs(torch, voxels())
     model = second_backbone(torch, ours)
 
@@ -75,6 +80,6 @@ def set_up(voxels: Callable[[], NDArray[np.int32]]) -> Setup:
         tolerance=common.float_tolerance("float32", 12 * 27 * 64),
         peers=[
             Peer("spconv", "spconv", with_spconv),
-            Peer("PyTorch gather-matmul-scatter", "torch", lambda _: plain),
+            Peer(TorchForm.NAME, "torch", lambda _: plain),
         ],
     )

@@ -113,9 +113,7 @@ def _set_up_conv(voxels: Callable[[], Voxels], channels: int, dtype: str) -> Set
     exact = {"out": np.zeros(out.shape, np.float64)}
     expected = _core.reference("sparse_conv3d", geometry | operands | exact, step)[::step]
     given = (geometry, features, weight)
-    peers = [
-        Peer("PyTorch gather-matmul-scatter", "torch", partial(_gather_matmul_scatter, *given))
-    ]
+    peers = [Peer(TorchForm.NAME, "torch", partial(_gather_matmul_scatter, *given))]
     if dtype == "float32":
         peers.append(Peer("spconv", "spconv", partial(_spconv_layer, *given), "torch"))
     return Setup(

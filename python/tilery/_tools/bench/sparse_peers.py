@@ -9,6 +9,8 @@ Pairs = list[tuple[Any, Any] | None]
 
 
 class TorchForm:
+    NAME = "PyTorch gather-matmul-scatter"
+
     def __init__(self, torch: Any, device: str = "cpu") -> None:
         self._torch, self._device = torch, device
 

@@ -11,17 +11,11 @@ from numpy.typing import NDArray
 
 import tilery
 from tilery._tools.bench import workload as common
-from tilery._tools.bench.backbone import backbone_inputs, second_backbone, tensor_parts
+from tilery._tools.bench.backbone import backbone_inputs, libraries, second_backbone, tensor_parts
 from tilery._tools.bench.sparse_peers import TorchForm
 from tilery._tools.bench.workload import Call, Peer, Setup
 
 Voxels = Callable[[], NDArray[np.int32]]
-
-_PLAIN = "PyTorch gather-matmul-scatter"
-
-
-def _libraries() -> list[Any]:
-    return [importlib.import_module(name) for name in ("torch", "tilery.compat.spconv")]
 
 
 def trainable_spconv() -> Any:
@@ -31,7 +25,7 @@ def trainable_spconv() -> Any:
 
 
 def set_up_gradients(voxels: Voxels, channels: int) -> Setup:
-    torch, ours = _libraries()
+    torch, ours = libraries()
     features, indices, shape, batch = tensor_parts(torch, voxels(), channels)
     weight = torch.nn.Parameter(torch.randn(channels, 3, 3, 3, channels))
     leaves, grad_out = (features.requires_grad_(), weight), torch.randn_like(features)
@@ -61,13 +55,13 @@ def set_up_gradients(voxels: Voxels, channels: int) -> Setup:
         tolerance=common.float_tolerance("float32", max(len(indices), 27 * channels)),
         peers=[
             Peer("spconv", "spconv", lambda _: through(trainable_spconv())),
-            Peer(_PLAIN, "torch", lambda _: plain),
+            Peer(TorchForm.NAME, "torch", lambda _: plain),
         ],
     )
 
 
 def set_up_step(voxels: Voxels) -> Setup:
-    torch, ours = _libraries()
+    torch, ours = libraries()
     inputs = backbone_inputs(torch, voxels())
     start = second_backbone(torch, ours).state_dict()
 
@@ -99,14 +93,14 @@ def set_up_step(voxels: Voxels) -> Setup:
         tolerance=common.float_tolerance("float32", 12 * (27 * 64 + len(inputs[1]))),
         peers=[
             Peer("spconv", "spconv", lambda _: step_of(trainable_spconv(), called)),
-            Peer(_PLAIN, "torch", lambda _: plain),
+            Peer(TorchForm.NAME, "torch", lambda _: plain),
         ],
     )
 
 
 def set_up_dense(voxels: Voxels) -> Setup:
     """128 channels, at the finest resolution whose grid takes at most 256 MiB."""
-    torch, ours = _libraries()
+    torch, ours = libraries()
     coarse = voxels()
     while math.prod((coarse.max(0) + 1).tolist()) * 128 * 4 > 256 << 20:
         coarse = np.unique(coarse // np.array([1, 2, 2, 2], np.int32), axis=0)

@@ -31,13 +31,8 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         cos, sin, starts = ctx.saved_tensors
-        return (
-            _turn(gradient.contiguous(), cos, -sin, starts, ctx.interleaved),
-            None,
-            None,
-            None,
-            None,
-        )
+        turned = _turn(gradient.contiguous(), cos, -sin, starts, ctx.interleaved)
+        return turned, None, None, None, None
 
 
 def _turn(x: Tensor, cos: Tensor, sin: Tensor, starts: Tensor, interleaved: bool) -> Tensor:

@@ -119,7 +119,7 @@ def find_neighbours(
     geometry |= {"spatial_shape": spatial_shape, "submanifold": subm, "transposed": transposed}
     if ndim in (2, 3):
         found = tilery.sparse_map(indices, **geometry, allow_duplicates=True)
-        require_in_batch(indices, batch_size)
+        _require_in_batch(indices, batch_size)
         out_indices = indices if subm else found.out_indices
         return Neighbours(found, taps_in_a_row=False), out_indices, list(found.out_shape)
     geometry |= {"indices": indices.cpu(), "batch_size": batch_size}
@@ -128,7 +128,14 @@ def find_neighbours(
     return _of_table(table, len(indices), len(out_indices), indices), out_indices, out_shape
 
 
-def require_in_batch(indices: Tensor, batch_size: int) -> None:
+def rows_by_item(indices: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
+    """The rows in the order of their items of the batch, and how many each item has."""
+    _require_in_batch(indices, batch_size)
+    items = indices[:, 0]
+    return items.argsort(stable=True), items.bincount(minlength=batch_size)
+
+
+def _require_in_batch(indices: Tensor, batch_size: int) -> None:
     outside = (indices[:, 0] < 0) | (indices[:, 0] >= batch_size)
     if outside.any():
         row = int(outside.nonzero()[0])

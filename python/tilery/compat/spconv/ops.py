@@ -17,7 +17,7 @@ from tilery.compat.spconv._neighbours import (
     find_neighbours,
     neighbours_of_pairs,
     pair_counts,
-    require_in_batch,
+    rows_by_item,
 )
 from tilery.compat.spconv._tensorview import Activation
 from tilery.compat.spconv.core import ConvAlgo
@@ -176,8 +176,7 @@ def maximum_value_int_(ten: Tensor, value: int) -> None:
 
 def global_pool_rearrange(coords: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
     """int32 [batch, N], each item's rows followed by -1; and int32 [batch], how many it has."""
-    require_in_batch(coords, batch_size)
-    counts = coords[:, 0].bincount(minlength=batch_size)
+    order, counts = rows_by_item(coords, batch_size)
     rows = coords.new_full((batch_size, len(coords)), -1)
     filled = torch.arange(len(coords), device=coords.device) < counts[:, None]
-    return rows.masked_scatter(filled, coords[:, 0].argsort(stable=True).int()), counts.int()
+    return rows.masked_scatter(filled, order.int()), counts.int()

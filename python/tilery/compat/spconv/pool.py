@@ -7,7 +7,7 @@ from torch import Tensor
 
 import tilery
 from tilery.compat.spconv._layer import MappedLayer
-from tilery.compat.spconv._neighbours import per_axis, require_in_batch
+from tilery.compat.spconv._neighbours import per_axis, rows_by_item
 from tilery.compat.spconv.core import ConvAlgo, SparseConvTensor
 from tilery.compat.spconv.modules import SparseModule
 
@@ -146,10 +146,8 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
 
     def forward(self, input: SparseConvTensor) -> Tensor:
         """From features `[N, C]` to a plain `[batch, C]` of the same dtype."""
-        require_in_batch(input.indices, input.batch_size)
-        items = input.indices[:, 0]
-        rows = input.features[items.argsort(stable=True)]
-        counts = items.bincount(minlength=input.batch_size)
+        order, counts = rows_by_item(input.indices, input.batch_size)
+        rows = input.features[order]
         if self.is_mean:
             wide = rows.to(torch.promote_types(rows.dtype, torch.float32))
             sums = tilery.feeds_repeat_grad(wide, counts)  # Its order of adding is fixed.

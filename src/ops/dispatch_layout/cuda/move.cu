@@ -1,5 +1,6 @@
 // permute and combine. A thread has one unit of one token's row, which it reads, or writes, once.
 #include "gpu/numbers.cuh"
+#include "gpu/row_threads.cuh"
 #include "ops/dispatch_layout/cuda/entries.hpp"
 
 namespace tilery::ops::dispatch_layout::cuda {
@@ -17,38 +18,8 @@ constexpr int kMoveThreads = 128;
 constexpr int kAtOnce = 8;       // Rows in flight for each thread.
 constexpr int kTermsAtOnce = 4;  // More would take the registers of other threads.
 
-// Shares the units of rows among threads. Short rows go several to a thread block.
-struct RowThreads {
-  RowThreads(int64_t row_count, int64_t unit_count)
-      : rows(row_count),
-        units(unit_count),
-        threads_of_row(lesser(unit_count, kMoveThreads)),
-        blocks_of_row(ceil_div(unit_count, kMoveThreads)) {}
-
-  Grid grid() const {
-    return {ceil_div(rows, kMoveThreads / threads_of_row.value()) * blocks_of_row.value(),
-            kMoveThreads};
-  }
-
-  // False for a thread that is left over.
-  TILERY_DEVICE bool find(int64_t& row, int64_t& unit) const {
-    const int block = static_cast<int>(blockIdx.x);
-    const int rows_of_block = threads_of_row.quotient(kMoveThreads);
-    const int own_row = threads_of_row.quotient(thread_index());
-    row = int64_t{blocks_of_row.quotient(block)} * rows_of_block + own_row;
-    unit = int64_t{blocks_of_row.remainder(block)} * kMoveThreads +
-           threads_of_row.remainder(thread_index());
-    return own_row < rows_of_block && row < rows && unit < units;
-  }
-
-  int64_t rows;
-  int64_t units;
-  Divisor threads_of_row;
-  Divisor blocks_of_row;
-};
-
 struct MoveJob {
-  RowThreads threads;
+  RowThreads<kMoveThreads> threads;
   const std::byte* from;
   int64_t from_stride;  // In bytes.
   std::byte* to;

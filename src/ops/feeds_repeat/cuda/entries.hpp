@@ -11,7 +11,7 @@ inline constexpr int64_t kBlockBytes = 32 << 10;
 
 struct Layout {
   int64_t blocks = 0;
-  int64_t block_rows = 0;
+  int64_t block_rows = 0;   // A gradient has no use for this or the next.
   int64_t block_bytes = 0;  // Of each row.
   int64_t ends = 0;         // In the workspace: the output row at which each input row ends ...
   int64_t scan = 0;         // ... and the scratch with which they are added up.

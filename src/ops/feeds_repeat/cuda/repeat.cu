@@ -1,6 +1,7 @@
 // Adds up the repeats; then each thread block finds the input rows that its part of the output
 // comes from. The work is even, whatever the skew. The gradient adds in the CPU's order.
 #include "gpu/numbers.cuh"
+#include "gpu/row_threads.cuh"
 #include "gpu/sort.hpp"
 #include "ops/feeds_repeat/cpu/kernels.hpp"
 #include "ops/feeds_repeat/cuda/entries.hpp"
@@ -105,24 +106,17 @@ struct AddJob {
   int64_t output_size;
   const int64_t* ends;
   T* sums;
-  int64_t rows;
-  int64_t row_elements;
-  int64_t block_rows;
-  Divisor blocks_of_row;
-  Divisor block_elements;
+  RowThreads<kGradThreads> threads;
 };
 
 template <class T>
 __global__ void __launch_bounds__(kGradThreads) add_block(const __grid_constant__ AddJob<T> job) {
   constexpr bool kWide = std::is_same_v<T, double>;
   using Sum = std::conditional_t<kWide, double, float>;
-  const int block = static_cast<int>(blockIdx.x);
-  const int own_row = job.block_elements.quotient(thread_index());
-  const int64_t row = job.blocks_of_row.quotient(block) * job.block_rows + own_row;
-  const int64_t element = int64_t{job.blocks_of_row.remainder(block)} * kGradThreads +
-                          job.block_elements.remainder(thread_index());
-  if (own_row >= job.block_rows || row >= job.rows || element >= job.row_elements) return;
-  const bool sound = job.ends[job.rows - 1] <= job.output_size;
+  int64_t row = 0;
+  int64_t element = 0;
+  if (!job.threads.find(row, element)) return;
+  const bool sound = job.ends[job.threads.rows - 1] <= job.output_size;
   const int64_t end = sound ? job.ends[row] : 0;
   Sum total = sound ? 0 : kNaN;
   for (int64_t first = row > 0 ? job.ends[row - 1] : 0; first < end; first += kChunkCopies) {
@@ -138,9 +132,9 @@ __global__ void __launch_bounds__(kGradThreads) add_block(const __grid_constant_
     total += sum;
   }
   if constexpr (kWide) {
-    job.sums[row * job.row_elements + element] = total;
+    job.sums[row * job.threads.units + element] = total;
   } else {
-    job.sums[row * job.row_elements + element] = narrow<T>(total);
+    job.sums[row * job.threads.units + element] = narrow<T>(total);
   }
 }
 
@@ -163,13 +157,14 @@ void add_up_copies(const Execution& execution, const Layout& layout,
                    const FeedsRepeatGradArgs& args) {
   const TensorView& copies = args.grad_out;
   const int64_t* ends = find_ends(execution, layout, args.repeats, copies.shape[0]);
-  const int64_t elements = row_elements_of(copies);
   const auto add = [&]<class T>(T) {
     launch(execution, add_block<T>, {layout.blocks, kGradThreads},
-           AddJob<T>{static_cast<const T*>(copies.data), copies.strides[0], copies.shape[0], ends,
-                     static_cast<T*>(args.grad_feeds.data), args.repeats.shape[0], elements,
-                     layout.block_rows, Divisor(ceil_div(elements, kGradThreads)),
-                     Divisor(layout.block_bytes / int64_t{sizeof(T)})});
+           AddJob<T>{static_cast<const T*>(copies.data),
+                     copies.strides[0],
+                     copies.shape[0],
+                     ends,
+                     static_cast<T*>(args.grad_feeds.data),
+                     {args.repeats.shape[0], row_elements_of(copies)}});
   };
   if (copies.dtype == DType::float64) return add(double{});
   with_float_type(copies.dtype, add);

@@ -14,11 +14,9 @@ void lay_out_gpu_sums(GradPlan& plan) {
   const int64_t elements = clamp(problem.row_elements, 1, cuda::kGradThreads);
   plan.add_kernel(kGpuGradKernel);
   cuda::Layout& layout = plan.gpu;
-  layout.block_bytes = elements * size_of(problem.dtype);
-  layout.block_rows = cuda::kGradThreads / elements;
   layout.ends = plan.add_common(8 * problem.rows);
   layout.scan = plan.add_common(gpu::scan_scratch_bytes(problem.rows));
-  plan.tiling.block = {layout.block_rows, elements};
+  plan.tiling.block = {cuda::kGradThreads / elements, elements};
   layout.blocks = gpu::split_into_blocks(plan.tiling, {kRow, kElement});
 }
 

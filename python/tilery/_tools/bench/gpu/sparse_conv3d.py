@@ -40,9 +40,7 @@ def _set_up(voxels: Callable[[], Voxels]) -> Setup:
         work={"voxels": len(indices)},
         error_of=error_of,
         tolerance=12 * 2**-11,  # Half a step of float16 in each layer.
-        peers=[
-            Peer("PyTorch gather-matmul-scatter", "torch", lambda _: partial(plain.run, model, x))
-        ],
+        peers=[Peer(TorchForm.NAME, "torch", lambda _: partial(plain.run, model, x))],
         waits=True,
     )
 
